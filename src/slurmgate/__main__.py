@@ -1,0 +1,3 @@
+from slurmgate.cli.main import main
+
+main()

@@ -1,0 +1,205 @@
+"""What the driver and the agent say to each other. Types only: the agent never imports this at run time.
+
+The agent is started as `python -I -S AGENT/start.py BATCH INDEX`. The batch folder holds:
+
+    tasks       the try folders, as absolute paths separated by NUL; INDEX picks one
+    lease       rewritten by the driver for as long as it lives
+    stop        once this exists, no job of the batch starts and running ones end
+    secrets     sealed `Secrets`, if there are any; the key is in $SLURMGATE_KEY
+
+A try folder holds, from the driver:
+
+    config.json     has the keys `workload` and `launch`
+    cases.jsonl     `{"id", "case"}` lines still to answer, for a job with cases
+    stop            like the batch's, for this try alone
+
+and from the agent:
+
+    claim           created exclusively before anything else; a second job for the try leaves at once
+    NAME.log        one per step and service replica, masked
+    out/            $SLURMGATE_OUT
+    results/        one $SLURMGATE_RESULTS file per step and rank, STEP-RANK.jsonl
+    answers.jsonl   `Answer` lines, appended as cases are answered
+    result.json     `AgentResult`, written last and atomically
+
+The agent creates the empty file `launch.signal + ".started"` after the claim, and `launch.signal +
+".done"` after the result, so that the driver watches one folder however many jobs run.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypedDict
+
+Blame = Literal["user", "infra", "cancelled", "unknown"]
+
+
+class Resources(TypedDict):
+    """The allocation. All but `nodes` and `time_s` are per node."""
+
+    nodes: int
+    gpus: int
+    cpus: int | None
+    tasks: int | None  # the most ranks that a step or service puts on one node
+    memory_mb: int | None
+    exclusive: bool
+    time_s: float | None
+
+
+class Step(TypedDict):
+    name: str
+    run: str
+    tasks: int | None  # per node; None runs it once, on the first node
+    image: str | None
+    time_s: float | None
+    env: dict[str, str]
+
+
+class Placement(TypedDict):
+    nodes: list[int]  # indexes into the allocation's nodes
+    gpus: list[int]  # indexes into the allocation's GPUs on each of those nodes
+
+
+class Readiness(TypedDict):
+    kind: Literal["http", "tcp", "log"]
+    target: str  # a path, nothing, or a regular expression
+    timeout_s: float
+
+
+class Service(TypedDict):
+    name: str
+    run: str
+    tasks: int | None  # per node; None runs one process on each of the replica's nodes
+    image: str | None
+    env: dict[str, str]
+    replicas: list[Placement]
+    after: list[str]  # services that are ready before this one starts
+    ready: Readiness | None
+    role: str  # `prefill` and `decode` have a meaning for throughput per GPU
+
+
+class FailPattern(TypedDict):
+    regex: str
+    file: str | None  # a glob in $SLURMGATE_OUT and the working folder; None watches the logs
+    blame: Blame | None
+
+
+class CaseRules(TypedDict):
+    step: str  # the step that answers them
+    timeout_s: float | None
+    startup_s: float  # added to the first case's timeout after each start
+
+
+class Container(TypedDict):
+    runtime: Literal["pyxis", "apptainer"]
+    mounts: list[str]  # SOURCE:TARGET[:FLAGS]
+    options: list[str]  # extra flags for the runtime
+    cache: str | None  # where images are kept; None leaves it to `Launch.image_cache`
+    registry_user: str | None  # the name of a secret variable
+    registry_password: str | None  # likewise
+
+
+class Probe(TypedDict):
+    name: str
+    run: str
+    image: str | None
+
+
+class PowerRules(TypedDict):
+    source: Literal["auto", "nvidia-smi", "amd-smi", "dcgm"]
+    url: str | None  # the DCGM exporter's, as each node reaches it
+    step: str  # the measured one
+    required: bool
+
+
+class Workload(TypedDict):
+    resources: Resources
+    env: dict[str, str]  # the matrix, the pool's and the job's `env`; never a secret
+    steps: list[Step]
+    services: list[Service]  # each after those that it depends on
+    stall_s: float | None
+    fail_on: list[FailPattern]
+    cases: CaseRules | None
+    container: Container | None
+    probes: list[Probe]
+    power: PowerRules | None
+    srun: list[str]  # extra flags
+
+
+class BatchScript(TypedDict):
+    """An existing batch script, run in place of the only step with the allocation as Slurm gave it."""
+
+    argv: list[str]
+
+
+class Launch(TypedDict):
+    scheduler: Literal["slurm", "local"]
+    shard: str
+    try_number: int
+    cwd: str
+    signal: str
+    lease_s: float | None
+    image_cache: str
+    env: dict[str, str]  # the driver's own additions to the job's environment
+    script: BatchScript | None
+
+
+class Secrets(TypedDict):
+    env: dict[str, dict[str, str]]  # by shard: variables that the workload gets
+    mask: list[str]  # values to mask
+
+
+class Answer(TypedDict):
+    id: str
+    status: Literal["ok", "unsupported", "error"]
+    message: str | None
+    metrics: dict[str, Any]
+    labels: dict[str, Any]
+    duration_s: float
+
+
+FailureKind = Literal[
+    "exit",  # a step ended with a code or a signal of its own
+    "time_limit",  # the job's or a step's
+    "signal",  # the agent was told to end by the scheduler or a person
+    "stopped",  # by a `stop` file
+    "lease",
+    "stall",
+    "pattern",
+    "service",
+    "image",
+    "cases",  # an unknown or doubled answer, or a command that never gets to answer
+    "agent",  # the agent could not do its work: a full disk, a missing srun, a fault of its own
+]
+
+
+class Failure(TypedDict):
+    """The first thing that went wrong."""
+
+    kind: FailureKind
+    message: str
+    log: str | None  # relative to the try folder
+    exit_code: int | None  # 128+N for signal N
+    node: str | None
+    line: str | None  # where the agent knows the very line, as for a pattern
+    line_number: int | None
+    blame: Blame | None  # where the suite says so
+
+
+class StepResult(TypedDict):
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    exit_code: int | None
+    start_s: float | None  # since the agent's start
+    duration_s: float | None
+
+
+class AgentResult(TypedDict):
+    schema_version: int
+    job_id: str | None  # ARRAY_INDEX for an array's task
+    nodes: list[str]
+    started_at: float  # by the node's clock: for display only
+    duration_s: float
+    failure: Failure | None
+    steps: list[StepResult]
+    environment: dict[str, dict[str, str]]  # by node: gpu, driver, cuda, rocm, cpu, os, image, probes
+    files: dict[str, int]  # the size of everything that the agent and the workload left in the try folder

@@ -1,0 +1,94 @@
+"""The `slurmgate` command. A subcommand's module is imported only when it runs, so help stays quick."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+
+import click
+
+from slurmgate.errors import ExitCode, SlurmgateError
+from slurmgate.version import __version__
+
+# Each is `command` in the module of that name.
+COMMANDS = {
+    "run": "Plan a suite, execute every shard and summarize",
+    "status": "Show the shards of a run",
+    "logs": "Print or follow a run's logs",
+    "cancel": "Cancel a run from another terminal",
+    "init": "Write a starter suite and a CI pipeline",
+    "plan": "Write the manifest and print the CI matrix",
+    "execute": "Execute one shard of a manifest",
+    "finalize": "Cancel what is live, confirm release and complete the records",
+    "recover": "Finalize an earlier run from its id alone",
+    "summarize": "Write the reports from the records of a planned run",
+    "sbatch": "Submit an existing batch script, and wait for a true verdict",
+    "watch": "Follow and judge a job that something else submitted",
+    "events": "Print the records below a folder as JSON Lines",
+    "explain": "Say what went wrong in a log, and whose fault it is",
+    "parse": "Print the metrics in a tool's output",
+    "export": "Write a run's metrics in another tool's layout",
+    "baseline": "Make or update a baseline file from runs",
+    "compare": "Show two runs side by side",
+    "accept": "Accept a new level for regressed metrics",
+    "bisect": "Find the first bad image or commit",
+    "doctor": "Check that a pool is fit to run jobs",
+    "schema": "Print the suite's JSON Schema",
+    "repair-workspace": "Mend a damaged CI checkout",
+    "lab": "Start a real Slurm cluster on this machine, to try things on",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"slurmgate.cli.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="slurmgate", message="%(prog)s %(version)s")
+def slurmgate() -> None:
+    """Run benchmark and test sweeps on Slurm from CI, and get a verdict you can trust."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    sys.exit(_exit_code())
+
+
+def _exit_code() -> int:
+    try:
+        code = slurmgate.main(prog_name="slurmgate", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        return ExitCode.USAGE
+    except click.Abort:
+        return 128 + signal.SIGINT
+    except SlurmgateError as error:
+        _complain(str(error))
+        return error.exit_code
+    except Exception:
+        import traceback
+
+        _complain(f"{traceback.format_exc()}This is a fault in slurmgate itself; please report it.")
+        return ExitCode.INTERNAL
+    return int(code or 0)
+
+
+def _complain(text: str) -> None:
+    from slurmgate.agent.masking import Masker, find_secrets
+
+    click.echo(Masker(find_secrets(os.environ).values()).mask_text(text), err=True)

@@ -1,0 +1,1 @@
+"""The shapes that slurmgate stores and passes between its layers."""

@@ -1,0 +1,64 @@
+"""The plan of a run: `manifest.json`."""
+
+from dataclasses import dataclass
+from typing import TypedDict
+
+from slurmgate.model.config import Scalar
+
+MANIFEST_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RunIdentity:
+    project: str  # keeps equal run ids of different projects apart; empty where nothing names one
+    run_id: str
+    attempt: int
+    source_sha: str | None
+    runner: str
+    ci: str | None = None  # github, gitlab or jenkins
+    event: str | None = None  # what started the CI run
+    url: str | None = None
+
+
+class PlannedJob(TypedDict):
+    description: str | None
+    excluded_cases: int  # left out by `cases.where`
+
+
+class PlannedShard(TypedDict):
+    id: str  # lower-case letters, digits and hyphens; at most 80 characters
+    job: str
+    pool: str
+    point: dict[str, Scalar]
+    labels: dict[str, Scalar]
+    chunk: int | None
+    cases: int | None  # how many it is asked
+    checks: int  # how many the suite declares
+    nodes: int
+    gpus: int  # per node
+    priority: int
+
+
+class Selection(TypedDict):
+    """What, beside the suite, shaped the plan."""
+
+    select: list[str]
+    set: dict[str, list[str]]
+    pool: str | None
+    pools_file: str | None
+    variables: dict[str, str]  # from the environment at `plan`; never a secret
+
+
+class Manifest(TypedDict):
+    schema_version: int
+    producer: str
+    project: str
+    run_id: str
+    source_sha: str | None
+    suite: str  # its name
+    recipe: str  # its path, relative to where `plan` ran if it lies below
+    suite_digest: str  # covers the testlists and the pools file too
+    badge_label: str
+    selection: Selection
+    jobs: dict[str, PlannedJob]
+    shards: list[PlannedShard]  # highest priority first

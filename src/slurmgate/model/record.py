@@ -1,0 +1,231 @@
+"""The record of one shard in one attempt: `job_event.json`.
+
+Paths in it are relative to its folder. Beside it lie `metrics.json`, `cases.jsonl` (`CaseResult`
+lines, for a shard with cases) and one folder per try, `try-N`.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime, timezone
+from typing import Any, Literal, TypedDict
+
+from slurmgate.agent.protocol import Blame, StepResult
+from slurmgate.errors import ExitCode
+from slurmgate.model.config import Better, Scalar
+from slurmgate.model.manifest import Manifest, PlannedShard
+from slurmgate.version import __version__
+
+RECORD_VERSION = 1
+RECORD_NAME = "job_event.json"
+CASES_NAME = "cases.jsonl"
+
+Stage = Literal["prepare", "submit", "queue_wait", "run", "collect"]
+
+# Types that are missing here take their blame from the log's cause, and are the user's without one.
+BLAME_BY_TYPE: dict[str, Blame] = {
+    "JobTimeout": "user",
+    "JobOutOfMemory": "user",
+    "SubmitRejected": "user",
+    "CheckFailed": "user",
+    "ResultInvalid": "user",
+    "JobNodeFail": "infra",
+    "JobBootFail": "infra",
+    "JobPreempted": "infra",
+    "QueueTimeout": "infra",
+    "ClusterUnreachable": "infra",
+    "LeaseExpired": "infra",
+    "JobCancelled": "cancelled",
+    "Interrupted": "cancelled",
+    "JobStalled": "unknown",
+    "JobStatusUnknown": "unknown",
+    "NoRecord": "unknown",
+}
+
+
+class Error(TypedDict):
+    stage: Stage
+    type: str
+    message: str
+    exit_code: int | None
+    retriable: bool
+    evidence: str | None
+    line: str | None
+    line_number: int | None
+    node: str | None  # the one implicated
+    blame: Blame
+    cause: str | None
+
+
+class Metric(TypedDict):
+    name: str
+    value: float | None  # None where the workload reported something that is not finite
+    unit: str | None
+    labels: dict[str, Scalar]
+
+
+class CheckResult(TypedDict, total=False):
+    # Always present:
+    metric: str
+    labels: dict[str, Scalar]
+    value: float | None
+    passed: bool | None  # None while a regression check has too little history
+    kind: Literal["present", "count", "range", "within", "hypothesis", "baseline", "regression"]
+    reason: str  # the value, the bound and why, in a sentence
+    # Where they apply:
+    min: float
+    max: float
+    bound: float  # of a one-sided check
+    expect: float
+    count: int
+    better: Better
+    detectable_drop: float
+    change: float  # relative to `expect`
+    noise: float
+    history_runs: int
+    improved: bool
+
+
+class CaseCounts(TypedDict):
+    requested: int
+    ok: int
+    unsupported: int
+    error: int
+    missing: int
+
+
+class CaseResult(TypedDict):
+    id: str
+    name: str
+    status: Literal["ok", "unsupported", "error", "missing"]
+    message: str | None
+    duration_s: float | None
+
+
+class Try(TypedDict):
+    slurm_job_id: str | None
+    slurm_state: str | None
+    nodes: str | None
+    error: Error | None
+    folder: str
+    submitted_at: str
+    queue_wait_s: float
+    run_s: float
+
+
+class Record(TypedDict):
+    schema_version: int
+    producer: str
+    project: str
+    suite: str
+    run_id: str
+    run_attempt: int
+    source_sha: str | None
+    runner: str | None
+    shard: str
+    job: str
+    point: dict[str, Scalar]
+    labels: dict[str, Scalar]
+    recipe: str
+    image: str | None
+    cluster: str
+    slurm_job_id: str | None
+    batch_job_id: str | None
+    slurm_state: str | None
+    nodes: str | None
+    gpus: int  # over all nodes
+    decisions: dict[str, Any]
+    started_at: str | None
+    duration_s: float
+    stages: dict[str, float]
+    outcome: Literal["success", "failure"]
+    job_passed: bool
+    error: Error | None
+    tries: list[Try]
+    steps: list[StepResult]
+    metrics: list[Metric]
+    checks: list[CheckResult]
+    cases: CaseCounts | None
+    environment: dict[str, dict[str, str]]  # by node
+    warnings: list[str]  # what did not change the verdict: slow cleanup, invalid power, a retry
+    artifacts: list[str]
+
+
+def make_error(
+    stage: Stage,
+    type: str,
+    message: str,
+    *,
+    exit_code: int | None = None,
+    evidence: str | None = None,
+    line: str | None = None,
+    line_number: int | None = None,
+    node: str | None = None,
+    cause: str | None = None,
+    blame: Blame | None = None,
+) -> Error:
+    blame = blame or BLAME_BY_TYPE.get(type, "user")
+    return Error(
+        stage=stage,
+        type=type,
+        message=message,
+        exit_code=exit_code,
+        retriable=blame != "user",
+        evidence=evidence,
+        line=line,
+        line_number=line_number,
+        node=node,
+        blame=blame,
+        cause=cause,
+    )
+
+
+def blank_record(manifest: Manifest, shard: PlannedShard, attempt: int) -> Record:
+    """A record with what the plan knows. It reads as a failure until evidence says otherwise."""
+    return Record(
+        schema_version=RECORD_VERSION,
+        producer=f"slurmgate {__version__}",
+        project=manifest["project"],
+        suite=manifest["suite"],
+        run_id=manifest["run_id"],
+        run_attempt=attempt,
+        source_sha=manifest["source_sha"],
+        runner=None,
+        shard=shard["id"],
+        job=shard["job"],
+        point=shard["point"],
+        labels=shard["labels"],
+        recipe=manifest["recipe"],
+        image=None,
+        cluster=shard["pool"],
+        slurm_job_id=None,
+        batch_job_id=None,
+        slurm_state=None,
+        nodes=None,
+        gpus=shard["nodes"] * shard["gpus"],
+        decisions={},
+        started_at=None,
+        duration_s=0.0,
+        stages={},
+        outcome="failure",
+        job_passed=False,
+        error=None,
+        tries=[],
+        steps=[],
+        metrics=[],
+        checks=[],
+        cases=None,
+        environment={},
+        warnings=[],
+        artifacts=[],
+    )
+
+
+def timestamp(epoch: float) -> str:
+    return datetime.fromtimestamp(epoch, timezone.utc).isoformat(timespec="milliseconds")
+
+
+def exit_code_for(errors: Iterable[Error | None]) -> ExitCode:
+    """The exit code of a run, from the error of each planned shard."""
+    failures = [error for error in errors if error is not None]
+    if any(error["blame"] == "user" for error in failures):
+        return ExitCode.WORKLOAD_FAILED
+    return ExitCode.NOT_THE_WORKLOAD if failures else ExitCode.PASSED
