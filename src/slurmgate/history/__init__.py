@@ -1,0 +1,1 @@
+"""Earlier runs, and the regression gate that reads them."""
