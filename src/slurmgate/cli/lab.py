@@ -1,0 +1,118 @@
+"""`slurmgate lab`: a real Slurm cluster on this machine."""
+
+import os
+import shlex
+import tempfile
+from pathlib import Path
+
+import click
+
+from slurmgate.errors import InputError
+from slurmgate.lab.cluster import Lab, bring_up
+from slurmgate.lab.layout import DAEMONS, PORTS_PER_LAB, Layout
+from slurmgate.lab.packages import ACCOUNTING_PACKAGES, CLUSTER_PACKAGES, install_missing
+
+folder_option = click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    envvar="SLURMGATE_LAB",
+    default=lambda: Path(tempfile.gettempdir(), f"slurmgate-lab-{os.geteuid()}"),
+    help="The lab's folder. Default: $SLURMGATE_LAB, else one in the temporary folder.",
+)
+daemon_argument = click.argument("daemon", type=click.Choice(DAEMONS), metavar="DAEMON")
+DAEMON_NAMES = f"DAEMON is one of {', '.join(DAEMONS)}."
+
+
+@click.group("lab")
+def command() -> None:
+    """A real Slurm cluster on this machine, to try things on.
+
+    Start it with: eval "$(slurmgate lab up)"
+    """
+
+
+@command.command()
+@folder_option
+@click.option("--accounting/--no-accounting", default=True, help="With or without slurmdbd and MariaDB.")
+@click.option("--conf", multiple=True, metavar="LINE", help="An extra line for slurm.conf. May be repeated.")
+@click.option(
+    "--port",
+    type=click.IntRange(1024, 65536 - PORTS_PER_LAB),
+    help=f"The first of {PORTS_PER_LAB} ports. Default: a free block.",
+)
+def up(folder: Path, accounting: bool, conf: tuple[str, ...], port: int | None) -> None:
+    """Start the lab, installing what is missing, and print its exports."""
+    if Layout.exists(folder):
+        lab = Lab(folder)
+        if lab.is_up:
+            _revive(lab, changed=bool(conf or port) or accounting != lab.layout.accounting)
+            return
+        lab.down()
+    install_missing(CLUSTER_PACKAGES | (ACCOUNTING_PACKAGES if accounting else {}))
+    _introduce(bring_up(folder, accounting=accounting, conf="\n".join(conf), first_port=port))
+
+
+@command.command()
+@folder_option
+def down(folder: Path) -> None:
+    """End the lab's daemons and jobs, and delete its folder."""
+    if Layout.exists(folder):
+        Lab(folder).down()
+    else:
+        click.echo(f"There is no lab in {folder}.", err=True)
+
+
+@command.command()
+@folder_option
+def env(folder: Path) -> None:
+    """Print the exports that point a shell at the lab."""
+    _print_exports(Lab(folder))
+
+
+@command.command(epilog=DAEMON_NAMES)
+@folder_option
+@daemon_argument
+def start(folder: Path, daemon: str) -> None:
+    """Start a daemon again."""
+    Lab(folder).start(daemon)
+
+
+@command.command(epilog=DAEMON_NAMES)
+@folder_option
+@daemon_argument
+def stop(folder: Path, daemon: str) -> None:
+    """Stop a daemon in good order."""
+    Lab(folder).stop(daemon)
+
+
+@command.command(epilog=DAEMON_NAMES)
+@folder_option
+@daemon_argument
+def kill(folder: Path, daemon: str) -> None:
+    """End a daemon with SIGKILL, as a crash would."""
+    Lab(folder).kill(daemon)
+
+
+def _revive(lab: Lab, *, changed: bool) -> None:
+    if changed:
+        raise InputError(f"{lab.folder}: the lab is up already; `slurmgate lab down` first to set options")
+    for daemon in lab.layout.daemons:
+        lab.start(daemon)
+    _introduce(lab)
+
+
+def _introduce(lab: Lab) -> None:
+    _print_exports(lab)
+    click.echo(
+        f"The lab is up in {lab.folder}. With the exports in your shell, run a suite on it:\n"
+        "  slurmgate run --pool slurm\n"
+        f"  slurmgate run --pools {lab.pools_file} --pool lab-ssh\n"
+        "End it with: slurmgate lab down",
+        err=True,
+    )
+
+
+def _print_exports(lab: Lab) -> None:
+    for name, value in {"SLURMGATE_LAB": str(lab.folder), **lab.env}.items():
+        click.echo(f"export {name}={shlex.quote(value)}")
