@@ -1,0 +1,247 @@
+"""Reading one suite's history: every run once, in order, and the levels that people accepted."""
+
+import json
+import logging
+import math
+import os
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from slurmgate.errors import InputError
+from slurmgate.history.band import LEVEL_RUNS
+from slurmgate.history.series import FIT, Series
+from slurmgate.history.store import HISTORY_VERSION, SUFFIX, StoredShard, epoch
+from slurmgate.model.config import Better
+
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    project: str
+    suite: str
+    run_id: str
+    attempt: int
+    source_sha: str | None
+    started: float
+    ended: float
+    positions: dict[str, int]  # by series key, into the next three; shared between runs of equal series
+    status: str
+    lowest: Sequence[float]
+    highest: Sequence[float]
+    paths: tuple[Path, ...]  # one per recording, oldest first
+
+    def status_of(self, key: str) -> str | None:
+        return self.status[self.positions[key]] if key in self.positions else None
+
+    def worst(self, key: str, better: Better | None) -> float:
+        return (self.highest if better == "lower" else self.lowest)[self.positions[key]]
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    started: float  # of the accepted run
+    accepted: float
+    seeds: dict[str, tuple[list[float], list[float]]]  # by series key: lowest and highest at the new level
+
+
+@dataclass(frozen=True)
+class Details:
+    series: dict[str, Series]
+    shards: list[StoredShard]  # earlier attempts first
+
+
+@dataclass(frozen=True)
+class Archive:
+    runs: list[StoredRun]  # oldest first
+    acceptances: list[Acceptance]  # likewise
+
+    def without(self, project: str, run_id: str) -> "Archive":
+        return replace(self, runs=[r for r in self.runs if (r.project, r.run_id) != (project, run_id)])
+
+    def eras(self, key: str, *, highest: bool) -> list[list[float]]:
+        """Each run's lowest or highest fit value, with a new list from every accepted level on."""
+        eras: list[list[float]] = [[]]
+        since = -math.inf
+        for acceptance in self.acceptances:
+            if key in acceptance.seeds:
+                eras[-1] += self._fit(key, highest, since, acceptance.started)
+                eras.append(list(acceptance.seeds[key][highest]))
+                since = acceptance.started
+        eras[-1] += self._fit(key, highest, since, math.inf)
+        return eras
+
+    def has_ranges(self, key: str) -> bool:
+        """Whether a recent run reported several different values of the series."""
+        recent = (run for run in self.runs[-LEVEL_RUNS:] if key in run.positions)
+        return any(run.worst(key, "lower") != run.worst(key, "higher") for run in recent)
+
+    def _fit(self, key: str, highest: bool, after: float, until: float) -> list[float]:
+        return [
+            (run.highest if highest else run.lowest)[at]
+            for run in self.runs
+            if (at := run.positions.get(key)) is not None
+            and run.status[at] == FIT
+            and after < run.started <= until
+        ]
+
+
+def read_archive(suite_folder: Path) -> Archive:
+    """A folder that does not exist yet is an empty history. A damaged file is named and skipped."""
+    recordings: dict[tuple[str, str], list[StoredRun]] = {}
+    acceptances = []
+    layouts = _Layouts()
+    for path in _files(suite_folder):
+        try:
+            head = _read_head(path)
+            if head["kind"] == "accept":
+                acceptances.append(_acceptance(head))
+            else:
+                run = _run(path, head, layouts)
+                recordings.setdefault((run.project, run.run_id), []).append(run)
+        except _DAMAGE as error:
+            _warn(path, _fault(error))
+    runs = sorted(map(_joined, recordings.values()), key=lambda run: (run.started, run.run_id))
+    return Archive(runs, sorted(acceptances, key=lambda entry: (entry.started, entry.accepted)))
+
+
+def read_details(run: StoredRun) -> Details:
+    series: dict[str, Series] = {}
+    shards: dict[tuple[str, int], StoredShard] = {}
+    for path in run.paths:
+        try:
+            head, details = map(json.loads, path.read_bytes().splitlines()[:2])
+            named = [Series(*fields) for fields in details["series"]]
+            series.update(zip(head["keys"].split(), named, strict=True))
+            shards.update({(shard["id"], shard["attempt"]): _shard(shard) for shard in details["shards"]})
+        except _DAMAGE as error:
+            _warn(path, _fault(error))
+    return Details(series, sorted(shards.values(), key=lambda shard: shard["attempt"]))
+
+
+class _Layouts:
+    """Most runs have the series of the run before, so they share one index; the rest share its keys."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[str, dict[str, int]] = {}
+        self._keys: dict[str, str] = {}
+        self._numbers: list[int] = []
+
+    def index(self, text: str) -> dict[str, int]:
+        if text not in self._indexes:
+            keys = text.split()
+            self._numbers += range(len(self._numbers), len(keys))
+            shared = map(self._keys.setdefault, keys, keys)
+            self._indexes[text] = dict(zip(shared, self._numbers, strict=False))
+        return self._indexes[text]
+
+
+def _files(folder: Path) -> list[Path]:
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if name.endswith(SUFFIX)]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise InputError(f"{folder.parent}: cannot read the history: {error.strerror}") from error
+
+
+def _read_head(path: Path) -> Any:
+    with path.open("rb") as file:
+        line = file.readline()
+        remaining = os.fstat(file.fileno()).st_size - len(line)
+    head = json.loads(line)
+    if head["schema_version"] > HISTORY_VERSION:
+        # Skipping it could leave the gate without the history that would have failed the run.
+        raise InputError(
+            f"{path}: has history version {head['schema_version']}, and this slurmgate reads up to "
+            f"{HISTORY_VERSION}. Upgrade slurmgate."
+        )
+    if remaining < head["details_bytes"] - 1:
+        raise ValueError("it is cut short")
+    return head
+
+
+def _run(path: Path, head: Any, layouts: _Layouts) -> StoredRun:
+    positions = layouts.index(head["keys"])
+    lowest = _numbers(head["lowest"])
+    highest = lowest if head["highest"] is None else _numbers(head["highest"])
+    if not len(positions) == len(head["status"]) == len(lowest) == len(highest):
+        raise ValueError("its columns differ in length")
+    return StoredRun(
+        project=str(head["project"]),
+        suite=str(head["suite"]),
+        run_id=str(head["run_id"]),
+        attempt=int(head["attempt"]),
+        source_sha=str(head["source_sha"]) if head["source_sha"] else None,
+        started=epoch(head["started_at"]),
+        ended=epoch(head["ended_at"]),
+        positions=positions,
+        status=str(head["status"]),
+        lowest=lowest,
+        highest=highest,
+        paths=(path,),
+    )
+
+
+def _acceptance(head: Any) -> Acceptance:
+    seeds = {key: (list(_numbers(low)), list(_numbers(high))) for key, (low, high) in head["seeds"].items()}
+    if not all(low and high for low, high in seeds.values()):
+        raise ValueError("a level has no value")
+    return Acceptance(epoch(head["started_at"]), epoch(head["accepted_at"]), seeds)
+
+
+def _shard(shard: Any) -> StoredShard:
+    return StoredShard(
+        id=shard["id"],
+        attempt=int(shard["attempt"]),
+        job=shard["job"],
+        point=dict(shard["point"]),
+        pool=shard["pool"],
+        tries=[{"nodes": entry["nodes"], "failure": entry["failure"]} for entry in shard["tries"]],
+        environment=dict(shard["environment"]),
+    )
+
+
+def _numbers(values: Any) -> Sequence[float]:
+    if not math.isfinite(sum(values)) and not all(map(math.isfinite, values)):
+        raise ValueError("a value is not finite")
+    return array("d", values)
+
+
+def _joined(recordings: Iterable[StoredRun]) -> StoredRun:
+    """One run from all its recordings: for each series the latest that has it counts."""
+    ordered = sorted(recordings, key=lambda run: (run.attempt, run.ended))
+    latest = ordered[-1]
+    if len(ordered) == 1:
+        return latest
+    joined = replace(
+        latest, started=min(run.started for run in ordered), paths=tuple(run.paths[0] for run in ordered)
+    )
+    if all(run.positions is latest.positions for run in ordered):
+        return joined
+    sources = {key: (run, at) for run in ordered for key, at in run.positions.items()}
+    return replace(
+        joined,
+        positions={key: at for at, key in enumerate(sources)},
+        status="".join(run.status[at] for run, at in sources.values()),
+        lowest=array("d", (run.lowest[at] for run, at in sources.values())),
+        highest=array("d", (run.highest[at] for run, at in sources.values())),
+    )
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError | UnicodeDecodeError):
+        return "it is not valid JSON"
+    if isinstance(error, KeyError):
+        return f"it lacks {error}"
+    return error.strerror or "" if isinstance(error, OSError) else str(error)
+
+
+@cache
+def _warn(path: Path, fault: str) -> None:
+    """Once per file, though the gate and the report both read it."""
+    logging.getLogger(__name__).warning("warning: %s: skipped this damaged history file: %s", path, fault)

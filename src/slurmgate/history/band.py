@@ -1,0 +1,112 @@
+"""The gate's statistics: the level that a series has held, its noise, and the margin around it.
+
+Higher is better throughout; callers negate the other kind. benchmarks/gate_simulation.py measures
+the effect of every constant here.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import NormalDist, median, median_low
+
+MIN_RUNS = 5
+LEVEL_RUNS = 20
+NOISE_RUNS = 60
+BLOCK_RUNS = 10
+
+_OUTLIER_SIGMAS = 3.5
+_NOISE_SIGMAS = 2.6
+_SHIFT_ALLOWANCE = 1.4
+_MEDIAN_ERROR = math.sqrt(math.pi / 2)  # a median's standard error, relative to a mean's
+_QUARTILE_SIGMAS = NormalDist().inv_cdf(0.875)  # three quarters of normal values lie within this
+
+
+@dataclass(frozen=True)
+class Band:
+    level: float
+    noise: float  # a standard deviation
+    margin: float
+    runs: int
+    drifted: bool  # the latest runs are worse than the level by more than chance
+
+    @property
+    def bound(self) -> float:
+        return self.level - self.margin
+
+    def is_worse(self, value: float) -> bool:
+        return value < self.bound and not math.isclose(value, self.bound, rel_tol=1e-12)
+
+
+def estimate(eras: Sequence[Sequence[float]], tolerance: float) -> Band | None:
+    """`eras` are a series' values, oldest first, split where a person accepted a new level."""
+    sample = _noise_sample(eras)
+    if len(sample) < MIN_RUNS:
+        return None
+    values = eras[-1]
+    recent = values[-LEVEL_RUNS:]
+    sigma = noise(sample, ordinary=tolerance * abs(median(recent)))
+    usual = _centre(recent, sigma)
+    level = max(usual, _best_held(values, sigma))
+    spread = sigma * math.sqrt(1 + 1 / len(recent))
+    # A short history may understate its noise, so there the tolerance adds to it.
+    margin = max(math.hypot(tolerance * level, _student(len(sample) - 1) * spread), _NOISE_SIGMAS * spread)
+    return Band(level, sigma, margin, len(values), drifted=level - usual > margin / 2)
+
+
+def noise(values: Sequence[float], ordinary: float = 0.0) -> float:
+    """A standard deviation that ignores outliers, and that a shift or a drift cannot inflate much.
+
+    A deviation up to `ordinary` is never an outlier: coarse timers repeat one value most of the time.
+    """
+    if len(values) < 2:
+        return 0.0
+    centre = median(values)
+    kept = _inliers([value - centre for value in values], ordinary)
+    mean = math.fsum(kept) / len(kept)
+    scatter = math.hypot(*(deviation - mean for deviation in kept)) / math.sqrt(len(kept) - 1)
+    steps = _inliers([after - before for before, after in pairwise(values)], ordinary)
+    return min(scatter, _SHIFT_ALLOWANCE * math.hypot(*steps) / math.sqrt(2 * len(steps)))
+
+
+def _inliers(deviations: list[float], ordinary: float) -> list[float]:
+    quartile = sorted(map(abs, deviations))[math.ceil(0.75 * len(deviations)) - 1]
+    limit = max(_OUTLIER_SIGMAS * quartile / _QUARTILE_SIGMAS, ordinary)
+    return [deviation for deviation in deviations if abs(deviation) <= limit]
+
+
+def _centre(values: Sequence[float], sigma: float) -> float:
+    """The mean without the outliers: steadier than the median."""
+    middle = median(values)
+    near = [value - middle for value in values if abs(value - middle) <= _OUTLIER_SIGMAS * sigma]
+    return middle + math.fsum(near) / len(near) if near else middle
+
+
+def _best_held(values: Sequence[float], sigma: float) -> float:
+    """The best stretch, less what luck explains. It anchors the level, so a creep cannot drag it down."""
+    starts = range(0, len(values) - BLOCK_RUNS + 1, BLOCK_RUNS)
+    blocks = [median(values[start : start + BLOCK_RUNS]) for start in starts]
+    error = _MEDIAN_ERROR * sigma
+    # The best of n normal values lies about sqrt(2 ln n) standard errors above their mean.
+    luck = max(2.0, math.sqrt(2 * math.log(len(blocks) + 1)))
+    best_block = max(blocks, default=-math.inf) - luck * error / math.sqrt(BLOCK_RUNS)
+    # The two ends count sooner: the level that the series began at, and a fresh improvement.
+    ends = max(median_low(values[:MIN_RUNS]), median_low(values[-MIN_RUNS:]))
+    return max(best_block, ends - 3 * error / math.sqrt(min(MIN_RUNS, len(values))))
+
+
+def _noise_sample(eras: Sequence[Sequence[float]]) -> list[float]:
+    """The latest values. Those of earlier eras are moved to today's level, so their noise still counts."""
+    sample = list(eras[-1][-NOISE_RUNS:])
+    for era in reversed(eras[:-1]):
+        older = era[max(0, len(era) - NOISE_RUNS + len(sample)) :]
+        if older:
+            then, now = median(older), median(sample)
+            scale = now / then if then * now > 0 else 1.0
+            sample = [now + (value - then) * scale for value in older] + sample
+    return sample
+
+
+def _student(freedom: int) -> float:
+    """Student's t at 97.5%, by its Cornish-Fisher series: within 1% from 4 degrees of freedom."""
+    return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3

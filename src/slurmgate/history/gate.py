@@ -1,0 +1,142 @@
+"""The `regression` check: is a value worse than its history by more than the tolerance and its noise?"""
+
+import math
+import shlex
+import threading
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from slurmgate.history.archive import Archive, StoredRun, read_archive, read_details
+from slurmgate.history.band import MIN_RUNS, Band, estimate
+from slurmgate.history.environment import Environment, changes, environment_of
+from slurmgate.history.series import FIT, Series, canonical, qualified
+from slurmgate.history.store import suite_folder
+from slurmgate.model.config import Better, ShardConfig
+from slurmgate.model.manifest import Manifest
+from slurmgate.model.record import CheckResult, Metric, Record
+
+_Place = tuple[str, tuple[tuple[str, str], ...], str]  # job, point and pool
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    """Its bands are negated where lower is better."""
+
+    runs: int
+    worst: Band | None
+    best: Band | None  # another only where a run reports several values of the series
+
+
+class Gate:
+    """Judges against the history as it was when the gate opened. Safe to call from several threads."""
+
+    def __init__(self, archive: Archive, accept_command: str) -> None:
+        self._archive = archive
+        self._accept_command = accept_command
+        self._baseline = lru_cache(maxsize=4096)(self._estimate)
+        self._environments = lru_cache(maxsize=16)(self._read_environments)
+        self._reading = threading.Lock()
+
+    def __call__(self, config: ShardConfig, metric: Metric, tolerance: float, better: Better) -> CheckResult:
+        name, labels, value = metric["name"], metric["labels"], metric["value"]
+        subject = qualified(name, labels)
+        result = CheckResult(metric=name, labels=labels, value=None, kind="regression", better=better)
+        if value is None or not math.isfinite(value):
+            return {**result, "passed": False, "reason": f"{subject} is not a finite number"}
+        series = Series(config["job"], config["point"], config["pool"]["name"], name, labels)
+        baseline = self._baseline(series.key, tolerance, better)
+        result.update({"value": value, "history_runs": baseline.runs})
+        if baseline.worst is None:
+            reason = (
+                f"{subject} is {value:.6g}; its history is too short to judge it: "
+                f"{baseline.runs} of the {MIN_RUNS} good runs needed"
+            )
+            return {**result, "passed": None, "reason": reason}
+        result.update(_judge(value, baseline.worst, baseline.best or baseline.worst, better))
+        result["reason"] = f"{subject} {self._explain(result, baseline, tolerance)}"
+        return result
+
+    def difference(self, record: Record) -> str | None:
+        """How the record's environment differs from that of the last good run; None without such a run."""
+        failed = [check for check in record["checks"] if check["passed"] is False]
+        keys = [Series.of(record, check["metric"], check["labels"]).key for check in failed[:1]]
+        key = keys[0] if keys else Series.of(record, "duration_s", {}).key
+        runs = self._archive.runs
+        good = next((at for at in reversed(range(len(runs))) if runs[at].status_of(key) == FIT), None)
+        if good is None:
+            return None
+        with self._reading:
+            before = self._environments(good).get(
+                (record["job"], canonical(record["point"]), record["cluster"])
+            )
+        if not before:
+            return None
+        then = before.get(record["shard"]) or next(iter(before.values()))
+        changed = [f"{name} {old} -> {new}" for name, old, new in changes(then, environment_of([record]))]
+        return (
+            f"Since the last good run ({_named(runs[good])}): {'; '.join(changed) or 'the same environment'}"
+        )
+
+    def _estimate(self, key: str, tolerance: float, better: Better) -> _Baseline:
+        def eras(highest: bool) -> list[list[float]]:
+            found = self._archive.eras(key, highest=highest)
+            return found if better == "higher" else [[-value for value in era] for era in found]
+
+        # A check fails with its worst value, so that is held against the worst value of each earlier run.
+        worst = eras(highest=better == "lower")
+        best = (
+            estimate(eras(highest=better == "higher"), tolerance) if self._archive.has_ranges(key) else None
+        )
+        return _Baseline(sum(map(len, worst)), estimate(worst, tolerance), best)
+
+    def _read_environments(self, position: int) -> dict[_Place, dict[str, Environment]]:
+        places: dict[_Place, dict[str, Environment]] = {}
+        for shard in read_details(self._archive.runs[position]).shards:
+            place = (shard["job"], canonical(shard["point"]), shard["pool"])
+            places.setdefault(place, {})[shard["id"]] = shard["environment"]
+        return places
+
+    def _explain(self, result: CheckResult, baseline: _Baseline, tolerance: float) -> str:
+        assert baseline.worst is not None
+        level = f"{result['expect']:.6g}, the {'worst value' if baseline.best else 'level'} of its history"
+        noise = f"{result['noise']:.1%}" if "noise" in result else f"{baseline.worst.noise:.3g}"
+        basis = f"bound {result['bound']:.6g}, from tolerance {tolerance * 100:g}%, noise {noise}"
+        basis += f" and {baseline.runs} runs"
+        by = f"{abs(result['change']):.1%} " if "change" in result else ""
+        value = f"is {result['value']:.6g}"
+        if result["improved"]:
+            return f"improved: it {value}, {by}better than {level} ({basis})"
+        if result["passed"]:
+            return f"{value}, in line with {level} ({basis})"
+        drift = "; the runs before it had already drifted" if baseline.worst.drifted else ""
+        return (
+            f"regressed: it {value}, {by}worse than {level} ({basis}){drift}. "
+            f"If that is intended, run `{self._accept_command}`"
+        )
+
+
+def open_gate(folder: Path, manifest: Manifest) -> Gate:
+    """Reads the history now, so that one it cannot read is refused before anything is submitted."""
+    archive = read_archive(suite_folder(folder, manifest["suite"]))
+    command = shlex.join(["slurmgate", "accept", "--history", str(folder), "--run-id", manifest["run_id"]])
+    return Gate(archive.without(manifest["project"], manifest["run_id"]), command)
+
+
+def _judge(value: float, worst: Band, best: Band, better: Better) -> CheckResult:
+    sign = 1 if better == "higher" else -1
+    level = sign * worst.level + 0.0  # adding zero turns -0.0 into 0.0
+    result = CheckResult(
+        passed=not worst.is_worse(sign * value),
+        improved=sign * value > best.level + best.margin,
+        expect=level,
+        bound=sign * worst.bound + 0.0,
+    )
+    ratios = [amount / abs(level) for amount in (value - level, worst.noise, worst.margin)] if level else []
+    if ratios and all(map(math.isfinite, ratios)):
+        result["change"], result["noise"], result["detectable_drop"] = ratios
+    return result
+
+
+def _named(run: StoredRun) -> str:
+    return f"{run.run_id}, commit {run.source_sha[:12]}" if run.source_sha else run.run_id

@@ -1,0 +1,110 @@
+"""What makes values of different runs comparable, and what a run contributes to each series."""
+
+import hashlib
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from slurmgate.model.config import Better, Scalar
+from slurmgate.model.record import CheckResult, Record
+
+# How a series fared in a run. Only FIT values make a baseline, and only REGRESSED ones can be accepted.
+FIT = "."
+REGRESSED = "r"
+CHECK_FAILED = "c"
+JOB_FAILED = "x"
+
+
+@dataclass(frozen=True)
+class Series:
+    """Holds no shard id and no chunk, so it survives reordering and re-chunking a suite."""
+
+    job: str
+    point: dict[str, Scalar]
+    pool: str
+    metric: str
+    labels: dict[str, Scalar]
+
+    @classmethod
+    def of(cls, record: Record, metric: str, labels: dict[str, Scalar]) -> "Series":
+        return cls(record["job"], record["point"], record["cluster"], metric, labels)
+
+    @cached_property
+    def key(self) -> str:
+        parts = [self.job, canonical(self.point), self.pool, self.metric, canonical(self.labels)]
+        return hashlib.blake2b(json.dumps(parts).encode(), digest_size=8).hexdigest()
+
+    def __str__(self) -> str:
+        return f"{qualified(self.job, self.point)} on {self.pool}: {qualified(self.metric, self.labels)}"
+
+
+@dataclass
+class Observation:
+    """The values of one series in one run."""
+
+    series: Series
+    shard: str
+    unit: str | None
+    sound: bool  # they come from a job that passed with a valid result
+    values: list[float] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        if not self.sound:
+            return JOB_FAILED
+        failed = {check.get("kind") for check in self.checks if check["passed"] is False}
+        if not failed:
+            return FIT
+        return REGRESSED if failed == {"regression"} else CHECK_FAILED
+
+    @property
+    def better(self) -> Better | None:
+        return next((check["better"] for check in self.checks if check.get("better")), None)
+
+
+def observe(records: Iterable[Record]) -> dict[str, Observation]:
+    """By series key. Chunks that report the same series are joined, and sound ones displace the rest."""
+    found: dict[str, Observation] = {}
+    for record in sorted(records, key=is_sound, reverse=True):
+        sound = is_sound(record)
+        for metric in record["metrics"]:
+            value = metric["value"]
+            if value is None or not math.isfinite(value):
+                continue
+            series = Series.of(record, metric["name"], metric["labels"])
+            seen = found.setdefault(series.key, Observation(series, record["shard"], metric["unit"], sound))
+            if seen.sound == sound:
+                seen.values.append(value)
+        for check in record["checks"]:
+            checked = found.get(Series.of(record, check["metric"], check["labels"]).key)
+            if checked and checked.sound == sound:
+                checked.checks.append(check)
+    return found
+
+
+def is_sound(record: Record) -> bool:
+    error = record["error"]
+    return record["job_passed"] and (error is None or error["type"] == "CheckFailed")
+
+
+def worst(values: Iterable[float], better: Better | None) -> float:
+    return max(values) if better == "lower" else min(values)
+
+
+def canonical(names: Mapping[str, Scalar]) -> tuple[tuple[str, str], ...]:
+    """Order is no difference, nor is 8 against 8.0 or "8"."""
+    return tuple(sorted((name, _text(value)) for name, value in names.items()))
+
+
+def qualified(name: str, names: Mapping[str, Scalar]) -> str:
+    details = ", ".join(f"{key}={_text(value)}" for key, value in names.items())
+    return f"{name} [{details}]" if details else name
+
+
+def _text(value: Scalar) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

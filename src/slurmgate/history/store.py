@@ -1,0 +1,137 @@
+"""The history's files, and writing them.
+
+Each suite has a folder of files that are named after their content and never change, so writers need no
+lock and two copies of a history merge by copying. A file has two JSON lines: the gate reads only the first.
+"""
+
+import hashlib
+import json
+import re
+import time
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypedDict
+
+from slurmgate.errors import InputError
+from slurmgate.files import write_atomically
+from slurmgate.history.environment import Environment, environment_of
+from slurmgate.history.series import observe
+from slurmgate.model.config import Scalar
+from slurmgate.model.manifest import Manifest
+from slurmgate.model.record import Error, Record, timestamp
+
+HISTORY_VERSION = 1
+SUFFIX = ".jsonl"
+
+
+class StoredTry(TypedDict):
+    nodes: str | None
+    failure: dict[str, str | None] | None  # the error's type, blame, cause and node
+
+
+class StoredShard(TypedDict):
+    id: str
+    attempt: int
+    job: str
+    point: dict[str, Scalar]
+    pool: str
+    tries: list[StoredTry]
+    environment: Environment
+
+
+def record_run(folder: Path, manifest: Manifest, records: Sequence[Record]) -> Path | None:
+    """Returns the file, or None if no shard has reported. The same records make the same file again."""
+    reported = sorted((record for record in records if has_reported(record)), key=lambda r: r["shard"])
+    if not reported:
+        return None
+    observed = sorted(observe(reported).items())
+    lowest = [min(seen.values) for _, seen in observed]
+    highest = [max(seen.values) for _, seen in observed]
+    started, ended = span(reported)
+    head = {
+        "kind": "run",
+        "project": manifest["project"],
+        "suite": manifest["suite"],
+        "run_id": manifest["run_id"],
+        "attempt": max(record["run_attempt"] for record in reported),
+        "source_sha": manifest["source_sha"],
+        "started_at": timestamp(started),
+        "ended_at": timestamp(ended),
+        "keys": " ".join(key for key, _ in observed),
+        "status": "".join(seen.status for _, seen in observed),
+        "lowest": lowest,
+        "highest": None if highest == lowest else highest,
+    }
+    series = [
+        [series.job, series.point, series.pool, series.metric, series.labels]
+        for series in (seen.series for _, seen in observed)
+    ]
+    return write(folder, head, {"series": series, "shards": [stored_shard(record) for record in reported]})
+
+
+def write(folder: Path, head: Mapping[str, Any], details: Mapping[str, Any]) -> Path:
+    second = _line(details)
+    # The length lets a reader of the first line notice that the second was cut short.
+    content = _line({"schema_version": HISTORY_VERSION, **head, "details_bytes": len(second)}) + second
+    stamp = re.sub(r"[-:]", "", head["started_at"][:19])
+    name = f"{stamp}Z-{head['kind']}-{_slug(head['run_id'])}-{_digest(content)}{SUFFIX}"
+    path = suite_folder(folder, head["suite"]) / name
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists() or path.read_bytes().replace(b"\r", b"") != content.encode():
+            write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write to the history: {error.strerror}") from error
+    return path
+
+
+def suite_folder(folder: Path, suite: str) -> Path:
+    return folder / f"{_slug(suite)}-{_digest(suite)[:8]}"
+
+
+def has_reported(record: Record) -> bool:
+    return record["error"] is None or record["error"]["type"] != "NoRecord"
+
+
+def stored_shard(record: Record) -> StoredShard:
+    earlier = [_stored_try(entry["nodes"], entry["error"]) for entry in record["tries"][:-1]]
+    return StoredShard(
+        id=record["shard"],
+        attempt=record["run_attempt"],
+        job=record["job"],
+        point=record["point"],
+        pool=record["cluster"],
+        tries=[*earlier, _stored_try(record["nodes"], record["error"])],
+        environment=environment_of([record]),
+    )
+
+
+def span(records: Sequence[Record]) -> tuple[float, float]:
+    """When a run began and ended, by its own records: copying a history changes its files' times."""
+    spans = [(epoch(r["started_at"]), r["duration_s"]) for r in records if r["started_at"]]
+    spans = spans or [(time.time(), 0.0)]
+    return min(start for start, _ in spans), max(start + duration for start, duration in spans)
+
+
+def epoch(text: str) -> float:
+    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
+
+
+def _stored_try(nodes: str | None, error: Error | None) -> StoredTry:
+    if error is None:
+        return StoredTry(nodes=nodes, failure=None)
+    failure = {"type": error["type"], "blame": error["blame"], "cause": error["cause"], "node": error["node"]}
+    return StoredTry(nodes=nodes, failure=failure)
+
+
+def _line(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-") or "x"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:16]
