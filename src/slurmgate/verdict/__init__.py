@@ -1,0 +1,1 @@
+"""Evidence in, an error or a success out."""

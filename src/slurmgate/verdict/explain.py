@@ -1,0 +1,20 @@
+"""Says what went wrong in a log, and whose fault it is."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurmgate.model.config import CustomSignature
+from slurmgate.verdict.custom import scan_with
+from slurmgate.verdict.finding import Finding
+from slurmgate.verdict.scan import scan
+
+__all__ = ["Finding", "explain_log"]
+
+
+def explain_log(path: Path, custom: Sequence[CustomSignature] = ()) -> Finding | None:
+    """The first failure that the job did not survive. None if there is none, or no readable log."""
+    try:
+        with path.open("rb") as log:
+            return scan_with(log, path.stat().st_size, custom) if custom else scan(log)
+    except OSError:
+        return None

@@ -1,0 +1,137 @@
+"""How log lines are built: who speaks, and whether the words report a failure or only quote one."""
+
+import re
+from dataclasses import dataclass
+
+_TIME = r"(?:\d{4}[-/])?(?:\d\d[-/]\d\d[ T])?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
+_PREFIX = re.compile(
+    rf"""(?:
+      \s*(?P<time>{_TIME}:?|[IWEF]\d{{4}}\ {_TIME}(?:\ +\d+)?\ \S+\])   # a time stamp, or glog's
+    | \s*(?P<speaker>\d+:(?=\s|$)                                      # srun --label
+        | \[(?:rank|default)\ ?\d+\]:? | \[\d+,\d+\]<std\w+>:          # torchrun, mpirun
+        | \([^()]{{0,60}}pid=\d+[^()]{{0,60}}\))                       # vLLM, Ray
+    | \s*\[(?!Errno)[^\[\]]{{1,80}}\]:?
+    | \s*(?:ERROR|WARNING|INFO|DEBUG|CRITICAL):?(?=\s|$)
+    | E(?=\ {{3}}) | \s*\|(?=\ )                                       # pytest, exception groups
+    )\ ?""",
+    re.VERBOSE,
+)
+_EXCEPTION = re.compile(r"\s*(?:\w+\.)*(?P<name>\w*(?:Error|Exception))(?:\([\w.]+\))?(?::\s|:?$)")
+_ANY_EXCEPTION = re.compile(r"(?:\w+\.)*(?P<name>_?[A-Z][a-z]+[A-Z]\w+|(?<=\.)\w+|Failed)(?::\s|:?$)")
+_QUOTING = re.compile(
+    r"""\s*(?:
+      \++\ | \#(?!\#\[) | \$\ | >\ {3} | │                     # set -x, comments, pytest's and rich's source
+    | (?:raise|except|assert|return|if|elif|with|def|echo|grep|export)\ [^ ]
+    | (?:print|[\w.]+\.\w+|[A-Z_]{4,})\( | [rfb]?["']          # calls, and their arguments on later lines
+    | [\w.-]+\ ?=\ ?[\[({"'] | [A-Z][A-Z0-9_]+= | -\ ["']      # assignments, env, YAML lists
+    | File\ ".*",\ line\ \d
+    )""",
+    re.VERBOSE,
+)
+_ABOUT_FAILURES = re.compile(
+    r"\b(?:PASSED|XFAIL|SKIPPED)\b|\.\.\. ok$|\[ +(?:OK|RUN) +\]|Namespace\(|Args\(|non-default args"
+    r"|(?i:\b(?:fail_on|retry_on|\w*patterns?|regex|prompt|generated[ _]text|config|known_errors)['\"]? ?[:=]"
+    r"|\b(?:check(?:ing|ed)?|scann(?:ing|ed)|watching|looking) (?:\w+ )?for\b"
+    r"|\b(?:no|0|zero|without) (?:new )?(?:uncorrectable|xid|ecc|oom|gpu hang|stale)"
+    r"|\b(?:if you (?:see|get|hit|encounter|run)|to avoid|in case of)\b(?<!\. to avoid)(?<!\. if you see))"
+)
+_ZERO_COUNTER = re.compile(
+    r"[\w /()-]{0,30}?['\"]?\s*[:=]\s*(?:0|none|false|no|N/A)(?![\w.:])", re.IGNORECASE
+)
+_TEST_NAME = re.compile(r"(?<!\S)\S+\.py::[^\s\[]+(?:\[.*?\](?=\s|$))?|\btest_\w+(?:\[.*?\])?")
+_WARNING = re.compile(r"\bWARN(?:ING)?\b|[Ww]arning\b ?[:\]]|\[(?:W|warn)\]|(?:^|[\[ ])W\d{3,4} |\[W |: W ")
+RETRYING = re.compile(
+    r"\b(?:re-?trying|will (?:be )?retr|retry(?: in| \d+ ?(?:/|of))|retried|trying (?:again|port|another|to resume"
+    r"|next|the next|\d)|falling back|fall(?:s)? back to|ignor(?:ing|ed)\b|non-?fatal|continuing\b"
+    r"|(?:using|switching to) (?:another |a free )?port|backing off)",
+    re.IGNORECASE,
+)
+GIVING_UP = re.compile(
+    r"giving up|gave up|failed after \d+|retries exhausted|all \d* ?(?:retries|attempts) failed"
+    r"|from versions: none",
+    re.IGNORECASE,
+)
+PROGRESS = re.compile(
+    r"\b(?:step|iter|iteration|epoch|batch)[ =:#]{1,8}\d+(?![.\d]*(?: CANCELLED| ON ))"
+    r"|\bloss['\"]?[ =:]{1,3}\d|\"(?:GET|POST) \S+ HTTP/[\d.]+\" 200",
+    re.IGNORECASE,
+)
+RECOVERED = re.compile(
+    r"download(?:ed)? (?:complete|succe|finished|ok)|successfully (?:install|download|pull|import|load)"
+    r"|(?:retry|attempt \d+(?:/\d+)?) succeeded|succeeded (?:on|after)|\brecovered\b|imported docker image"
+    r"|startup complete|Uvicorn running|fired up and ready|(?<!not )listening on",
+    re.IGNORECASE,
+)
+FINISHED = re.compile(
+    r"(?:training|benchmark|run|job|evaluation) (?:is )?(?:complete|finished|done|succeeded)(?!.*(?:error|fail))"
+    r"|(?:completed|finished) successfully|all tests passed|^=* ?\d+ passed(?!.*(?:error|fail))|^done\W*$",
+    re.IGNORECASE | re.MULTILINE,
+)
+SHUTTING_DOWN = re.compile(r"Exception ignored (?:in|on)\b")
+TRACEBACK = "Traceback (most recent call last)"
+CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct cause")
+_HOSTS = re.compile(
+    r"(?P<a>[A-Za-z][\w.-]*):\d+:\d+ \[\d+\] |\[(?P<b>[A-Za-z][\w.-]*):\d+(?::\d+)*\]"
+    r"|\d (?P<c>[A-Za-z][\w.-]*) kernel: |\b(?:slurmstepd-|on (?:node|host) |(?:node|host(?:name)?)=)"
+    r"(?P<d>[A-Za-z][\w.-]*\d\w*)|srun: error: (?P<e>[\w.-]+): task"
+)
+_TASK_EXIT = re.compile(r"srun: error: (?P<node>[\w.-]+): tasks? (?P<tasks>[\d,-]+): (?:Exited|Aborted)")
+
+
+@dataclass(frozen=True)
+class Line:
+    number: int
+    text: str
+    speaker: str  # the prefixes that tell one process from another
+    body: str  # what follows every prefix, with its own indentation
+
+    @property
+    def is_warning(self) -> bool:
+        return _WARNING.search(self.text) is not None
+
+    @property
+    def words(self) -> str:
+        """The text, less the names of tests."""
+        return _TEST_NAME.sub("<test>", self.text) if "test" in self.text or "::" in self.text else self.text
+
+    @property
+    def host(self) -> str | None:
+        match = _HOSTS.search(self.text)
+        host = match[match.lastgroup] if match and match.lastgroup else None
+        return None if host is None or host.endswith((".py", ".cc", ".cpp", ".cu")) else host
+
+    def exception(self, *, in_traceback: bool) -> str | None:
+        """The class of the Python exception that this line reports."""
+        match = _EXCEPTION.match(self.body) or (_ANY_EXCEPTION.match(self.body) if in_traceback else None)
+        if match and (in_traceback or match["name"] != "Error"):
+            return match["name"]
+        return "AssertionError" if re.search(r"(?:^| )E {3,}assert ", self.text) else None
+
+    def only_mentions(self, phrase: str) -> bool:
+        """Source code, a command, a setting, advice or a counter at zero."""
+        if _QUOTING.match(self.body):
+            return True
+        start = self.text.lower().find(phrase)
+        end = start + len(phrase)
+        about = _ABOUT_FAILURES.search(self.text)
+        if about and (about.start() < end or about[0].isupper() or about[0].endswith("ok")):
+            return True
+        return _ZERO_COUNTER.match(self.text, end) is not None and not phrase.endswith(": ")
+
+    def node_that_ran(self, speaker: str) -> str | None:
+        """From srun's report of a failed task, if it is the speaker's or the speaker has no number."""
+        match = _TASK_EXIT.search(self.text)
+        if not match:
+            return None
+        label = re.match(r"\d+(?=:)", speaker)
+        spans = [re.findall(r"\d{1,9}", span) for span in match["tasks"].split(",")]
+        ran = not label or any(int(span[0]) <= int(label[0][:9]) <= int(span[-1]) for span in spans if span)
+        return match["node"] if ran else None
+
+
+def parse_line(number: int, text: str) -> Line:
+    speaker, position = "", 0
+    while match := _PREFIX.match(text, position):
+        speaker += match["speaker"] or ""
+        position = match.end()
+    return Line(number, text, speaker, text[position:])

@@ -1,0 +1,196 @@
+"""Weighs a log's lines, in order, and keeps the first failure that the job did not survive."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from slurmgate.verdict import grammar
+from slurmgate.verdict.finding import Finding
+from slurmgate.verdict.grammar import Line
+from slurmgate.verdict.lines import shorten
+from slurmgate.verdict.signatures import SIGNATURES, Signature, Weight
+
+# Lines that hold none of these, and follow no failure, need not be read.
+PHRASES = frozenset(
+    {signature.phrase for signature in SIGNATURES}
+    | {grammar.TRACEBACK.lower(), "error: ", "exception: ", "assertion", "e   assert", "exception ignored"}
+    | {"giving up", "gave up", "failed after", "attempts failed", "from versions: none"}
+)
+
+RETRY_NOTICE_WITHIN = 3  # lines after a failure
+QUIET_LINES = 100  # so many ordinary lines from the process that failed show that it went on
+LONGEST_AFTERMATH = 3000  # lines after a failure in which the job can still show that it survived
+LONGEST_TRACEBACK = 2000
+
+_EXCEPTION = Signature("user_code", "user", Weight.GENERIC, "")
+_ASSERTION = Signature("user_code", "user", Weight.FATAL, "assert")
+_INTERRUPT = Signature(None, "user", Weight.SYMPTOM, "")
+_CONSEQUENCES = (Weight.WRAPPER, Weight.SYMPTOM)
+
+
+@dataclass
+class _Failure:
+    signature: Signature
+    line: Line
+    raised: bool  # as an exception
+    node: str | None
+    chained: bool = False  # the speaker's next exception belongs to this one
+    age: int = 0  # lines since
+    spoken: int = 0  # of those, the speaker's own
+    quiet: int = 0
+    progress: int = 0
+
+    @property
+    def survived(self) -> bool:
+        enough = 1 if self.signature.blame == "infra" and not self.raised else 2
+        went_on = self.progress >= enough or self.quiet >= QUIET_LINES
+        return went_on and self.signature.weight is not Weight.FATAL
+
+    def finding(self) -> Finding:
+        signature, text = self.signature, self.line.text
+        shown = shorten(text, max(text.lower().find(signature.phrase), 0)).strip()
+        infra = signature.blame == "infra"
+        return Finding(
+            signature.cause, signature.blame, infra, shown, self.line.number, self.node if infra else None
+        )
+
+
+class Reader:
+    def __init__(self, is_harmless: Callable[[str], bool]) -> None:
+        self._is_harmless = is_harmless
+        self._first: _Failure | None = None
+        self._retried: _Failure | None = None  # counts again if the job gives up
+        self._consequence: _Failure | None = None
+        self._tracebacks: dict[str, int] = {}  # by speaker, the line on which each open one began
+        self._ignored: set[str] = set()  # speakers whose next exception Python itself ignores
+
+    @property
+    def wants_every_line(self) -> bool:
+        return bool(self._tracebacks) or (self._first is not None and not self._first.survived)
+
+    @property
+    def settled(self) -> bool:
+        return self._first is not None and self._first.age > LONGEST_AFTERMATH
+
+    def read(self, number: int, text: str) -> None:
+        line = grammar.parse_line(number, text)
+        failure = None if self._is_traceback_frame(line) else self._failure_in(line)
+        if self._first and not self._first.survived:
+            self._follow(self._first, line, failure)
+        if self._retried and not self._first and grammar.GIVING_UP.search(text):
+            self._first, self._retried = self._retried, None
+        if failure:
+            self._weigh(failure)
+
+    def conclude(self, ending: str) -> Finding | None:
+        first = self._first
+        if first and first.signature.weight is not Weight.FATAL and not self.settled:
+            finished = grammar.FINISHED.search(ending.rpartition(first.line.text)[2])
+            doubtful = first.signature.blame == "infra" and not first.raised
+            if (first.progress and doubtful) or (finished and (first.survived or doubtful)):
+                first = None
+        failure = first or self._consequence
+        return failure.finding() if failure else None
+
+    def _is_traceback_frame(self, line: Line) -> bool:
+        if grammar.SHUTTING_DOWN.search(line.text) and len(self._ignored) < LONGEST_TRACEBACK:
+            self._ignored.add(line.speaker)
+            return True
+        if grammar.TRACEBACK in line.text:
+            self._tracebacks.pop(line.speaker, None)
+            self._tracebacks[line.speaker] = line.number
+            return True
+        for speaker, began in self._tracebacks.items():
+            if line.number - began > LONGEST_TRACEBACK:
+                del self._tracebacks[speaker]
+            break
+        indented = line.body.startswith("  ")
+        return line.speaker in self._tracebacks and indented and not line.exception(in_traceback=False)
+
+    def _failure_in(self, line: Line) -> _Failure | None:
+        exception = line.exception(in_traceback=line.speaker in self._tracebacks)
+        if exception:
+            self._tracebacks.pop(line.speaker, None)
+            if line.speaker in self._ignored:
+                self._ignored.remove(line.speaker)
+                return None
+        signature = _signature_of(line, exception)
+        if signature is None or signature.weight is Weight.HARMLESS or self._is_harmless(line.text):
+            return None
+        return _Failure(signature, line, exception is not None, signature.node_in(line.text) or line.host)
+
+    def _follow(self, first: _Failure, line: Line, failure: _Failure | None) -> None:
+        """Learns from what comes after the first failure: its node, and whether the job went on."""
+        first.age += 1
+        if first.node is None:
+            same_cause = failure and failure.signature.cause == first.signature.cause
+            first.node = failure.node if failure and same_cause else None
+            if first.signature.cause == "gpu_hardware":
+                first.node = first.node or line.node_that_ran(first.line.speaker)
+        if line.speaker != first.line.speaker:
+            return
+        first.spoken += 1
+        first.chained = first.chained or grammar.CHAINED.search(line.text) is not None
+        if failure or line.speaker in self._tracebacks:
+            first.quiet = 0
+        elif first.signature.weight is not Weight.FATAL and _takes_back(first, line):
+            self._first = None
+            self._set_aside(first)
+        else:
+            first.quiet += 1
+            first.progress += grammar.PROGRESS.search(line.text) is not None
+
+    def _weigh(self, failure: _Failure) -> None:
+        signature, line, first = failure.signature, failure.line, self._first
+        warns = line.is_warning and not signature.as_warning and signature.weight is not Weight.FATAL
+        if failure.raised and not grammar.parse_line(0, line.text.removesuffix(line.body)).is_warning:
+            warns = False  # the word is part of the exception's message
+        retrying = signature.weight is not Weight.FATAL and not failure.raised
+        if (warns or (retrying and grammar.RETRYING.search(line.text))) and not grammar.GIVING_UP.search(
+            line.text
+        ):
+            self._set_aside(failure)
+        elif signature.weight in _CONSEQUENCES:
+            if first and first.chained and first.line.speaker == line.speaker:
+                first.chained = False
+                if first.signature is _EXCEPTION and signature.weight is Weight.SYMPTOM:
+                    self._first = None
+            self._consequence = self._consequence or failure
+        elif first is None or first.survived or _replaces(failure, first):
+            self._first = failure
+        elif failure.raised and first.line.speaker == line.speaker:
+            first.chained = False
+
+    def _set_aside(self, failure: _Failure) -> None:
+        if failure.signature.weight is Weight.SURVIVABLE:
+            self._retried = replace(failure, raised=True, age=0, spoken=RETRY_NOTICE_WITHIN)
+
+
+def _signature_of(line: Line, exception: str | None) -> Signature | None:
+    if exception == "AssertionError":  # whatever its message quotes
+        return _ASSERTION
+    words = line.words
+    lowered = words.lower()
+    for signature in SIGNATURES:
+        if signature.phrase in lowered and signature.fits(words):
+            if not line.only_mentions(signature.phrase):
+                return signature
+    if exception in ("KeyboardInterrupt", "SystemExit"):
+        return _INTERRUPT
+    return _EXCEPTION if exception else None
+
+
+def _takes_back(first: _Failure, line: Line) -> bool:
+    if first.spoken <= RETRY_NOTICE_WITHIN and grammar.RETRYING.search(line.text):
+        return True
+    return first.signature.weight is Weight.SURVIVABLE and grammar.RECOVERED.search(line.text) is not None
+
+
+def _replaces(later: _Failure, first: _Failure) -> bool:
+    """Whether a later failure is the better account of the first."""
+    if later.signature is _ASSERTION and first.signature.blame == "infra":
+        # Infrastructure that only complained, and left the job able to reach an assertion.
+        return not first.raised and first.signature.cause in ("download", "port_in_use", "container")
+    if later.line.speaker != first.line.speaker or first.signature.weight is not Weight.GENERIC:
+        return False
+    continues_message = first.spoken <= 2 and first.line.text.endswith(":")
+    return (first.chained and later.raised) or (continues_message and later.signature is not _EXCEPTION)

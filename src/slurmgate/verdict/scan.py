@@ -1,0 +1,85 @@
+"""Finds the few lines of a log that are worth reading, at the speed of a substring search."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import BinaryIO
+
+from slurmgate.verdict.finding import Finding
+from slurmgate.verdict.lines import decode, read_blocks
+from slurmgate.verdict.reader import PHRASES, Reader
+
+_REACH = 1000  # bytes of a very long line that are read on each side of a phrase
+_ENDING = 600
+_DIGITS = b"0123456789"
+# Lower case, with each state of a progress bar on a line of its own.
+_FOLD = bytes(range(256)).lower().replace(b"\r", b"\n")
+_STEMS = (b"error", b"fail", b"memory", b"exception", b"device", b"available")
+
+
+def _by_stem() -> dict[bytes, list[tuple[bytes, bytes]]]:
+    """Phrases that share a word cost one search while that word is absent."""
+    groups: dict[bytes, list[tuple[bytes, bytes]]] = {}
+    for phrase in sorted(phrase.encode() for phrase in PHRASES):
+        shape = phrase.translate(None, _DIGITS)
+        stem = next((stem for stem in _STEMS if stem in shape), shape)
+        groups.setdefault(stem, []).append((shape, phrase))
+    return groups
+
+
+_PHRASES_BY_STEM = _by_stem()
+
+
+def scan(log: BinaryIO, is_harmless: Callable[[str], bool] = lambda text: False) -> Finding | None:
+    reader = Reader(is_harmless)
+    ending = b""
+    for number, block in read_blocks(log):
+        _read_block(reader, number, block)
+        if reader.settled:
+            break
+        ending = (ending + block[-_ENDING:])[-_ENDING:]
+    return reader.conclude("\n".join(map(decode, ending.splitlines())))
+
+
+def _phrases_in(block: bytes) -> list[bytes]:
+    # Without their digits, most lines of a log repeat an earlier one.
+    shapes = b"\n".join(set(block.translate(_FOLD, _DIGITS).split(b"\n")))
+    return [
+        phrase
+        for stem, phrases in _PHRASES_BY_STEM.items()
+        if stem in shapes
+        for shape, phrase in phrases
+        if shape in shapes
+    ]
+
+
+def _read_block(reader: Reader, number: int, block: bytes) -> None:
+    phrases = _phrases_in(block)
+    if not phrases and not reader.wants_every_line:
+        return
+    folded = block.translate(_FOLD)
+    hits = sorted(hit for phrase in phrases for hit in _positions(folded, phrase))
+    position = counted = line_end = 0
+    while position < len(block) and not reader.settled:
+        index = bisect_left(hits, position)
+        next_hit = hits[index] if index < len(hits) else len(block)
+        at = min(next_hit, max(position, line_end)) if reader.wants_every_line else next_hit
+        if at >= len(block):
+            return
+        start = max(folded.rfind(b"\n", max(at - _REACH, 0), at) + 1, at - _REACH)
+        if at >= line_end:
+            line_end = folded.find(b"\n", at) + 1 or len(block)
+        end = min(line_end, at + _REACH)
+        number += block.count(b"\n", counted, at)
+        counted = at
+        if text := decode(block[start:end]):
+            reader.read(number, text)
+        position = end if end == line_end else end - _REACH // 4
+
+
+def _positions(folded: bytes, phrase: bytes) -> list[int]:
+    found = []
+    position = folded.find(phrase)
+    while position >= 0:
+        found.append(position)
+        position = folded.find(phrase, position + len(phrase))
+    return found
