@@ -1,0 +1,113 @@
+"""Matching answers to the cases that were asked, over all of a shard's tries."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from slurmgate.metrics.results import line_metrics, read_objects
+from slurmgate.metrics.values import InvalidResult, shorten, to_number
+from slurmgate.model.record import CaseCounts, CaseResult, Metric
+
+ANSWERS = "answers.jsonl"
+_STATUSES = ("ok", "unsupported", "error")
+
+
+@dataclass
+class Answered:
+    results: list[CaseResult] = field(default_factory=list)
+    metrics: list[Metric] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)  # answered, but never asked
+
+
+def unanswered(tries: Sequence[Path], cases: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """What a retry is asked: cases with no answer, and those in hand when a try broke down."""
+    settled: set[str] = set()
+    for folder in tries:
+        answers = _objects(folder / ANSWERS)
+        # An error that the workload did not write itself is the agent's note of a crash or a hang.
+        own = {str(line.get("id")) for path in folder.glob("results/*.jsonl") for line in _objects(path)}
+        while answers and answers[-1].get("status") == "error" and str(answers[-1].get("id")) not in own:
+            answers.pop()
+        settled.update(str(answer.get("id")) for answer in answers)
+    return [case for case in cases if case["id"] not in settled]
+
+
+def read_answers(tries: Sequence[Path]) -> Answered:
+    answers: dict[str, dict[str, Any]] = {}
+    for folder in tries:
+        answers.update(_answers_of_try(folder))
+    answered = Answered()
+    for case in _objects(tries[0] / "cases.jsonl") if tries else []:
+        result, metrics = _judge(case, answers.pop(case["id"], None))
+        answered.results.append(result)
+        answered.metrics += metrics
+    answered.unknown = list(answers)
+    return answered
+
+
+def count_cases(results: Sequence[CaseResult]) -> CaseCounts:
+    tally = Counter(result["status"] for result in results)
+    return CaseCounts(
+        requested=len(results),
+        ok=tally["ok"],
+        unsupported=tally["unsupported"],
+        error=tally["error"],
+        missing=tally["missing"],
+    )
+
+
+def why_cases_fail(answered: Answered) -> str | None:
+    total = len(answered.results)
+    for status, verb in (("error", "failed"), ("missing", "got no answer")):
+        bad = [result for result in answered.results if result["status"] == status]
+        if bad:
+            message = (bad[0]["message"] or "").strip().partition("\n")[0]
+            detail = f": {shorten(message, 300)}" if message else ""
+            return f"{len(bad)} of {total} cases {verb}; the first is {bad[0]['name']}{detail}"
+    if answered.unknown:
+        return f"the job answered {shorten(answered.unknown[0])!r}, which it was not asked"
+    if not any(result["status"] == "ok" for result in answered.results):
+        return f"no case is ok: all {total} are unsupported or skipped" if total else "no case ran"
+    return None
+
+
+def _answers_of_try(folder: Path) -> dict[str, dict[str, Any]]:
+    answers: dict[str, dict[str, Any]] = {}
+    for answer in _objects(folder / ANSWERS):
+        id = str(answer.get("id"))
+        answers[id] = {"status": "error", "message": "answered twice"} if id in answers else answer
+    return answers
+
+
+def _judge(case: Mapping[str, Any], answer: Mapping[str, Any] | None) -> tuple[CaseResult, list[Metric]]:
+    entry = case.get("case")
+    name = str((isinstance(entry, dict) and entry.get("name")) or case["id"])
+    result = CaseResult(id=case["id"], name=name, status="missing", message=None, duration_s=None)
+    if answer is None:
+        return result, []
+    try:
+        if answer.get("status") not in _STATUSES:
+            raise InvalidResult(f"the status {answer.get('status')!r} is none of {', '.join(_STATUSES)}")
+        metrics = line_metrics(answer, None) if answer["status"] == "ok" else []
+    except InvalidResult as invalid:
+        result["status"], result["message"] = "error", str(invalid)
+        return result, []
+    result["status"] = answer["status"]
+    result["message"] = None if answer.get("message") is None else str(answer["message"])
+    result["duration_s"] = to_number(answer.get("duration_s"))
+    for metric in metrics:
+        metric["labels"]["case"] = case["id"]
+    return result, metrics
+
+
+def _objects(path: Path) -> list[dict[str, Any]]:
+    """As much as can be read: a case whose answer is lost counts as missing."""
+    found: list[dict[str, Any]] = []
+    try:
+        for _, line in read_objects(path, killed=True):
+            found.append(line)
+    except (OSError, InvalidResult):
+        return found
+    return found

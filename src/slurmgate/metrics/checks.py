@@ -1,0 +1,88 @@
+"""Applying a job's checks to its metrics. What cannot be shown to pass, fails."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurmgate.metrics.bounds import in_range, near, no_worse, outcome, show
+from slurmgate.metrics.values import describe, make_metric, matches
+from slurmgate.model.config import Better, Check, ShardConfig
+from slurmgate.model.record import CheckResult, Metric
+
+RegressionGate = Callable[[ShardConfig, Metric, float, Better], CheckResult]
+
+
+@dataclass
+class Checker:
+    config: ShardConfig
+    metrics: Sequence[Metric]
+    better: Callable[[str], Better | None]  # as a metric's source says
+    suite_folder: Path | None
+    gate: RegressionGate | None
+    case_ids: Collection[str] = ()
+
+    def run(self) -> list[CheckResult]:
+        by_name: dict[str, list[Metric]] = defaultdict(list)
+        for metric in self.metrics:
+            by_name[metric["name"]].append(metric)
+        checks = self.config["checks"]
+        return [result for check in checks for result in self._apply(check, by_name[check["metric"]])]
+
+    def _apply(self, check: Check, named: list[Metric]) -> Iterator[CheckResult]:
+        chosen = [metric for metric in named if matches(metric["labels"], check["where"])]
+        absent = make_metric(check["metric"], None, None, check["where"])
+        if not chosen:
+            yield outcome(absent, False, f"has no value; {self._what_there_is(check, named)}")
+            return
+        if check["count"] is not None and len(chosen) < check["count"]:
+            result = outcome(absent, False, f"has only {len(chosen)} of the {check['count']} values required")
+            result["kind"], result["count"] = "count", check["count"]
+            yield result
+        for metric in chosen:
+            if metric["value"] is None:
+                yield outcome(metric, False, "is not a finite number")
+            elif results := list(self._bounds(check, metric, metric["value"])):
+                yield from results
+            elif check["baseline"] is None:
+                yield outcome(metric, True, f"is present: {show(metric['value'])}")
+        if check["baseline"] is not None:
+            from slurmgate.metrics.baseline.compare import against_baseline
+
+            yield from against_baseline(self.config, check, chosen, self.suite_folder, self.case_ids)
+
+    def _bounds(self, check: Check, metric: Metric, value: float) -> Iterator[CheckResult]:
+        expect = check["expect"]
+        if check["min"] is not None or check["max"] is not None:
+            yield in_range(metric, value, check["min"], check["max"])
+        if expect is not None and (check["within"] or not check["hypothesis"]):
+            yield near(metric, value, expect, check["within"] or {"amount": 0, "relative": False})
+        if check["hypothesis"] is None and check["regression"] is None:
+            return
+        better = check["better"] or self.better(metric["name"])
+        if better is None:
+            yield outcome(metric, False, "cannot be judged: add `better: higher` or `lower` to its check")
+            return
+        if expect is not None and check["hypothesis"]:
+            yield no_worse(metric, value, expect, check["hypothesis"], better)
+        if check["regression"] is not None:
+            yield self._regression(metric, check["regression"], better)
+
+    def _regression(self, metric: Metric, tolerance: float, better: Better) -> CheckResult:
+        if self.gate:
+            return self.gate(self.config, metric, tolerance, better)
+        result = outcome(metric, None, "was not compared with earlier runs: no --history was given")
+        result["kind"] = "regression"
+        return result
+
+    def _what_there_is(self, check: Check, named: list[Metric]) -> str:
+        if named:
+            found = list(dict.fromkeys(describe(metric["name"], metric["labels"]) for metric in named))
+        else:
+            from difflib import get_close_matches
+
+            found = sorted({metric["name"] for metric in self.metrics})
+            if close := get_close_matches(check["metric"], found[:1000], n=1):
+                return f"did you mean {close[0]}?"
+        more = f" and {len(found) - 5} more" if len(found) > 5 else ""
+        return f"the job reported {', '.join(found[:5]) or 'nothing'}{more}"

@@ -1,0 +1,46 @@
+"""Throughput per GPU and interactivity, from a serving benchmark's own numbers."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from slurmgate.agent.protocol import Service, Workload
+from slurmgate.metrics.values import make_metric
+from slurmgate.model.record import Metric
+
+_PER_GPU = "tok/s/GPU"
+
+
+@dataclass(frozen=True)
+class Gpus:
+    total: int = 0
+    prefill: int = 0
+    decode: int = 0
+
+
+def serving_gpus(workload: Workload) -> Gpus:
+    services, resources = workload["services"], workload["resources"]
+    total = _count(services) or resources["nodes"] * resources["gpus"]
+    prefill = _count(service for service in services if service["role"] == "prefill")
+    decode = _count(service for service in services if service["role"] == "decode")
+    return Gpus(total, prefill, decode) if prefill and decode else Gpus(total, total, total)
+
+
+def with_derived(metrics: Iterable[Metric], gpus: Gpus) -> Iterator[Metric]:
+    """Serving formats give `input_throughput` themselves: only they know which numbers are of one run."""
+    shares = {
+        "total_token_throughput": gpus.total,
+        "output_throughput": gpus.decode,
+        "input_throughput": gpus.prefill,
+    }
+    for metric in metrics:
+        yield metric
+        name, value, labels = metric["name"], metric["value"], metric["labels"]
+        if shares.get(name):
+            yield make_metric(f"{name}_per_gpu", value and value / shares[name], _PER_GPU, labels)
+        elif name == "mean_tpot_ms" and value != 0:  # zero where every reply was a single token
+            yield make_metric("interactivity", value and 1000 / value, "tok/s/user", labels)
+
+
+def _count(services: Iterable[Service]) -> int:
+    places = [place for service in services for place in service["replicas"]]
+    return len({(node, gpu) for place in places for node in place["nodes"] for gpu in place["gpus"]})

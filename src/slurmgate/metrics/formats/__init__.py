@@ -1,0 +1,108 @@
+"""The formats that slurmgate reads. Other packages add theirs to the entry point `slurmgate.formats`."""
+
+import importlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from slurmgate.errors import InputError
+from slurmgate.metrics.values import InvalidResult, make_metric, to_label, to_number
+from slurmgate.model.config import Better
+from slurmgate.model.record import Metric
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
+__all__ = [
+    "BUILT_IN",
+    "Format",
+    "InvalidResult",
+    "direction",
+    "find_format",
+    "format_names",
+    "require_format",
+]
+
+# Each is FORMAT in the module of that name.
+BUILT_IN = {
+    "aiperf": "aiperf",
+    "csv": "csv_table",
+    "guidellm": "guidellm",
+    "json": "json_values",
+    "junit": "junit_counts",
+    "llama-bench": "llama_bench",
+    "lm-eval": "lm_eval",
+    "nccl-tests": "nccl_tests",
+    "serving": "serving",
+    "tensorboard": "tensorboard",
+    "trtllm-bench": "trtllm_bench",
+}
+
+_LOWER_EVERYWHERE = ("duration_s",)
+
+
+@dataclass(frozen=True)
+class Format:
+    parse: Callable[[Path], Iterable[Any]]  # yields metrics; raises InvalidResult for an untrustworthy result
+    better: Callable[[str], Better | None] = lambda name: None
+    serving: bool = False  # it uses the serving names, from which others are derived
+
+    def read(self, path: Path) -> Iterator[Metric]:
+        """Output of a shape that the parser did not foresee fails its shard, never the whole run."""
+        try:
+            for found in self.parse(path):
+                labels = {name: to_label(value) for name, value in (found.get("labels") or {}).items()}
+                yield make_metric(str(found["name"]), to_number(found["value"]), found.get("unit"), labels)
+        except (InvalidResult, OSError):
+            raise
+        except Exception as error:
+            raise InvalidResult(f"the parser cannot read this: {type(error).__name__}: {error}") from error
+
+
+def format_names() -> list[str]:
+    """Looks through the installed packages, which is slow: try `BUILT_IN` or `find_format` first."""
+    return sorted({*BUILT_IN, *_entry_points()})
+
+
+@cache
+def find_format(name: str) -> Format | None:
+    if name in BUILT_IN:
+        found = importlib.import_module(f"{__name__}.{BUILT_IN[name]}").FORMAT
+    elif name in _entry_points():
+        try:
+            found = _entry_points()[name].load()
+        except Exception as error:
+            raise InputError(
+                f"the format {name} cannot be loaded: {type(error).__name__}: {error}"
+            ) from error
+    else:
+        return None
+    return found if isinstance(found, Format) else Format(found)
+
+
+def require_format(name: str) -> Format:
+    found = find_format(name)
+    if found is None:
+        from difflib import get_close_matches
+
+        close = get_close_matches(name, format_names(), n=1)
+        hint = f"did you mean {close[0]}? " if close else ""
+        raise InputError(f"there is no format {name!r}; {hint}choose from {', '.join(format_names())}")
+    return found
+
+
+def direction(metric_name: str, format_names: Iterable[str]) -> Better | None:
+    """Which way is better, where one of those formats or slurmgate itself says."""
+    if metric_name in _LOWER_EVERYWHERE:
+        return "lower"
+    formats = filter(None, map(find_format, format_names))
+    return next(filter(None, (format.better(metric_name) for format in formats)), None)
+
+
+@cache
+def _entry_points() -> "dict[str, EntryPoint]":
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group="slurmgate.formats")}

@@ -1,0 +1,79 @@
+"""Reading a log as a person sees it, in bounded memory."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+BLOCK = 2**20
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|[()][A-Z0-9])")
+_STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*Z?"
+_PREFIX = re.compile(
+    rf"""(?:\[?{_STAMP}\]?\ )?
+    (?P<rank>(?:
+        \ *\d+:(?:\ |$)                            # srun --label
+      | \[(?:rank|default)?\ ?\d+\](?::\ ?|\ |$)   # torchrun, MPICH
+      | \[\d+,\d+\]<std(?:out|err)>:\ ?            # Open MPI
+      | \([\w ]{{1,60}}\ pid=\d+[^)]{{0,60}}\)\ ?  # vLLM, Ray
+    ){{0,3}})""",
+    re.VERBOSE,
+)
+
+
+class Line(NamedTuple):
+    number: int
+    rank: str  # the launcher's prefix: lines of several ranks interleave
+    text: str
+    whole: bool  # false for a last line that stops short of its newline
+
+
+def open_text(path: Path) -> TextIO:
+    """Line endings are left as they are."""
+    with path.open("rb") as file:
+        utf16 = file.read(2) in (b"\xff\xfe", b"\xfe\xff")
+    return path.open(encoding="utf-16" if utf16 else "utf-8-sig", errors="replace", newline="")
+
+
+def blocks(path: Path) -> Iterator[tuple[int, str]]:
+    """Runs of whole lines without colour codes, each with the number of its first line."""
+    number, rest = 1, ""
+    with open_text(path) as file:
+        while chunk := file.read(BLOCK):
+            text = rest + chunk
+            cut = text.rfind("\n") + 1
+            if not cut and len(text) > 2 * BLOCK:
+                # An endless line has to be cut somewhere, and never inside a number.
+                cut = max(text.rfind("\r"), text.rfind(" ")) + 1 or len(text)
+            block, rest = text[:cut], text[cut:]
+            yield number, _plain(block)
+            number += block.count("\n")
+    if rest:
+        yield number, _plain(rest)
+
+
+def lines(path: Path, near: Sequence[str] = ()) -> Iterator[Line]:
+    """Each redraw of a progress bar is a line. With `near`, stretches far from those words are skipped."""
+    was_near = False
+    for first, block in blocks(path):
+        is_near = not near or any(word in block for word in near)
+        if is_near or was_near:
+            yield from _split(first, block)
+        was_near = is_near
+
+
+def _split(first: int, block: str) -> Iterator[Line]:
+    rows = block.split("\n")
+    last = first + len(rows) - 1
+    for number, row in enumerate(rows, first):
+        prefix = _PREFIX.match(row)
+        assert prefix
+        for text in row[prefix.end() :].split("\r"):
+            if text and not text.isspace():
+                yield Line(number, prefix["rank"].strip(), text.rstrip(), number < last)
+
+
+def _plain(text: str) -> str:
+    if "\x1b" in text:
+        text = _ESCAPES.sub("", text)
+    return text.replace("\r\n", "\n")
