@@ -1,0 +1,76 @@
+"""GPU power: a sampler on each node prints a line a second, and the agent writes them to power.csv."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import time
+
+from .power_sources import allocated, choose_source
+from .probes import ToolError, node_name
+
+POWER_FILE = "power.csv"
+POWER_VERSION = 1
+COLUMNS = ("schema_version", "time_s", "node", "gpu", "watts", "error")
+INTERVAL_S = 1.0
+_LONGEST_LINE = 65536
+
+
+def main(argv: list[str]) -> int:
+    """`sample-power SOURCE URL GPUS`: runs until it is ended, or until nobody reads it."""
+    source, url, gpus = argv
+    read = choose_source(source, url if "://" in url else None)
+    while True:
+        began = time.monotonic()
+        sample: dict[str, object] = {"node": node_name()}
+        try:
+            sample["watts"] = allocated(read(), int(gpus), os.environ)
+        except ToolError as error:
+            sample["error"] = str(error)
+        try:
+            os.write(1, json.dumps(sample).encode() + b"\n")
+        except BrokenPipeError:
+            return 0
+        time.sleep(max(0.0, began + INTERVAL_S - time.monotonic()))
+
+
+class PowerLog:
+    """The samples of all nodes, stamped as they arrive, because the nodes' clocks cannot be compared."""
+
+    def __init__(self, try_folder: str, nodes: list[str]) -> None:
+        self._path = os.path.join(try_folder, POWER_FILE)
+        self._heard: dict[str, float | None] = dict.fromkeys(nodes)
+        self._unfinished = b""
+        self._append([COLUMNS])
+
+    def feed(self, data: bytes, now: float) -> None:
+        """Takes the samplers' output, cut anywhere. `now` is in seconds since the agent's start."""
+        *lines, rest = (self._unfinished + data).split(b"\n")
+        self._unfinished = rest[-_LONGEST_LINE:]
+        self._append([row for line in lines for row in self._rows(line, now)])
+
+    def covers(self, now: float) -> bool:
+        """Whether every node has reported since `now`, be it only that it cannot measure."""
+        return all(heard is not None and heard >= now for heard in self._heard.values())
+
+    def _rows(self, line: bytes, now: float) -> list[tuple[object, ...]]:
+        try:
+            sample = json.loads(line[line.index(b"{") :])
+            # A machine outside Slurm may have more than one name.
+            node = next(iter(self._heard)) if len(self._heard) == 1 else sample["node"]
+            if "error" in sample:
+                cells = [("", "", sample["error"])]
+            else:
+                cells = [(str(gpu), w, "") for gpu, w in enumerate(sample["watts"]) if w is not None]
+            if node not in self._heard:
+                return []
+        except (ValueError, KeyError, TypeError):
+            return []  # a message of srun's
+        self._heard[node] = now
+        return [(POWER_VERSION, f"{now:.3f}", node, *cell) for cell in cells]
+
+    def _append(self, rows: list[tuple[object, ...]]) -> None:
+        if rows:
+            with open(self._path, "a", encoding="utf-8", errors="replace", newline="") as file:
+                csv.writer(file, lineterminator="\n").writerows(rows)
