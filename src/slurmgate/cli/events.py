@@ -1,0 +1,22 @@
+"""`slurmgate events`"""
+
+import json
+from pathlib import Path
+
+import click
+
+from slurmgate.reports.gather import latest, read_records
+
+
+@click.command("events")
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--latest", "only_latest", is_flag=True, help="Keep only the latest attempt of each shard.")
+def command(folder: Path, only_latest: bool) -> int:
+    """Print every job_event.json below DIR as JSON Lines.
+
+    A damaged record is named on stderr and left out.
+    """
+    found = read_records(folder)
+    for _, record in latest(found) if only_latest else found:
+        click.echo(json.dumps(record))
+    return 0

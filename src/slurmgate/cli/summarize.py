@@ -1,0 +1,47 @@
+"""`slurmgate summarize`"""
+
+import os
+from pathlib import Path
+
+import click
+
+from slurmgate.plan.manifest import read_manifest
+from slurmgate.reports.console import describe_run
+from slurmgate.reports.publish import summarize
+from slurmgate.reports.text import for_terminal
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command("summarize")
+@click.option(
+    "--manifest",
+    "manifest_file",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The manifest that `plan` wrote.",
+)
+@click.option("--artifacts", required=True, type=FOLDER, help="Where the shards' records lie, at any depth.")
+@click.option("--out", required=True, type=FOLDER, help="Where to write the reports.")
+@click.option("--history", type=FOLDER, help="A history folder, for the trends in report.html.")
+@click.option("--record", is_flag=True, help="Add this run to --history.")
+@click.option("--badge-label", metavar="TEXT", help="The badge's label, in place of the suite's.")
+def command(
+    manifest_file: Path,
+    artifacts: Path,
+    out: Path,
+    history: Path | None,
+    record: bool,
+    badge_label: str | None,
+) -> int:
+    """Write the reports of a planned run, from the latest attempt of each shard.
+
+    A shard without a sound record is missing, and fails the run.
+    """
+    manifest = read_manifest(manifest_file)
+    if badge_label is not None:
+        manifest["badge_label"] = badge_label
+    view = summarize(manifest, artifacts, out, history=history, record=record, environ=os.environ)
+    click.echo(describe_run(view), err=True)
+    click.echo(for_terminal(f"Report: {out / 'report.html'}"), err=True)
+    return view.exit_code

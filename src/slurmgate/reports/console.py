@@ -1,0 +1,153 @@
+"""The end of a run, in plain text for a terminal or a CI log."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from slurmgate.model.record import Error, Record
+from slurmgate.reports import wording
+from slurmgate.reports.failures import BLAME_WORDS, failure_groups, log_excerpt, path_to_read
+from slurmgate.reports.text import duration, for_terminal, joined, one_line, pairs, plural, some
+from slurmgate.reports.view import RunView, ShardView
+
+MAX_ROWS = 40
+MAX_FAILURES = 6
+MAX_NOTES = 8
+MAX_METRICS = 3
+MAX_CELL = 60
+
+
+def describe_run(view: RunView) -> str:
+    """The shards, then the failures, then the verdict: what matters most is nearest the prompt."""
+    blocks = [*_tables(view), _notes(view), *_failures(view), _verdict(view)]
+    return "\n\n".join(filter(None, blocks))
+
+
+def describe_failure(record: Record, folder: Path | None) -> str:
+    error = record["error"]
+    if error is None:
+        return ""
+    point = pairs(record["point"])
+    facts = {
+        "stage": error["stage"],
+        "error": f"{error['type']}: {error['message']}",
+        "cause": error.get("cause") or "not recognised" * (error["type"] == "JobFailed"),
+        "blame": joined(dict.fromkeys([error["blame"], BLAME_WORDS[error["blame"]]]), ": "),
+        "node": error.get("node"),
+        "steps": wording.steps_note(record),
+        "tries": wording.retry_note(record),
+        "checks": _other_failed_checks(record, error),
+    }
+    lines = [f"FAILED {record['shard']}" + (f"  ({point})" if point else "")]
+    lines += [f"  {name:<7}{text}" for name, text in facts.items() if text]
+    lines += _log_lines(error, folder)
+    if path := path_to_read(record, folder):
+        line = error.get("line_number") if error.get("evidence") else None
+        lines.append(f"  {'read':<7}{_short(path)}" + (f":{line}" if line else ""))
+    return _harmless(lines)
+
+
+def _other_failed_checks(record: Record, error: Error) -> str:
+    failed = [wording.check_text(check) for check in record["checks"] if check["passed"] is False]
+    return some([text for text in failed if text not in error["message"]], 3)
+
+
+def _log_lines(error: Error, folder: Path | None) -> list[str]:
+    numbered = log_excerpt(error, folder)
+    if not numbered:
+        return [f"  {'line':<7}{error['line']}"] if error.get("line") else []
+    width = len(str(numbered[-1][0]))
+    return [
+        f"  {'>' if index == error.get('line_number') else ' '} {index:>{width}} | {one_line(text, 300)}"
+        for index, text in numbered
+    ]
+
+
+def _short(path: Path) -> Path:
+    try:
+        return path.relative_to(os.getcwd())
+    except (ValueError, OSError):
+        return path
+
+
+def _harmless(lines: list[str]) -> str:
+    # GitHub's runner obeys a line that starts with `::`, also after spaces.
+    clean = (for_terminal(line) for line in lines)
+    return "\n".join(line.replace("::", ": :", 1) if line.lstrip()[:2] == "::" else line for line in clean)
+
+
+def _tables(view: RunView) -> Iterator[str]:
+    if len(view.shards) > MAX_ROWS:
+        rows = [_job_row(name, shards) for name, shards in list(view.jobs.items())[:MAX_ROWS]]
+        yield _aligned([["job", "shards", "passed", "failed", "missing", "cases"], *rows])
+        return
+    # Jobs that report the same metrics share a table.
+    tables: dict[tuple[str, ...], list[ShardView]] = {}
+    for shards in view.jobs.values():
+        names = wording.key_metrics((shard.record for shard in shards), MAX_METRICS)
+        tables.setdefault(tuple(names), []).extend(shards)
+    several_pools = len({shard.planned["pool"] for shard in view.shards}) > 1
+    for metrics, shards in tables.items():
+        header = ["job", "pool", "point", "result", "time", *metrics, "checks", "cases"]
+        yield _aligned([header, *(_shard_row(shard, metrics, several_pools) for shard in shards)])
+
+
+def _job_row(name: str, shards: list[ShardView]) -> list[str]:
+    statuses = [shard.status for shard in shards]
+    counts = [f"{statuses.count(status):,}" for status in wording.STATE_WORDS]
+    return [name, f"{len(shards):,}", *counts, wording.coverage(shards) or ""]
+
+
+def _shard_row(shard: ShardView, metrics: tuple[str, ...], with_pool: bool) -> list[str]:
+    seconds = wording.run_seconds(shard.record)
+    passed, total = shard.check_counts
+    return [
+        shard.planned["job"],
+        shard.planned["pool"] if with_pool else "",
+        wording.shard_point(shard),
+        wording.state(shard),
+        "" if seconds is None else duration(seconds),
+        *(wording.metric_cell(shard.record["metrics"], name) for name in metrics),
+        f"{passed}/{total}" if total else "",
+        wording.coverage([shard]) or "",
+    ]
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    """The first row is the header. A column with nothing under its header is left out."""
+    columns = [
+        [one_line(cell, MAX_CELL) for cell in column] for column in zip(*rows, strict=True) if any(column[1:])
+    ]
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return _harmless(["  ".join(row).rstrip() for row in zip(*padded, strict=True)])
+
+
+def _notes(view: RunView) -> str:
+    notes = [joined(["note", shard, note], ": ") for shard, note in wording.notes(view)]
+    if len(notes) > MAX_NOTES:
+        notes[MAX_NOTES:] = [f"and {plural(len(notes) - MAX_NOTES, 'more note')}"]
+    return _harmless(notes)
+
+
+def _failures(view: RunView) -> Iterator[str]:
+    groups = failure_groups(view)
+    few = sum(len(group.members) for group in groups) <= MAX_FAILURES
+    for group in groups[:MAX_FAILURES]:
+        shown = group.varied(MAX_FAILURES if few else max(MAX_FAILURES // len(groups) // 2, 1))
+        for shard, _ in shown:
+            yield describe_failure(shard.record, shard.folder)
+        described = {shard.id for shard, _ in shown}
+        if others := [shard.id for shard, _ in group.members if shard.id not in described]:
+            yield _harmless([f"and {len(others):,} more with {group.title}: {some(others, 3)}"])
+    if rest := groups[MAX_FAILURES:]:
+        yield _harmless(["also " + some([f"{len(group.members):,} with {group.title}" for group in rest], 8)])
+
+
+def _verdict(view: RunView) -> str:
+    facts = [
+        wording.tally(view),
+        wording.checks_note(*view.check_counts, wording.undecided_checks(view.records)),
+        wording.coverage(view.shards),
+    ]
+    word = "PASSED" if view.passed else "FAILED"
+    return _harmless([f"{word} {view.manifest['suite']}: {joined(facts, '; ')}"])

@@ -1,0 +1,94 @@
+"""Failures grouped by cause, and the part of a log that shows one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from slurmgate.model.record import Error, Record
+from slurmgate.reports.view import RunView, ShardView
+
+T = TypeVar("T")
+
+# In the order to read them: the workload's failures stay until someone mends them.
+BLAME_WORDS = {
+    "user": "the workload's fault",
+    "infra": "the infrastructure's fault",
+    "unknown": "fault unknown",
+    "cancelled": "cancelled",
+}
+
+
+@dataclass(frozen=True)
+class FailureGroup(Generic[T]):
+    blame: str
+    type: str
+    cause: str | None
+    members: list[tuple[T, Error]]
+
+    @property
+    def title(self) -> str:
+        return f"{self.type} ({self.cause})" if self.cause else self.type
+
+    @property
+    def whose(self) -> str:
+        return BLAME_WORDS[self.blame]
+
+    def varied(self, limit: int) -> list[tuple[T, Error]]:
+        """Up to `limit` members, those that fail in a way of their own first."""
+        seen: set[str] = set()
+        distinct: list[tuple[T, Error]] = []
+        repeats: list[tuple[T, Error]] = []
+        for member in self.members:
+            text = member[1].get("line") or member[1]["message"]
+            wording = "".join(letter for letter in text[:300] if not letter.isdigit())
+            (repeats if wording in seen else distinct).append(member)
+            seen.add(wording)
+        return (distinct + repeats)[:limit]
+
+
+def group_by_cause(items: Iterable[T], error_of: Callable[[T], Error | None]) -> list[FailureGroup[T]]:
+    groups: dict[tuple[str, str, str | None], FailureGroup[T]] = {}
+    for item in items:
+        if error := error_of(item):
+            key = error["blame"], error["type"], error.get("cause")
+            groups.setdefault(key, FailureGroup(*key, members=[])).members.append((item, error))
+    order = list(BLAME_WORDS)
+    return sorted(groups.values(), key=lambda group: (order.index(group.blame), -len(group.members)))
+
+
+def failure_groups(view: RunView) -> list[FailureGroup[ShardView]]:
+    return group_by_cause(view.shards, lambda shard: shard.record["error"])
+
+
+def path_to_read(record: Record, folder: Path | None) -> Path | None:
+    """The error's log, else the record's folder."""
+    evidence = record["error"].get("evidence") if record["error"] else None
+    return folder / evidence if folder and evidence else folder
+
+
+def location(view: RunView, shard: ShardView) -> str | None:
+    """What to open, as `path:line` below the artifacts' folder: that is what CI offers for download."""
+    path, error = path_to_read(shard.record, shard.folder), shard.record["error"]
+    if path is None or error is None:
+        return None
+    if path.is_relative_to(view.artifacts):
+        path = path.relative_to(view.artifacts)
+    line = error.get("line_number") if error.get("evidence") else None
+    return f"{path}:{line}" if line else str(path)
+
+
+def log_excerpt(error: Error, folder: Path | None, limit: int = 15) -> list[tuple[int, str]]:
+    evidence = error.get("evidence")
+    if folder is None or not evidence or error["type"] == "NoRecord":
+        return []
+    from slurmgate.verdict.excerpt import excerpt
+
+    try:
+        path = (folder / evidence).resolve()
+        # A report is published, so a record or a link must not pull this machine's files into it.
+        if not path.is_relative_to(folder.resolve()) or not path.is_file():
+            return []
+        return excerpt(path, error.get("line_number"), limit)
+    except (OSError, ValueError, RuntimeError):  # unreadable, a name with NUL, a loop of links
+        return []

@@ -1,0 +1,212 @@
+"""Finding the records below a folder, and choosing the one that counts for each planned shard."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from slurmgate.model.manifest import Manifest, PlannedShard
+from slurmgate.model.record import RECORD_NAME, Record, blank_record, make_error
+from slurmgate.reports.text import for_terminal
+from slurmgate.reports.validation import BadRecordError, contradiction, parse_record
+from slurmgate.reports.view import RunView, ShardView
+
+MAX_RECORD_BYTES = 256 * 2**20
+ATTEMPT_FOLDER = re.compile(r"attempt-([0-9]{1,9})")
+TRY_FOLDER = re.compile(r"try-[0-9]+")
+IDENTITY = {"run_id": "run", "source_sha": "commit", "suite": "suite", "project": "project"}
+
+
+def _warn(text: str) -> None:
+    print(f"warning: {for_terminal(text)}", file=sys.stderr)
+
+
+def read_records(folder: Path, warn: Callable[[str], None] = _warn) -> Iterator[tuple[Path, Record]]:
+    """Every `job_event.json` below the folder, in a fixed order. A damaged one is named and passed over."""
+    for place, has_record in _attempt_folders(folder, warn):
+        if has_record:
+            path = place / RECORD_NAME
+            try:
+                yield path, parse_record(_read(path))
+            except BadRecordError as problem:
+                warn(f"{path} {problem}")
+
+
+def latest(found: Iterable[tuple[Path, Record]]) -> list[tuple[Path, Record]]:
+    """Each shard's highest attempt in each run. Of two copies of one attempt, a failure wins."""
+    chosen: dict[tuple[object, ...], tuple[Path, Record]] = {}
+    for path, record in found:
+        key = (record["shard"], *(record.get(name) for name in IDENTITY))
+        if key not in chosen or _lateness(record) > _lateness(chosen[key][1]):
+            chosen[key] = path, record
+    return list(chosen.values())
+
+
+def _lateness(record: Record) -> tuple[int, bool]:
+    return record["run_attempt"], record["outcome"] != "success"
+
+
+def _attempt_folders(root: Path, warn: Callable[[str], None]) -> Iterator[tuple[Path, bool]]:
+    """Each folder that holds a record or is named as if it should, and whether it does."""
+
+    def unreadable(error: OSError) -> None:
+        warn(f"{error.filename} cannot be read: {error.strerror}")
+
+    for place, folders, files in os.walk(root, onerror=unreadable):
+        folders.sort(key=lambda name: (len(name), name) if name.startswith("attempt-") else (0, name))
+        has_record = RECORD_NAME in files
+        if has_record or ATTEMPT_FOLDER.fullmatch(os.path.basename(place)):
+            # What lies in a try's folder is the workload's, whatever it is called.
+            folders[:] = [name for name in folders if not TRY_FOLDER.fullmatch(name)]
+            yield Path(place), has_record
+        # os.walk does not report a folder that it cannot list, and such an attempt must not go unseen.
+        for name in filter(ATTEMPT_FOLDER.fullmatch, folders):
+            if not os.access(os.path.join(place, name), os.R_OK):
+                yield Path(place, name), False
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise BadRecordError("is no regular file")
+        if path.stat().st_size > MAX_RECORD_BYTES:
+            raise BadRecordError(f"is larger than {MAX_RECORD_BYTES // 2**20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise BadRecordError(f"cannot be read: {error.strerror}") from None
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    attempt: int
+    weight: int  # among copies of one attempt, the heaviest counts
+    shard: ShardView
+
+
+NO_FILE, PASS, DAMAGED, FAILURE, WORKLOAD_FAILURE = range(5)
+
+
+def gather(manifest: Manifest, artifacts: Path) -> RunView:
+    gatherer = _Gatherer(manifest, artifacts)
+    for folder, has_record in _attempt_folders(artifacts, gatherer.warnings.append):
+        if has_record:
+            gatherer.add_record(folder)
+        else:
+            gatherer.add_gap(folder, b"", NO_FILE, "was never written")
+    return gatherer.view()
+
+
+class _Gatherer:
+    def __init__(self, manifest: Manifest, artifacts: Path) -> None:
+        self.manifest = manifest
+        self.artifacts = artifacts
+        self.planned = {shard["id"]: shard for shard in manifest["shards"]}
+        self.chosen: dict[str, _Candidate] = {}
+        self.foreign: dict[str, str] = {}  # by shard: whose record lay there instead
+        self.foreign_count = 0
+        self._foreign_folders: dict[Path, bool] = {}
+        self.warnings: list[str] = []
+
+    def add_record(self, folder: Path) -> None:
+        data = b""
+        try:
+            data = _read(folder / RECORD_NAME)
+            record = parse_record(data)
+        except BadRecordError as problem:
+            self.warnings.append(f"{folder / RECORD_NAME} {problem}")
+            self.add_gap(folder, data, DAMAGED, str(problem))
+            return
+        planned = self.planned.get(record["shard"])
+        if other := self._other_run(record):
+            self.foreign[record["shard"]] = other
+            self.foreign_count += 1
+        elif planned is None:
+            self.warnings.append(f"{folder / RECORD_NAME} is of a shard that the manifest does not plan")
+        elif reason := contradiction(record, planned):
+            self._offer_gap(planned, record["run_attempt"], folder, DAMAGED, f"claims success but {reason}")
+        else:
+            self._offer_record(planned, record, folder)
+
+    def add_gap(self, folder: Path, remains: bytes, weight: int, problem: str) -> None:
+        """An attempt without a readable record still hides the earlier ones, or an old pass would count."""
+        shard, attempt = _owner(folder, remains)
+        if shard in self.planned and attempt is not None and not self._lies_in_other_run(folder):
+            self._offer_gap(self.planned[shard], attempt, folder, weight, problem)
+
+    def view(self) -> RunView:
+        if self.foreign_count:
+            self.warnings.append(f"records of another run, commit or suite left out: {self.foreign_count}")
+        shards = [
+            self.chosen[name].shard if name in self.chosen else self._absent(planned)
+            for name, planned in self.planned.items()
+        ]
+        return RunView(self.manifest, self.artifacts, shards, self.warnings)
+
+    def _offer_record(self, planned: PlannedShard, found: Record, folder: Path) -> None:
+        record = blank_record(self.manifest, planned, found["run_attempt"])
+        record.update(found)
+        if record["outcome"] == "failure" and record["error"] is None:
+            record["error"] = make_error("run", "JobStatusUnknown", "the record gives no verdict")
+        error = record["error"]
+        weight = PASS if error is None else WORKLOAD_FAILURE if error["blame"] == "user" else FAILURE
+        self._offer(_Candidate(record["run_attempt"], weight, ShardView(planned, record, folder)))
+
+    def _offer_gap(self, planned: PlannedShard, attempt: int, folder: Path, weight: int, why: str) -> None:
+        record = self._no_record(planned, attempt, f"the record of attempt {attempt} {why}", weight)
+        self._offer(_Candidate(attempt, weight, ShardView(planned, record, folder)))
+
+    def _offer(self, candidate: _Candidate) -> None:
+        rival = self.chosen.get(candidate.shard.id)
+        if rival is None or (candidate.attempt, candidate.weight) > (rival.attempt, rival.weight):
+            self.chosen[candidate.shard.id] = candidate
+
+    def _absent(self, planned: PlannedShard) -> ShardView:
+        message = "the shard left no record"
+        if other := self.foreign.get(planned["id"]):
+            message += f"; the one that was found is of {other}"
+        return ShardView(planned, self._no_record(planned, 1, message, NO_FILE), None)
+
+    def _no_record(self, planned: PlannedShard, attempt: int, message: str, weight: int) -> Record:
+        record = blank_record(self.manifest, planned, attempt)
+        evidence = RECORD_NAME if weight == DAMAGED else None
+        record["error"] = make_error("collect", "NoRecord", message, evidence=evidence)
+        return record
+
+    def _other_run(self, found: Mapping[str, Any]) -> str | None:
+        for key, noun in IDENTITY.items():
+            if key in found and found[key] != self.manifest.get(key):
+                return f"another {noun} ({found[key] or 'none'})"
+        return None
+
+    def _lies_in_other_run(self, folder: Path) -> bool:
+        """Whether the manifest at the top of this output folder says that it is another run's."""
+        out = folder.parent.parent.parent
+        if folder.parent.parent.name != "shards" or out == self.artifacts:
+            return False
+        if out not in self._foreign_folders:
+            self._foreign_folders[out] = self._other_run(_loose_json(out / "manifest.json")) is not None
+        return self._foreign_folders[out]
+
+
+def _loose_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(_read(path))
+    except (BadRecordError, ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _owner(folder: Path, remains: bytes) -> tuple[str, int | None]:
+    """The shard and attempt of an unreadable record: by what is left of it, and by its folder's name."""
+    shard = re.search(rb'"shard":\s*"([a-z0-9-]+)"', remains)
+    attempts = [
+        ATTEMPT_FOLDER.fullmatch(folder.name),
+        re.search(rb'"run_attempt":\s*([0-9]{1,9})', remains),
+    ]
+    in_place = folder.parent.parent.name == "shards"
+    name = shard[1].decode() if shard and not in_place else folder.parent.name
+    return name, max((int(match[1]) for match in attempts if match), default=None)

@@ -1,0 +1,187 @@
+"""`summary.md`: the verdict, the failures by cause, the jobs, and what it all ran on."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from slurmgate.model.record import Error
+from slurmgate.reports import wording
+from slurmgate.reports.environment import environment_table
+from slurmgate.reports.failures import FailureGroup, failure_groups, location
+from slurmgate.reports.text import duration, joined, one_line, plural, some
+from slurmgate.reports.view import RunView, ShardView
+
+MAX_BYTES = 900_000  # GitHub shows no summary at all past 1 MiB, and its masking can make one grow
+MAX_FAILURES_PER_CAUSE = 20
+MAX_ROWS = 1000  # over all jobs
+MAX_METRICS = 6
+MAX_NOTES = 50
+CUT = "\n_Cut short to fit. `events.jsonl` has every shard._\n"
+
+# What starts emphasis, a link, HTML, a table cell or a formula. An underscore inside a word is harmless.
+MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
+# GitHub makes mentions, links and emoji from plain text, even escaped, but leaves code alone.
+ACTIVE_TEXT = re.compile(r"@\w|://|www\.|#\d|:[a-z_+-]+:")
+
+
+def render_markdown(view: RunView, max_bytes: int = MAX_BYTES) -> str:
+    room = min(max_bytes, MAX_BYTES)
+    parts = []
+    # Each section may take a share of what is left, so that a long one cannot crowd out those after it.
+    for lines, share in (
+        (_verdict(view), 1.0),
+        (_failures(view), 0.5),
+        (_jobs(view), 0.8),
+        (_notes(view), 0.5),
+        (_environment(view), 1.0),
+    ):
+        parts.append(_fit(lines, int(room * share)))
+        room -= len(parts[-1].encode())
+    return "".join(parts)
+
+
+def _fit(lines: Iterable[str], room: int) -> str:
+    kept: list[str] = []
+    left = room - len(CUT)
+    for line in lines:
+        left -= len(line.encode()) + 1
+        if left < 0:
+            return "".join(kept) + CUT if room >= len(CUT) else ""
+        kept.append(line + "\n")
+    return "".join(kept)
+
+
+def _text(value: str, limit: int = 500, *, in_table: bool = False) -> str:
+    text = one_line(value, limit).strip()
+    if ACTIVE_TEXT.search(text):
+        # In a table a bar ends the cell, even inside code.
+        return _code(text.replace("|", "\u00a6") if in_table else text, limit)
+    text = MARKUP.sub(r"\\\g<0>", text)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def _code(value: str, limit: int = 500) -> str:
+    text = one_line(value, limit).strip()
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> Iterator[str]:
+    """A column with nothing in it is left out."""
+    used = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    for number, row in enumerate([header, *rows]):
+        yield "| " + " | ".join(_text(row[index], 200, in_table=True) for index in used) + " |"
+        if number == 0:
+            yield "|" + " --- |" * len(used)
+
+
+def _verdict(view: RunView) -> Iterator[str]:
+    manifest = view.manifest
+    mark, word = ("✅", "passed") if view.passed else ("❌", "failed")
+    facts = [
+        f"**{wording.tally(view)}**",
+        wording.checks_note(*view.check_counts, wording.undecided_checks(view.records)),
+        wording.coverage(view.shards),
+    ]
+    sha = manifest["source_sha"]
+    yield f"# {mark} {_text(manifest['suite'])} {word}\n"
+    yield joined([joined(facts, "; ") + ".", wording.advice(view)], " ") + "\n"
+    yield joined([f"Run {_code(manifest['run_id'])}", f"commit {_code(sha[:12])}" if sha else None])
+
+
+def _failures(view: RunView) -> Iterator[str]:
+    if groups := failure_groups(view):
+        yield "\n## Failures"
+    for group in groups:
+        yield from _failure_group(view, group)
+
+
+def _failure_group(view: RunView, group: FailureGroup[ShardView]) -> Iterator[str]:
+    yield f"\n### {_text(group.title)}: {plural(len(group.members), 'shard')}, {group.whose}\n"
+    for shard, error in group.varied(MAX_FAILURES_PER_CAUSE):
+        yield "\n".join(_failure(view, shard, error))
+    if len(group.members) > MAX_FAILURES_PER_CAUSE:
+        yield f"- and {len(group.members) - MAX_FAILURES_PER_CAUSE:,} more"
+
+
+def _failure(view: RunView, shard: ShardView, error: Error) -> Iterator[str]:
+    yield f"- {_code(shard.id)} at {_text(error['stage'])}: {_text(error['message'], 1000)}"
+    if line := error.get("line"):
+        yield f"  - Line: {_code(line)}"
+    failed = [wording.check_text(check) for check in shard.record["checks"] if check["passed"] is False]
+    if others := [text for text in failed if text not in error["message"]]:
+        yield f"  - Checks: {_text(some(others, 3), 1000)}"
+    if steps := wording.steps_note(shard.record):
+        yield f"  - Steps: {_text(steps)}"
+    if place := location(view, shard):
+        yield f"  - Open: {_code(place)}"
+
+
+def _jobs(view: RunView) -> Iterator[str]:
+    yield "\n## Jobs"
+    rows_each = max(MAX_ROWS // max(len(view.jobs), 1), 5)
+    for name, shards in view.jobs.items():
+        job = view.manifest["jobs"].get(name)
+        passed = sum(shard.status == "success" for shard in shards)
+        coverage = wording.coverage(shards, job["excluded_cases"] if job else 0)
+        yield f"\n### {_text(name)}\n"
+        if job and job["description"]:
+            yield _text(job["description"], 2000) + "\n"
+        yield joined([f"{passed:,} of {plural(len(shards), 'shard')} passed", coverage], "; ") + ".\n"
+        yield from _shard_table(shards, rows_each)
+
+
+def _shard_table(shards: list[ShardView], limit: int) -> Iterator[str]:
+    shown = shards
+    if len(shards) > limit:
+        shown = sorted(shards, key=lambda shard: (shard.status == "success", not shard.retries))[:limit]
+    metrics = wording.key_metrics((shard.record for shard in shown), MAX_METRICS)
+    header = ["Shard", "Point", "Pool", "Result", "Slurm state", "Time", *metrics, "Checks", "Cases"]
+    yield from _table(header, [_shard_row(shard, metrics) for shard in shown])
+    if len(shards) > limit:
+        yield f"\nAnd {len(shards) - limit:,} more: `events.jsonl` has every shard."
+
+
+def _shard_row(shard: ShardView, metrics: list[str]) -> list[str]:
+    record = shard.record
+    seconds = wording.run_seconds(record)
+    passed, total = shard.check_counts
+    return [
+        shard.id,
+        wording.shard_point(shard),
+        shard.planned["pool"],
+        f"{'✅' if shard.status == 'success' else '❌'} {wording.state(shard)}",
+        record["slurm_state"] or "",
+        "" if seconds is None else duration(seconds),
+        *(wording.metric_cell(record["metrics"], name) for name in metrics),
+        f"{passed}/{total}" if total else "",
+        wording.coverage([shard]) or "",
+    ]
+
+
+def _notes(view: RunView) -> Iterator[str]:
+    notes = wording.notes(view)
+    if notes:
+        yield "\n## Notes\n"
+    for shard, note in notes[:MAX_NOTES]:
+        yield f"- {_code(shard)}: {_text(note)}" if shard else f"- {_text(note)}"
+    if len(notes) > MAX_NOTES:
+        yield f"- and {len(notes) - MAX_NOTES:,} more"
+
+
+def _environment(view: RunView) -> Iterator[str]:
+    table = environment_table(view)
+    if not table.rows:
+        return
+    yield "\n## What it ran on\n"
+    rows = [
+        [
+            row.pool,
+            some(row.nodes, 6),
+            f"{row.shards:,}",
+            *(row.facts.get(name, "") for name in table.columns),
+        ]
+        for row in table.rows[:MAX_NOTES]
+    ]
+    yield from _table(["Pool", "Nodes", "Shards", *table.columns], rows)
+    if len(table.rows) > MAX_NOTES:
+        yield f"\nAnd {len(table.rows) - MAX_NOTES:,} more."

@@ -1,0 +1,84 @@
+"""Writing every report of a run, and telling CI the verdict."""
+
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from slurmgate.errors import InputError
+from slurmgate.files import write_atomically, write_json
+from slurmgate.model.manifest import Manifest
+from slurmgate.reports import github
+from slurmgate.reports.badge import make_badge
+from slurmgate.reports.gather import gather
+from slurmgate.reports.junit import render_junit
+from slurmgate.reports.markdown import render_markdown
+from slurmgate.reports.results import render_csv
+from slurmgate.reports.sitrep import make_sitrep
+from slurmgate.reports.text import for_terminal
+from slurmgate.reports.view import RunView
+
+
+def warm_up() -> None:
+    """Does the slow imports and compiles the templates, for a caller that is waiting anyway."""
+
+
+def summarize(
+    manifest: Manifest,
+    artifacts: Path,
+    out: Path,
+    *,
+    history: Path | None = None,
+    record: bool = False,
+    environ: Mapping[str, str],
+    annotate: bool = True,
+) -> RunView:
+    """With `annotate` off, nothing is said to GitHub: that is for a call inside another one."""
+    if record and history is None:
+        raise InputError("--record needs --history DIR, the folder to add this run to")
+    view = gather(manifest, artifacts)
+    summary = render_markdown(view)
+    try:
+        _write_reports(view, out, summary)
+    except OSError as error:
+        raise InputError(f"{out}: cannot write the reports: {error.strerror}") from error
+    if annotate:
+        _tell_github(view, summary, environ)
+    if record and history is not None:
+        from slurmgate.history.store import record_run
+
+        record_run(history, manifest, view.records)
+    return view
+
+
+def _write_reports(view: RunView, out: Path, summary: str) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    if not (out / "manifest.json").exists():
+        write_json(out / "manifest.json", view.manifest)
+    badge = make_badge(view)
+    write_json(out / "sitrep.json", make_sitrep(view, badge, summary))
+    write_json(out / "badge.json", badge.endpoint())
+    write_atomically(out / "badge.svg", badge.svg())
+    write_atomically(out / "summary.md", summary)
+    write_atomically(out / "events.jsonl", "".join(json.dumps(record) + "\n" for record in view.records))
+    write_atomically(out / "junit.xml", render_junit(view))
+    write_atomically(out / "results.csv", render_csv(view))
+
+
+def _tell_github(view: RunView, summary: str, environ: Mapping[str, str]) -> None:
+    if github.in_github(environ):
+        # On the stream that relayed logs use: the runner reads the two streams in no fixed order, and
+        # ignores commands until it has seen the end of the relay.
+        for line in github.annotations(view.records):
+            print(line, file=sys.stderr, flush=True)
+    room = github.summary_room(environ) - 1
+    if len(summary.encode()) >= room:
+        summary = render_markdown(view, room - 1)
+    for variable, text in (
+        ("GITHUB_OUTPUT", f"status={view.status}\n"),
+        ("GITHUB_STEP_SUMMARY", summary + "\n" if summary else ""),
+    ):
+        try:
+            github.append_to(variable, text, environ)
+        except OSError as error:
+            print(for_terminal(f"warning: cannot write to ${variable}: {error}"), file=sys.stderr)

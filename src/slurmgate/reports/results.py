@@ -1,0 +1,55 @@
+"""`results.csv`: one row per value."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from slurmgate.reports.text import one_line, pairs, scalar
+from slurmgate.reports.view import RunView
+
+FIXED_COLUMNS = ("shard", "job", "pool", "attempt", "status", "metric", "value", "unit")
+MAX_LABEL_COLUMNS = 64  # a workload can invent a label per value
+MAX_CELL = 32_000  # a spreadsheet's cell holds 32,767 characters
+NUMBER = re.compile(r"[-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?")
+
+
+def render_csv(view: RunView) -> str:
+    axes = list(dict.fromkeys(name for shard in view.shards for name in shard.planned["point"]))
+    used = Counter(
+        name for record in view.records for metric in record["metrics"] for name in metric["labels"]
+    )
+    used.update(name for record in view.records for name in record["labels"])
+    labels = [name for name, _ in used.most_common(MAX_LABEL_COLUMNS)]
+    overflow = len(used) > len(labels)
+
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    header = [*FIXED_COLUMNS, *(f"point.{name}" for name in axes), *(f"label.{name}" for name in labels)]
+    writer.writerow(map(_cell, header + ["other_labels"] * overflow))
+    for shard in view.shards:
+        record, planned = shard.record, shard.planned
+        start = [shard.id, _cell(planned["job"]), _cell(planned["pool"]), record["run_attempt"], shard.status]
+        point = _cells(planned["point"], axes)
+        for metric in record["metrics"]:
+            own = record["labels"] | metric["labels"]
+            row = [*start, _cell(metric["name"]), metric["value"], _cell(metric["unit"]), *point]
+            row += _cells(own, labels)
+            if overflow:
+                row.append(_cell(pairs({name: value for name, value in own.items() if name not in labels})))
+            writer.writerow(row)
+    return text.getvalue()
+
+
+def _cells(values: Mapping[str, object], names: Iterable[str]) -> list[str]:
+    return [_cell(values[name]) if name in values else "" for name in names]
+
+
+def _cell(value: object) -> str:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+    if not isinstance(value, str):
+        return "" if value is None else scalar(value)
+    text = one_line(value, MAX_CELL)
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text

@@ -1,0 +1,36 @@
+"""`sitrep.json`: the verdict and the counts, for programs."""
+
+from slurmgate.reports.badge import Badge
+from slurmgate.reports.view import RunView, ShardView, case_counts
+
+SITREP_VERSION = 1
+
+
+def make_sitrep(view: RunView, badge: Badge, summary: str) -> dict[str, object]:
+    passed = view.counts["success"]
+    return {
+        "schema_version": SITREP_VERSION,
+        "status": view.status,
+        "exit_code": int(view.exit_code),
+        "suite": view.manifest["suite"],
+        "run_id": view.manifest["run_id"],
+        "source_sha": view.manifest["source_sha"],
+        "total_tests": len(view.shards),
+        "passed_tests": passed,
+        "failed_tests": len(view.shards) - passed,
+        "badge_label": badge.label,
+        "badge_message": badge.message,
+        "badge_color": badge.color,
+        "summary": summary,
+        "shards": [_shard_entry(shard) for shard in view.shards],
+    }
+
+
+def _shard_entry(shard: ShardView) -> dict[str, object]:
+    return {
+        "shard": shard.id,
+        "status": shard.status,
+        "attempt": shard.record["run_attempt"] if shard.folder else None,
+        "tries": len(shard.record["tries"]),
+        **case_counts([shard]),
+    }

@@ -1,0 +1,182 @@
+"""Whether a `job_event.json` can be believed.
+
+Records come back through CI artifacts, cut short, edited or written by another version. The checks are by
+hand because importing pydantic costs more than the whole summary of a small run.
+"""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from slurmgate.model.manifest import PlannedShard
+from slurmgate.model.record import RECORD_VERSION, Record
+
+LARGEST_NUMBER = 1e308
+
+
+class BadRecordError(Exception):
+    """Its text completes the sentence "The record ..."."""
+
+
+NULL = type(None)
+TEXT, MAYBE_TEXT = (str,), (str, NULL)
+WHOLE, MAYBE_WHOLE = (int,), (int, NULL)
+NUMBER, MAYBE_NUMBER = (int, float), (int, float, NULL)
+
+
+@dataclass(frozen=True)
+class Fields:
+    """An object. Unknown keys are allowed: records are open to additions."""
+
+    required: dict[str, "Shape"]
+    optional: dict[str, "Shape"] = field(default_factory=dict)
+    nullable: bool = False
+
+
+@dataclass(frozen=True)
+class Each:
+    container: type  # list, or dict for its values
+    item: "Shape"
+
+
+Shape = tuple[type, ...] | frozenset[str] | Fields | Each
+
+LABELS = Each(dict, (str, int, float, bool, NULL))
+ERROR = Fields(
+    {
+        "stage": TEXT,
+        "type": TEXT,
+        "message": TEXT,
+        "blame": frozenset({"user", "infra", "cancelled", "unknown"}),
+    },
+    dict.fromkeys(("evidence", "line", "node", "cause"), MAYBE_TEXT)
+    | dict.fromkeys(("exit_code", "line_number"), MAYBE_WHOLE),
+    nullable=True,
+)
+TRY = Fields(
+    {"error": ERROR},
+    dict.fromkeys(("slurm_job_id", "nodes", "submitted_at"), MAYBE_TEXT)
+    | dict.fromkeys(("queue_wait_s", "run_s"), MAYBE_NUMBER),
+)
+CHECK = Fields(
+    {"metric": TEXT, "passed": (bool, NULL)},
+    {"labels": LABELS, "reason": TEXT, "value": MAYBE_NUMBER},
+)
+RECORD = Fields(
+    {
+        "schema_version": WHOLE,
+        "run_id": TEXT,
+        "run_attempt": WHOLE,
+        "source_sha": MAYBE_TEXT,
+        "shard": TEXT,
+        "outcome": frozenset({"success", "failure"}),
+        "job_passed": (bool,),
+        "error": ERROR,
+        "tries": Each(list, TRY),
+        "metrics": Each(
+            list, Fields({"name": TEXT, "value": MAYBE_NUMBER, "unit": MAYBE_TEXT, "labels": LABELS})
+        ),
+        "checks": Each(list, CHECK),
+        "cases": Fields(
+            dict.fromkeys(("requested", "ok", "unsupported", "error", "missing"), WHOLE), nullable=True
+        ),
+    },
+    {
+        **dict.fromkeys(("project", "suite", "job", "cluster"), TEXT),
+        **dict.fromkeys(("image", "slurm_job_id", "slurm_state", "nodes", "started_at"), MAYBE_TEXT),
+        "point": LABELS,
+        "labels": LABELS,
+        "gpus": WHOLE,
+        "duration_s": NUMBER,
+        "stages": Each(dict, NUMBER),
+        "steps": Each(list, Fields({"name": TEXT, "status": TEXT})),
+        "environment": Each(dict, Each(dict, TEXT)),
+        "warnings": Each(list, TEXT),
+    },
+)
+
+
+def parse_record(data: bytes) -> Record:
+    try:
+        value = json.loads(data, parse_constant=_finite, parse_float=_finite, parse_int=_bounded)
+    except (ValueError, RecursionError) as error:
+        raise BadRecordError(f"is damaged: {error}" if data.strip() else "is empty") from None
+    version = value.get("schema_version") if isinstance(value, dict) else None
+    if isinstance(version, int) and version > RECORD_VERSION:
+        raise BadRecordError(
+            f"has schema_version {version}, and this slurmgate reads up to {RECORD_VERSION}: upgrade it"
+        )
+    if (problem := _mismatch(value, RECORD)) is not None:
+        raise BadRecordError(f"is damaged: {problem.lstrip('. ')}")
+    return cast(Record, value)
+
+
+def _finite(text: str) -> float:
+    number = float(text)
+    if not math.isfinite(number):
+        raise ValueError(f"{text[:20]} is not a finite number")
+    return number
+
+
+def _bounded(text: str) -> int:
+    number = int(text)
+    if abs(number) > LARGEST_NUMBER:
+        raise ValueError(f"{text[:20]}... is too large a number")
+    return number
+
+
+def _mismatch(value: Any, shape: Shape) -> str | None:
+    """Where the value departs from the shape, as in `.tries[0].error is missing`."""
+    if isinstance(shape, tuple):
+        return None if type(value) in shape else " has the wrong type"
+    if isinstance(shape, Fields):
+        return _fields_mismatch(value, shape)
+    if isinstance(shape, frozenset):
+        known = isinstance(value, str) and value in shape
+        return None if known else f" is none of {', '.join(sorted(shape))}"
+    if type(value) is not shape.container:
+        return " has the wrong type"
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if problem := _mismatch(item, shape.item):
+            return f"[{key!r}]{problem}"
+    return None
+
+
+def _fields_mismatch(value: Any, shape: Fields) -> str | None:
+    if not isinstance(value, dict):
+        return None if value is None and shape.nullable else " is no JSON object"
+    for key, inner in shape.required.items():
+        if problem := _mismatch(value[key], inner) if key in value else " is missing":
+            return f".{key}{problem}"
+    for key, inner in shape.optional.items():
+        if key in value and (problem := _mismatch(value[key], inner)):
+            return f".{key}{problem}"
+    return None
+
+
+def contradiction(record: Record, planned: PlannedShard) -> str | None:
+    """Why a record that claims success is no evidence of one."""
+    if record["outcome"] != "success":
+        return None
+    if record["error"] is not None:
+        return f"has the error {record['error']['type']}"
+    if not record["job_passed"]:
+        return "says that the job did not pass"
+    if any(check["passed"] is False for check in record["checks"]):
+        return "has a failed check"
+    if planned["checks"] and not record["checks"]:
+        return "has none of the planned checks"
+    return _cases_contradiction(record, planned["cases"] or 0)
+
+
+def _cases_contradiction(record: Record, planned: int) -> str | None:
+    cases = record["cases"]
+    if cases is None:
+        return f"has none of the {planned} planned cases" if planned else None
+    if cases["error"] or cases["missing"]:
+        return "has failed or missing cases"
+    answered, asked = cases["ok"] + cases["unsupported"], max(planned, cases["requested"])
+    if answered < asked:
+        return f"answers {answered} of {asked} cases"
+    return None if cases["ok"] > 0 else "has no case that is ok"

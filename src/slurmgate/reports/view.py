@@ -1,0 +1,134 @@
+"""A run as every report sees it: one entry per planned shard, whether or not it reported."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from slurmgate.errors import ExitCode
+from slurmgate.model.manifest import Manifest, PlannedShard
+from slurmgate.model.record import CASES_NAME, CaseResult, Record, exit_code_for
+
+Status = Literal["success", "failure", "missing"]
+
+CASE_STATUSES = ("ok", "unsupported", "error", "missing")
+
+
+@dataclass(frozen=True)
+class ShardView:
+    planned: PlannedShard
+    record: Record
+    folder: Path | None  # the record's; None where the shard left nothing
+
+    @property
+    def id(self) -> str:
+        return self.planned["id"]
+
+    @property
+    def status(self) -> Status:
+        error = self.record["error"]
+        if error is None:
+            return "success"
+        return "missing" if error["type"] == "NoRecord" else "failure"
+
+    @property
+    def retries(self) -> int:
+        return max(len(self.record["tries"]) - 1, 0)
+
+    @property
+    def check_counts(self) -> tuple[int, int]:
+        """Passed, and in all. One that was planned and never made counts; one without a verdict does not."""
+        verdicts = [check["passed"] for check in self.record["checks"]]
+        never_made = max(self.planned["checks"] - len(verdicts), 0) if self.record["error"] else 0
+        passed = verdicts.count(True)
+        return passed, passed + verdicts.count(False) + never_made
+
+    def read_cases(self) -> Iterator[CaseResult]:
+        """The cases one by one, for display. The verdict rests on the record, so bad lines are left out."""
+        if self.folder is None or self.record["cases"] is None or self.status == "missing":
+            return
+        path = self.folder / CASES_NAME
+        if not path.is_file():
+            return
+        with path.open(encoding="utf-8-sig", errors="replace") as lines:
+            yield from filter(None, map(_case, lines))
+
+
+def _case(line: str) -> CaseResult | None:
+    try:
+        case = json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(case, dict) or "id" not in case or case.get("status") not in CASE_STATUSES:
+        return None
+    duration = case.get("duration_s")
+    return CaseResult(
+        id=str(case["id"]),
+        name=str(case.get("name") or case["id"]),
+        status=case["status"],
+        message=str(case["message"]) if case.get("message") else None,
+        duration_s=duration if isinstance(duration, int | float) and 0 <= duration < 1e12 else None,
+    )
+
+
+@dataclass(frozen=True)
+class RunView:
+    manifest: Manifest
+    artifacts: Path
+    shards: list[ShardView]  # in the manifest's order
+    warnings: list[str] = field(default_factory=list)  # about files that were found and not counted
+
+    @cached_property
+    def records(self) -> list[Record]:
+        return [shard.record for shard in self.shards]
+
+    @cached_property
+    def folders(self) -> dict[str, Path | None]:
+        return {shard.id: shard.folder for shard in self.shards}
+
+    @cached_property
+    def exit_code(self) -> ExitCode:
+        if not self.shards:
+            return ExitCode.USAGE
+        return exit_code_for(record["error"] for record in self.records)
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == ExitCode.PASSED
+
+    @property
+    def status(self) -> Literal["success", "failure"]:
+        return "success" if self.passed else "failure"
+
+    @cached_property
+    def counts(self) -> Counter[Status]:
+        return Counter(shard.status for shard in self.shards)
+
+    @cached_property
+    def check_counts(self) -> tuple[int, int]:
+        counts = [shard.check_counts for shard in self.shards]
+        return sum(passed for passed, _ in counts), sum(total for _, total in counts)
+
+    @cached_property
+    def jobs(self) -> dict[str, list[ShardView]]:
+        """In the suite's order."""
+        jobs: dict[str, list[ShardView]] = {name: [] for name in self.manifest["jobs"]}
+        for shard in self.shards:
+            jobs.setdefault(shard.planned["job"], []).append(shard)
+        return {name: shards for name, shards in jobs.items() if shards}
+
+
+def case_counts(shards: list[ShardView]) -> Counter[str]:
+    """Summed over the shards. Planned cases that no record accounts for are missing."""
+    counts: Counter[str] = Counter()
+    for shard in shards:
+        planned = shard.planned["cases"]
+        if cases := shard.record["cases"]:
+            counts.update(requested=cases["requested"], ok=cases["ok"], unsupported=cases["unsupported"])
+            counts.update(error=cases["error"], missing=cases["missing"])
+        elif planned:
+            counts.update(requested=planned, ok=0, unsupported=0, error=0, missing=planned)
+    return counts

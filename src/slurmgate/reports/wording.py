@@ -1,0 +1,164 @@
+"""The sentences and figures that every report for people shares."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from slurmgate.errors import ExitCode
+from slurmgate.model.record import CheckResult, Metric, Record
+from slurmgate.reports.text import joined, number, pairs, plural, some
+from slurmgate.reports.view import RunView, ShardView, case_counts
+
+STATE_WORDS = {"success": "passed", "failure": "failed", "missing": "missing"}
+HEADLINE_METRICS = (
+    "output_throughput",
+    "total_token_throughput_per_gpu",
+    "interactivity",
+    "median_ttft_ms",
+    "median_tpot_ms",
+    "tokens_per_second",
+    "exact_match",
+    "acc",
+    "avg_busbw",
+)
+
+
+def tally(view: RunView) -> str:
+    """`3 of 4 shards passed (1 after a retry), 1 failed`."""
+    counts = view.counts
+    retried = sum(1 for shard in view.shards if shard.retries and shard.status == "success")
+    passed = f"{counts['success']:,} of {plural(len(view.shards), 'shard')} passed"
+    return joined(
+        [
+            f"{passed} ({retried:,} after a retry)" if retried else passed,
+            f"{counts['failure']:,} failed" if counts["failure"] else None,
+            f"{counts['missing']:,} missing" if counts["missing"] else None,
+        ]
+    )
+
+
+def advice(view: RunView) -> str | None:
+    if view.exit_code == ExitCode.WORKLOAD_FAILED:
+        return "At least one failure is the workload's own."
+    if view.exit_code == ExitCode.NOT_THE_WORKLOAD:
+        return "No failure is known to be the workload's, so another attempt may pass."
+    return None
+
+
+def shard_point(shard: ShardView) -> str:
+    chunk = shard.planned["chunk"]
+    return joined([pairs(shard.planned["point"]), None if chunk is None else f"chunk {chunk}"], " ")
+
+
+def state(shard: ShardView) -> str:
+    word = STATE_WORDS[shard.status]
+    return f"{word} after {plural(shard.retries, 'retry', 'retries')}" if shard.retries else word
+
+
+def retry_note(record: Record) -> str | None:
+    """What the earlier tries died of."""
+    notes = [
+        joined([f"try {index}: {error.get('cause') or error['type']}", error.get("node")], " on ")
+        for index, earlier in enumerate(record["tries"][:-1], 1)
+        if (error := earlier["error"])
+    ]
+    return some(notes, 3) or None
+
+
+def steps_note(record: Record) -> str | None:
+    """Which part of a failed job of several steps did pass."""
+    if record["error"] is None or len(record["steps"]) < 2:
+        return None
+    return some([f"{step['name']} {step['status']}" for step in record["steps"]], 10)
+
+
+def coverage(shards: list[ShardView], excluded: int = 0) -> str | None:
+    counts = case_counts(shards)
+    if not counts:
+        return None
+    others = [
+        f"{counts['unsupported']:,} unsupported" if counts["unsupported"] else None,
+        f"{counts['error']:,} failed" if counts["error"] else None,
+        f"{counts['missing']:,} missing" if counts["missing"] else None,
+        f"{excluded:,} excluded" if excluded else None,
+    ]
+    return joined([f"{counts['ok']:,} of {plural(counts['requested'], 'case')} ok", *others])
+
+
+def checks_note(passed: int, total: int, undecided: int) -> str | None:
+    return (
+        joined(
+            [
+                f"{passed:,} of {plural(total, 'check')} passed" if total else None,
+                f"{plural(undecided, 'check')} undecided" if undecided else None,
+            ]
+        )
+        or None
+    )
+
+
+def undecided_checks(records: Iterable[Record]) -> int:
+    return sum(check["passed"] is None for record in records for check in record["checks"])
+
+
+def check_text(check: CheckResult) -> str:
+    if reason := check.get("reason"):
+        return reason if check["metric"] in reason else f"{check['metric']}: {reason}"
+    return joined([check["metric"], pairs(check.get("labels", {})), number(check.get("value"))], " ")
+
+
+def noteworthy_checks(record: Record) -> list[CheckResult]:
+    """Those that say more than "passed": the failed, then the improved, then the undecided."""
+    checks = record["checks"]
+    return [
+        *(check for check in checks if check["passed"] is False),
+        *(check for check in checks if check["passed"] and check.get("improved")),
+        *(check for check in checks if check["passed"] is None),
+    ]
+
+
+def metric_names(records: Iterable[Record]) -> list[str]:
+    """The most telling first: those checked, the well-known, then the commonest."""
+    seen: Counter[str] = Counter()
+    checked: set[str] = set()
+    for record in records:
+        seen.update(dict.fromkeys((metric["name"] for metric in record["metrics"]), 1))
+        checked.update(check["metric"] for check in record["checks"])
+    known = {name: place for place, name in enumerate(HEADLINE_METRICS)}
+    return sorted(
+        seen,
+        key=lambda name: (name not in checked, name == "duration_s", known.get(name, 99), -seen[name]),
+    )
+
+
+def key_metrics(records: Iterable[Record], limit: int) -> list[str]:
+    """Without `duration_s`, which every table shows as the shard's time."""
+    return [name for name in metric_names(records) if name != "duration_s"][:limit]
+
+
+def metric_cell(metrics: list[Metric], name: str) -> str:
+    """One value, or the range of several."""
+    found = [metric for metric in metrics if metric["name"] == name]
+    values = [metric["value"] for metric in found if metric["value"] is not None]
+    if not values:
+        return number(None) if found else ""
+    span = joined(dict.fromkeys([number(min(values)), number(max(values))]), " to ")
+    return joined([span, found[0]["unit"], f"({len(found):,} values)" if len(found) > 1 else None], " ")
+
+
+def run_seconds(record: Record) -> float | None:
+    return record["stages"].get("run")
+
+
+def notes(view: RunView) -> list[tuple[str | None, str]]:
+    """What did not change the verdict and is worth knowing, each with its shard if it has one."""
+    found: list[tuple[str | None, str]] = [(None, warning) for warning in view.warnings]
+    for shard in view.shards:
+        record = shard.record
+        told = any("retr" in warning for warning in record["warnings"])
+        if shard.status == "success" and shard.retries and not told:
+            found.append((shard.id, joined([state(shard), retry_note(record)], "; ")))
+        found += [(shard.id, warning) for warning in record["warnings"]]
+    for shard in view.shards:
+        checks = (check for check in noteworthy_checks(shard.record) if check["passed"] is not False)
+        found += [(shard.id, check_text(check)) for check in checks]
+    return found
