@@ -9,7 +9,7 @@ import pytest
 
 from slurmgate.lab.cluster import Lab, LabError, bring_up
 from slurmgate.lab.layout import NODES
-from slurmgate.lab.packages import ACCOUNTING_PACKAGES, CLUSTER_PACKAGES, missing_packages
+from slurmgate.lab.packages import missing_for_lab
 
 # Accounting keeps all it can, so that a leaked secret would show there. QOS limits take effect.
 STRICT_ACCOUNTING = """\
@@ -74,7 +74,7 @@ class Cluster(Lab):
 
 def start_cluster(*, accounting: bool = True, conf: str = "") -> Cluster:
     """It ends with this process at the latest."""
-    if missing := missing_packages(CLUSTER_PACKAGES | ACCOUNTING_PACKAGES):
+    if missing := missing_for_lab(accounting=accounting):
         unavailable(f"missing packages: {' '.join(missing)}. scripts/test installs them where it may")
     # Not pytest's own temporary folder: that is too deep for sockets, and closed to other users.
     folder = Path(tempfile.mkdtemp(prefix="slurmgate-test-", dir="/tmp"))

@@ -10,7 +10,7 @@ import click
 from slurmgate.errors import InputError
 from slurmgate.lab.cluster import Lab, bring_up
 from slurmgate.lab.layout import DAEMONS, PORTS_PER_LAB, Layout
-from slurmgate.lab.packages import ACCOUNTING_PACKAGES, CLUSTER_PACKAGES, install_missing
+from slurmgate.lab.packages import install, missing_for_lab
 
 folder_option = click.option(
     "--dir",
@@ -49,7 +49,7 @@ def up(folder: Path, accounting: bool, conf: tuple[str, ...], port: int | None) 
             _revive(lab, changed=bool(conf or port) or accounting != lab.layout.accounting)
             return
         lab.down()
-    install_missing(CLUSTER_PACKAGES | (ACCOUNTING_PACKAGES if accounting else {}))
+    install(missing_for_lab(accounting=accounting))
     _introduce(bring_up(folder, accounting=accounting, conf="\n".join(conf), first_port=port))
 
 

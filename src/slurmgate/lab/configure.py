@@ -2,15 +2,17 @@
 
 import json
 import os
+import re
 import secrets
 import socket
 import subprocess
 from pathlib import Path
 
-from slurmgate.lab.layout import ADDRESS, LOGINS, NODES, Layout, user_name
+from slurmgate.lab.layout import ADDRESS, LOGINS, NODES, Layout, host_name_is_loopback, search_path, user_name
 
 CLUSTER_NAME = "lab"
 GPUS_PER_NODE = 8
+LISTEN_ON_HOST_NAME = "CommunicationParameters=NoInAddrAny,NoCtldInAddrAny"
 BANNER = "This is a slurmgate lab. Like many login hosts, it greets every connection."
 
 
@@ -19,7 +21,7 @@ def configure(layout: Layout, extra_conf: str) -> None:
     for name in ("dev", "log", "run", "spool", "state", "work"):
         (folder / name).mkdir()
     _write(folder / "munge.key", secrets.token_hex(64), private=True)
-    _write(layout.slurm_conf, _slurm_conf(layout) + extra_conf + "\n")
+    _configure_slurm(layout, extra_conf)
     _write(folder / "pools.yaml", _pools(layout))
     _configure_nodes(folder)
     _configure_ssh(layout)
@@ -32,7 +34,20 @@ def _write(path: Path, text: str, *, private: bool = False) -> None:
     path.write_text(text, encoding="utf-8")
 
 
-def _slurm_conf(layout: Layout) -> str:
+def _configure_slurm(layout: Layout, extra_conf: str) -> None:
+    if host_name_is_loopback():
+        host = socket.gethostname().partition(".")[0]
+        _write(layout.slurm_conf, f"{_slurm_conf(layout, host)}{LISTEN_ON_HOST_NAME}\n{extra_conf}\n")
+        return
+    # srun keeps the true name, so it must not see that setting. slurmd hands its own file on to jobs.
+    prolog = layout.folder / "task_prolog"
+    _write(prolog, f"#!/bin/sh\necho export SLURM_CONF={layout.slurm_conf}\n")
+    prolog.chmod(0o755)
+    _write(layout.slurm_conf, f"{_slurm_conf(layout, 'localhost')}{extra_conf}\n")
+    _write(layout.renamed_host_conf, f"{LISTEN_ON_HOST_NAME}\nTaskProlog={prolog}\nInclude {layout.slurm_conf}\n")
+
+
+def _slurm_conf(layout: Layout, host: str) -> str:
     folder = layout.folder
     nodes = "\n".join(
         f"NodeName={node} NodeHostname=localhost NodeAddr={ADDRESS} Port={layout.port(node)} "
@@ -50,9 +65,8 @@ AccountingStorageTRES=gres/gpu
 ClusterName={CLUSTER_NAME}
 SlurmUser={user_name()}
 SlurmdUser={user_name()}
-SlurmctldHost={socket.gethostname().partition(".")[0]}({ADDRESS})
+SlurmctldHost={host}({ADDRESS})
 SlurmctldPort={layout.port("slurmctld")}
-CommunicationParameters=NoInAddrAny,NoCtldInAddrAny
 AuthInfo=socket={layout.socket("munged")}
 MailProg=/bin/true
 
@@ -89,6 +103,14 @@ def _configure_nodes(folder: Path) -> None:
     for index in range(GPUS_PER_NODE):
         (folder / "dev" / f"gpu{index}").symlink_to(os.devnull)
     _write(folder / "gres.conf", f"Name=gpu File={folder}/dev/gpu[0-{GPUS_PER_NODE - 1}]\n")
+    # Newer slurmd sets up cgroups even when nothing uses them, which for v2 takes root and systemd.
+    plugin = "disabled" if _slurm_version() >= (24, 5) else "cgroup/v1"
+    _write(folder / "cgroup.conf", f"CgroupPlugin={plugin}\n")
+
+
+def _slurm_version() -> tuple[int, ...]:
+    said = subprocess.check_output(["slurmd", "-V"], env={"PATH": search_path()}, text=True, timeout=60)
+    return tuple(int(number) for number in re.findall(r"\d+", said)[:2])
 
 
 def _configure_accounting(layout: Layout) -> None:

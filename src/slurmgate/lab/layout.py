@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +28,14 @@ def user_name() -> str:
 def search_path() -> str:
     """Daemons live in sbin, which an ordinary user's PATH leaves out."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/local/sbin", "/usr/sbin", "/sbin"])
+
+
+def host_name_is_loopback() -> bool:
+    """Slurm can listen on every address, or on the one that the host's name has; there is no third way."""
+    try:
+        return socket.gethostbyname(socket.gethostname()) == ADDRESS
+    except OSError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,11 @@ class Layout:
     def slurm_conf(self) -> Path:
         return self.folder / "slurm.conf"
 
+    @property
+    def renamed_host_conf(self) -> Path:
+        """Present where Slurm's daemons must be told that the host's name is `localhost`."""
+        return self.folder / "daemons.conf"
+
     def port(self, daemon: str) -> int:
         return self.first_port + DAEMONS.index(daemon)
 
@@ -75,8 +89,6 @@ class Layout:
 
     def command(self, daemon: str) -> list[str]:
         """Each stays in the foreground, and logs to stderr."""
-        if daemon in NODES:
-            return ["slurmd", "-D", "-N", daemon]
         if daemon in LOGINS:
             return ["sshd", "-D", "-e", "-f", f"{self.folder}/{daemon}_config"]
         if daemon == "mariadbd":
@@ -91,4 +103,8 @@ class Layout:
                 f"--pid-file={self.folder}/run/munged.pid",
                 f"--seed-file={self.folder}/run/munge.seed",
             ]
-        return [daemon, "-D"]
+        slurm = ["slurmd", "-D", "-N", daemon] if daemon in NODES else [daemon, "-D"]
+        if not self.renamed_host_conf.exists():
+            return slurm
+        rename = ["LD_PRELOAD=libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME=localhost"]
+        return ["env", *rename, f"SLURM_CONF={self.renamed_host_conf}", *slurm]

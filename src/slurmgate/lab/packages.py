@@ -1,16 +1,17 @@
 """Installing the Debian packages that are missing, where that is allowed."""
 
+import ctypes.util
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from slurmgate.errors import InputError
-from slurmgate.lab.layout import search_path
+from slurmgate.lab.layout import host_name_is_loopback, search_path
 
 # Program: the package that has it.
-CLUSTER_PACKAGES = {
+_CLUSTER = {
     "munged": "munge",
     "slurmctld": "slurmctld",
     "slurmd": "slurmd",
@@ -18,7 +19,7 @@ CLUSTER_PACKAGES = {
     "sshd": "openssh-server",
     "ssh-keygen": "openssh-client",
 }
-ACCOUNTING_PACKAGES = {"slurmdbd": "slurmdbd", "mariadbd": "mariadb-server"}
+_ACCOUNTING = {"slurmdbd": "slurmdbd", "mariadbd": "mariadb-server"}
 
 # Debian starts a service as it installs it, unless policy-rc.d objects, and enables it for the next boot.
 # Services that were there before are left as they are.
@@ -45,8 +46,14 @@ def missing_packages(packages: Mapping[str, str]) -> list[str]:
     return [name for program, name in packages.items() if not shutil.which(program, path=search_path())]
 
 
-def install_missing(packages: Mapping[str, str]) -> None:
-    missing = missing_packages(packages)
+def missing_for_lab(*, accounting: bool = True) -> list[str]:
+    missing = missing_packages(_CLUSTER | (_ACCOUNTING if accounting else {}))
+    if not host_name_is_loopback() and not ctypes.util.find_library("nss_wrapper"):
+        missing.append("libnss-wrapper")
+    return missing
+
+
+def install(missing: Sequence[str]) -> None:
     if not missing:
         return
     names = " ".join(missing)
@@ -57,8 +64,8 @@ def install_missing(packages: Mapping[str, str]) -> None:
             f"On Debian or Ubuntu, run: sudo apt-get install {names}"
         )
     print(f"Installing with apt-get, without starting their services: {names}", file=sys.stderr, flush=True)
-    install = [*as_root, "sh", "-ec", _INSTALL, "install", *missing]
-    if subprocess.run(install, stdin=subprocess.DEVNULL, stdout=sys.__stderr__).returncode:
+    script = [*as_root, "sh", "-ec", _INSTALL, "install", *missing]
+    if subprocess.run(script, stdin=subprocess.DEVNULL, stdout=sys.__stderr__).returncode:
         raise InputError(f"apt-get could not install {names}; its reasons are above")
 
 
