@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from slurmgate.history.band import estimate
+from slurmgate.history.band import SETBACK_RUNS, estimate
 
 LEVEL = 100.0
 TOLERANCE = 0.03
@@ -60,10 +60,13 @@ def nightly(level_at: Callable[[int], float], nights: int, rng: random.Random) -
     """Whether each night fails, when every night that passes joins the history."""
     scenario = Scenario()
     history = [scenario.draw(rng, LEVEL) for _ in range(scenario.runs)]
-    failures = []
+    values, failures = [], []
     for night in range(nights):
         value = scenario.draw(rng, level_at(night), clean=True)
-        failures.append(estimate([history], TOLERANCE).is_worse(value))
+        latest = zip(values[-SETBACK_RUNS:], failures[-SETBACK_RUNS:], strict=True)
+        band = estimate([history], TOLERANCE, [earlier for earlier, failed in latest if failed])
+        values.append(value)
+        failures.append(band.is_worse(value))
         if not failures[-1]:
             history.append(value)
     return failures

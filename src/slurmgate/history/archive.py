@@ -5,17 +5,20 @@ import logging
 import math
 import os
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from slurmgate.errors import InputError
-from slurmgate.history.band import LEVEL_RUNS
-from slurmgate.history.series import FIT, Series
+from slurmgate.history.band import LEVEL_RUNS, SETBACK_RUNS
+from slurmgate.history.series import FIT, REGRESSED, Series
 from slurmgate.history.store import HISTORY_VERSION, SUFFIX, StoredShard, epoch
 from slurmgate.model.config import Better
+
+_Entry = TypeVar("_Entry")
 
 _DAMAGE = (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 
@@ -50,12 +53,6 @@ class Acceptance:
 
 
 @dataclass(frozen=True)
-class Details:
-    series: dict[str, Series]
-    shards: list[StoredShard]  # earlier attempts first
-
-
-@dataclass(frozen=True)
 class Archive:
     runs: list[StoredRun]  # oldest first
     acceptances: list[Acceptance]  # likewise
@@ -74,6 +71,16 @@ class Archive:
                 since = acceptance.started
         eras[-1] += self._fit(key, highest, since, math.inf)
         return eras
+
+    def setbacks(self, key: str, better: Better) -> list[float]:
+        """The values that regressed in the series' last few runs, and that nobody has accepted."""
+        since = self.accepted_until(key)
+        judged = (run for run in reversed(self.runs) if run.status_of(key) in (FIT, REGRESSED))
+        latest = [run for run in islice(judged, SETBACK_RUNS) if run.started > since]
+        return [run.worst(key, better) for run in latest if run.status_of(key) == REGRESSED]
+
+    def accepted_until(self, key: str) -> float:
+        return max((entry.started for entry in self.acceptances if key in entry.seeds), default=-math.inf)
 
     def has_ranges(self, key: str) -> bool:
         """Whether a recent run reported several different values of the series."""
@@ -109,18 +116,27 @@ def read_archive(suite_folder: Path) -> Archive:
     return Archive(runs, sorted(acceptances, key=lambda entry: (entry.started, entry.accepted)))
 
 
-def read_details(run: StoredRun) -> Details:
-    series: dict[str, Series] = {}
-    shards: dict[tuple[str, int], StoredShard] = {}
+def read_series(run: StoredRun) -> dict[str, Series]:
+    """By key."""
+    named = _read_details(run, "series", lambda fields: Series(*fields))
+    return {series.key: series for series in named}
+
+
+def read_shards(run: StoredRun) -> list[StoredShard]:
+    """Every recorded attempt of each shard once, the earlier first."""
+    shards = {(shard["attempt"], shard["id"]): shard for shard in _read_details(run, "shards", _shard)}
+    return [shards[key] for key in sorted(shards)]
+
+
+def _read_details(run: StoredRun, part: str, parse: Callable[[Any], _Entry]) -> list[_Entry]:
+    entries = []
     for path in run.paths:
         try:
-            head, details = map(json.loads, path.read_bytes().splitlines()[:2])
-            named = [Series(*fields) for fields in details["series"]]
-            series.update(zip(head["keys"].split(), named, strict=True))
-            shards.update({(shard["id"], shard["attempt"]): _shard(shard) for shard in details["shards"]})
+            details = json.loads(path.read_bytes().partition(b"\n")[2])
+            entries += [parse(entry) for entry in details[part]]
         except _DAMAGE as error:
             _warn(path, _fault(error))
-    return Details(series, sorted(shards.values(), key=lambda shard: shard["attempt"]))
+    return entries
 
 
 class _Layouts:
@@ -238,7 +254,7 @@ def _fault(error: Exception) -> str:
         return "it is not valid JSON"
     if isinstance(error, KeyError):
         return f"it lacks {error}"
-    return error.strerror or "" if isinstance(error, OSError) else str(error)
+    return str(error.strerror if isinstance(error, OSError) else error)
 
 
 @cache

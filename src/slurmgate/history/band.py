@@ -14,6 +14,7 @@ MIN_RUNS = 5
 LEVEL_RUNS = 20
 NOISE_RUNS = 60
 BLOCK_RUNS = 10
+SETBACK_RUNS = 4
 
 _OUTLIER_SIGMAS = 3.5
 _NOISE_SIGMAS = 2.6
@@ -38,8 +39,14 @@ class Band:
         return value < self.bound and not math.isclose(value, self.bound, rel_tol=1e-12)
 
 
-def estimate(eras: Sequence[Sequence[float]], tolerance: float) -> Band | None:
-    """`eras` are a series' values, oldest first, split where a person accepted a new level."""
+def estimate(
+    eras: Sequence[Sequence[float]], tolerance: float, setbacks: Sequence[float] = ()
+) -> Band | None:
+    """None while the history is too short.
+
+    `eras` are a series' fit values, oldest first, split where a person accepted a new level.
+    `setbacks` are the values that regressed in its last SETBACK_RUNS runs.
+    """
     sample = _noise_sample(eras)
     if len(sample) < MIN_RUNS:
         return None
@@ -51,6 +58,9 @@ def estimate(eras: Sequence[Sequence[float]], tolerance: float) -> Band | None:
     spread = sigma * math.sqrt(1 + 1 / len(recent))
     # A short history may understate its noise, so there the tolerance adds to it.
     margin = max(math.hypot(tolerance * level, _student(len(sample) - 1) * spread), _NOISE_SIGMAS * spread)
+    if len(setbacks) >= 2:
+        # A regression stands. A lucky value must not end it, so it has to come at least half the way back.
+        margin = min(margin, max(tolerance * abs(level), (level - median(setbacks)) / 2))
     return Band(level, sigma, margin, len(values), drifted=level - usual > margin / 2)
 
 

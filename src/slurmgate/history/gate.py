@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from slurmgate.history.archive import Archive, StoredRun, read_archive, read_details
+from slurmgate.history.archive import Archive, StoredRun, read_archive, read_shards
 from slurmgate.history.band import MIN_RUNS, Band, estimate
 from slurmgate.history.environment import Environment, changes, environment_of
 from slurmgate.history.series import FIT, Series, canonical, qualified
@@ -79,20 +79,23 @@ class Gate:
         )
 
     def _estimate(self, key: str, tolerance: float, better: Better) -> _Baseline:
-        def eras(highest: bool) -> list[list[float]]:
-            found = self._archive.eras(key, highest=highest)
-            return found if better == "higher" else [[-value for value in era] for era in found]
+        def oriented(values: list[float]) -> list[float]:
+            return values if better == "higher" else [-value for value in values]
 
         # A check fails with its worst value, so that is held against the worst value of each earlier run.
-        worst = eras(highest=better == "lower")
-        best = (
-            estimate(eras(highest=better == "higher"), tolerance) if self._archive.has_ranges(key) else None
-        )
-        return _Baseline(sum(map(len, worst)), estimate(worst, tolerance), best)
+        eras = [oriented(era) for era in self._archive.eras(key, highest=better == "lower")]
+        runs = sum(map(len, eras))
+        if runs < MIN_RUNS:
+            return _Baseline(runs, None, None)
+        worst = estimate(eras, tolerance, oriented(self._archive.setbacks(key, better)))
+        if not self._archive.has_ranges(key):
+            return _Baseline(runs, worst, None)
+        best_eras = [oriented(era) for era in self._archive.eras(key, highest=better == "higher")]
+        return _Baseline(runs, worst, estimate(best_eras, tolerance))
 
     def _read_environments(self, position: int) -> dict[_Place, dict[str, Environment]]:
         places: dict[_Place, dict[str, Environment]] = {}
-        for shard in read_details(self._archive.runs[position]).shards:
+        for shard in read_shards(self._archive.runs[position]):
             place = (shard["job"], canonical(shard["point"]), shard["pool"])
             places.setdefault(place, {})[shard["id"]] = shard["environment"]
         return places

@@ -4,9 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from slurmgate.history.archive import StoredRun, read_archive, read_shards
+from slurmgate.history.health import FlakyJob, NodeFailures, RunShards, failing_nodes, flaky_jobs
+from slurmgate.history.series import FIT, Observation, observe, worst
+from slurmgate.history.shifts import latest_shift
+from slurmgate.history.store import has_reported, span, stored_shard, suite_folder
 from slurmgate.model.config import Better, Scalar
 from slurmgate.model.manifest import Manifest
-from slurmgate.model.record import Record
+from slurmgate.model.record import CheckResult, Record, timestamp
+
+__all__ = ["FlakyJob", "NodeFailures", "Shift", "Trend", "TrendPoint", "Trends", "load_trends"]
+
+TREND_RUNS = 60
+MOST_TRENDS = 200
 
 
 @dataclass(frozen=True)
@@ -49,31 +59,103 @@ class Trend:
 
 
 @dataclass(frozen=True)
-class NodeFailures:
-    pool: str
-    node: str
-    failures: int  # tries that failed on it for a reason that was not the workload's
-    tries: int
-    causes: dict[str, int]  # most frequent first
-
-
-@dataclass(frozen=True)
-class FlakyJob:
-    job: str
-    point: dict[str, Scalar]
-    pool: str
-    flakes: int  # runs in which it failed, and passed in another try or run of the same commit
-    runs: int
-
-
-@dataclass(frozen=True)
 class Trends:
     runs: int  # how many runs this covers, the current one included
-    series: list[Trend]  # failed first, then shifted
+    series: list[Trend]  # failed first, then shifted; at most MOST_TRENDS
     omitted: int  # checked series beyond those
     nodes: list[NodeFailures]  # most failures first
     flaky: list[FlakyJob]  # most flakes first
 
 
 def load_trends(folder: Path, manifest: Manifest, records: Sequence[Record]) -> Trends:
-    return Trends(runs=0, series=[], omitted=0, nodes=[], flaky=[])
+    """The same whether or not the run has been recorded yet."""
+    archive = read_archive(suite_folder(folder, manifest["suite"]))
+    identity = (manifest["project"], manifest["run_id"])
+    earlier = archive.without(*identity).runs[-(TREND_RUNS - 1) :]
+    reported = [record for record in records if has_reported(record)]
+    checked = sorted((seen for seen in observe(reported).values() if seen.checks), key=_urgency)
+    trends = [_trend(seen, earlier, manifest, span(reported)[0]) for seen in checked[:MOST_TRENDS]]
+    trends.sort(key=lambda trend: (trend.passed is not False, trend.shift is None))
+
+    own = [run for run in archive.runs if (run.project, run.run_id) == identity]
+    attempts = [shard for run in own for shard in read_shards(run)] + list(map(stored_shard, reported))
+    latest = {(shard["id"], shard["attempt"]): shard for shard in attempts}
+    runs = [RunShards(run.run_id, run.source_sha, read_shards(run)) for run in earlier]
+    runs.append(RunShards(manifest["run_id"], manifest["source_sha"], list(latest.values())))
+    return Trends(len(runs), trends, len(checked) - len(trends), failing_nodes(runs), flaky_jobs(runs))
+
+
+def _urgency(seen: Observation) -> tuple[bool, bool, bool]:
+    improved = any(check.get("improved") for check in seen.checks)
+    return _passed(seen) is not False, not improved, _main_check(seen).get("kind") != "regression"
+
+
+def _passed(seen: Observation) -> bool | None:
+    verdicts = {check["passed"] for check in seen.checks}
+    return False if False in verdicts else None if None in verdicts else True
+
+
+def _main_check(seen: Observation) -> CheckResult:
+    """The one whose band is drawn."""
+    return max(
+        seen.checks, key=lambda check: (_edges(check) != (None, None), check.get("kind") == "regression")
+    )
+
+
+def _edges(check: CheckResult) -> tuple[float | None, float | None]:
+    if "bound" not in check:
+        return check.get("min"), check.get("max")
+    bound = check["bound"]
+    other = 2 * check["expect"] - bound if check.get("kind") == "regression" else None
+    return (other, bound) if check.get("better") == "lower" else (bound, other)
+
+
+def _trend(seen: Observation, earlier: Sequence[StoredRun], manifest: Manifest, started: float) -> Trend:
+    series, better, check = seen.series, seen.better, _main_check(seen)
+    points = [
+        TrendPoint(
+            run.run_id,
+            run.source_sha,
+            timestamp(run.started),
+            run.worst(series.key, better),
+            failed=run.status_of(series.key) != FIT,
+            current=False,
+        )
+        for run in earlier
+        if series.key in run.positions
+    ]
+    value = worst(seen.values, better)
+    now = TrendPoint(
+        manifest["run_id"], manifest["source_sha"], timestamp(started), value, seen.status != FIT, True
+    )
+    points = sorted([*points, now], key=lambda point: point.time)
+    flagged = any(
+        c.get("kind") == "regression" and (c["passed"] is False or c.get("improved")) for c in seen.checks
+    )
+    low, high = _edges(check)
+    return Trend(
+        shard=seen.shard,
+        job=series.job,
+        point=series.point,
+        pool=series.pool,
+        metric=series.metric,
+        labels=series.labels,
+        unit=seen.unit,
+        better=better,
+        passed=_passed(seen),
+        points=points,
+        level=check.get("expect"),
+        low=low,
+        high=high,
+        shift=_shift(points, better, flagged and points[-1].current),
+    )
+
+
+def _shift(points: Sequence[TrendPoint], better: Better | None, last_flagged: bool) -> Shift | None:
+    found = latest_shift([point.value for point in points], trust_last=last_flagged)
+    if found is None:
+        return None
+    index, before, after = found
+    worse = None if better is None else (after < before) == (better == "higher")
+    first = points[index]
+    return Shift(index, first.run_id, first.source_sha, points[index - 1].source_sha, before, after, worse)

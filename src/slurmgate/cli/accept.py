@@ -1,0 +1,47 @@
+"""`slurmgate accept`"""
+
+from pathlib import Path
+
+import click
+
+from slurmgate.history.acceptance import accept, recorded_runs, reported_runs
+from slurmgate.reports.gather import latest, read_records
+from slurmgate.reports.text import for_terminal, number, plural
+
+
+@click.command("accept")
+@click.argument("out", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--history", required=True, metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
+@click.option("--run-id", metavar="ID", help="The run whose level is right.  [default: the latest]")
+@click.option("--job", "jobs", multiple=True, metavar="GLOB", help="Accept only for these jobs.")
+@click.option("--metric", "metrics", multiple=True, metavar="GLOB", help="Accept only these metrics.")
+@click.option("--reason", default="", help="Why; it is kept in the history.")
+def command(
+    out: Path | None,
+    history: Path,
+    run_id: str | None,
+    jobs: tuple[str, ...],
+    metrics: tuple[str, ...],
+    reason: str,
+) -> int:
+    """Make the values that regressed in a run the level that later runs are judged against.
+
+    The run is taken from the history, or from its output folder OUT if it was not recorded.
+    """
+    if out is None:
+        runs = recorded_runs(history, run_id)
+    else:
+        runs = reported_runs(history, [record for _, record in latest(read_records(out))], run_id)
+    for run in runs:
+        levels = accept(history, run, jobs=jobs, metrics=metrics, reason=reason)
+        for level in levels:
+            before = "" if level.before is None else f"{number(level.before)} -> "
+            after = f"{number(level.after)} (from {plural(level.runs, 'run')})"
+            click.echo(for_terminal(f"accepted {level.series}: {before}{after}"))
+        if not levels:
+            matching = "matching " if jobs or metrics else ""
+            note = f"run {run.run_id} of {run.suite} has no {matching}regression left to accept"
+            click.echo(for_terminal(note), err=True)
+    return 0

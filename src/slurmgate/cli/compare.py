@@ -1,0 +1,48 @@
+"""`slurmgate compare`"""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from slurmgate.compare.difference import compare
+from slurmgate.compare.render import render
+from slurmgate.compare.runs import read_run
+
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+def _percentage(context: click.Context, parameter: click.Parameter, text: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / 100
+    except ValueError:
+        share = -1
+    if not 0 <= share < float("inf") or (share and not text.endswith("%")):
+        raise click.BadParameter(f"{text} is no percentage; write it like 2%")
+    return share
+
+
+@click.command("compare")
+@click.argument("a", type=FOLDER)
+@click.argument("b", type=FOLDER)
+@click.option(
+    "--threshold",
+    default="2%",
+    show_default=True,
+    metavar="PERCENT",
+    callback=_percentage,
+    help="Leave out metrics that changed by no more than this.",
+)
+@click.option("--markdown", is_flag=True, help="Print Markdown, for a pull request or a step summary.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(a: Path, b: Path, threshold: float, markdown: bool, as_json: bool) -> int:
+    """Show what changed from run A to run B: verdicts, metrics and environment.
+
+    Each is a run's output folder, or a folder of its artifacts. The exit code is 0 whatever differs.
+    """
+    if markdown and as_json:
+        raise click.UsageError("choose one of --markdown and --json")
+    comparison = compare(read_run(a), read_run(b), threshold)
+    click.echo(json.dumps(asdict(comparison)) if as_json else render(comparison, markdown=markdown).rstrip())
+    return 0

@@ -1,0 +1,179 @@
+"""What differs between two runs: verdicts, metrics and environment."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+from slurmgate.history.environment import changes, environment_of
+from slurmgate.history.series import Observation, canonical, observe, qualified
+from slurmgate.metrics.formats import direction, format_names
+from slurmgate.model.config import Better, Scalar
+from slurmgate.model.record import Error, Record
+
+COMPARISON_VERSION = 1
+
+_Places = dict[object, list[Record]]  # the chunks of each job, point and pool
+
+
+@dataclass(frozen=True)
+class Side:
+    suite: str
+    run_id: str
+    source_sha: str | None
+    shards: int
+    passed: int
+
+
+@dataclass(frozen=True)
+class ShardChange:
+    name: str
+    shard: str
+    error: Error | None  # in the run where it failed
+
+
+@dataclass(frozen=True)
+class MetricChange:
+    name: str  # of the job and point
+    job: str
+    point: dict[str, Scalar]
+    pool: str
+    metric: str
+    labels: dict[str, Scalar]
+    unit: str | None
+    a: float | None  # the median, where a run has several values; None where it has none
+    b: float | None
+    change: float | None  # relative to a
+    verdict: Literal["worse", "better", "changed", "added", "removed"]
+    sound: bool  # False if a value comes from a failed job
+
+
+@dataclass(frozen=True)
+class EnvironmentChange:
+    name: str
+    a: str
+    b: str
+    jobs: list[str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    schema_version: int
+    a: Side
+    b: Side
+    threshold: float
+    newly_failing: list[ShardChange]
+    newly_passing: list[ShardChange]
+    still_failing: list[ShardChange]
+    only_in_a: list[ShardChange]
+    only_in_b: list[ShardChange]
+    metrics: list[MetricChange]  # the worse first, each kind by size
+    unchanged_metrics: int
+    environment: list[EnvironmentChange]
+
+
+def compare(a: Sequence[Record], b: Sequence[Record], threshold: float) -> Comparison:
+    """Shards are matched by job, point and pool. Two runs of one pool each are matched across pools."""
+    by_pool = any(len({record["cluster"] for record in run}) > 1 for run in (a, b))
+    before, after = _places(a, by_pool), _places(b, by_pool)
+    pairs = [(before[place], after[place]) for place in after if place in before]
+    verdicts = [(_shard(old, by_pool), _shard(new, by_pool)) for old, new in pairs]
+    measured = [change for old, new in pairs for change in _metrics(old, new, by_pool)]
+    changed = [m for m in measured if m.a != m.b and (m.change is None or abs(m.change) > threshold)]
+    order = ["worse", "changed", "better", "removed", "added"]
+    return Comparison(
+        schema_version=COMPARISON_VERSION,
+        a=_side(a),
+        b=_side(b),
+        threshold=threshold,
+        newly_failing=[new for old, new in verdicts if new.error and not old.error],
+        newly_passing=[old for old, new in verdicts if old.error and not new.error],
+        still_failing=[new for old, new in verdicts if old.error and new.error],
+        only_in_a=[_shard(chunks, by_pool) for place, chunks in before.items() if place not in after],
+        only_in_b=[_shard(chunks, by_pool) for place, chunks in after.items() if place not in before],
+        metrics=sorted(changed, key=lambda m: (order.index(m.verdict), -abs(m.change or math.inf))),
+        unchanged_metrics=len(measured) - len(changed),
+        environment=_environment(pairs),
+    )
+
+
+def _places(records: Sequence[Record], by_pool: bool) -> _Places:
+    places: _Places = {}
+    for record in records:
+        place = (record["job"], canonical(record["point"]), by_pool and record["cluster"])
+        places.setdefault(place, []).append(record)
+    return places
+
+
+def _side(records: Sequence[Record]) -> Side:
+    first = records[0]
+    passed = sum(record["outcome"] == "success" for record in records)
+    return Side(first["suite"], first["run_id"], first["source_sha"], len(records), passed)
+
+
+def _name(record: Record, by_pool: bool) -> str:
+    name = qualified(record["job"], record["point"])
+    return f"{name} on {record['cluster']}" if by_pool else name
+
+
+def _shard(chunks: Sequence[Record], by_pool: bool) -> ShardChange:
+    record = next((chunk for chunk in chunks if chunk["error"]), chunks[0])
+    return ShardChange(_name(record, by_pool), record["shard"], record["error"])
+
+
+def _metrics(before: Sequence[Record], after: Sequence[Record], by_pool: bool) -> Iterator[MetricChange]:
+    old, new = (
+        {(seen.series.metric, canonical(seen.series.labels)): seen for seen in observe(chunks).values()}
+        for chunks in (before, after)
+    )
+    any_failed = any(not record["job_passed"] for record in (*before, *after))
+    for key, seen in {**old, **new}.items():
+        # A failed job is listed once, not once more for every metric that it did not get to.
+        if (key in old and key in new) or not any_failed:
+            yield _metric(_name(after[0], by_pool), seen, old.get(key), new.get(key))
+
+
+def _metric(name: str, seen: Observation, old: Observation | None, new: Observation | None) -> MetricChange:
+    series = seen.series
+    a, b = (median(side.values) if side else None for side in (old, new))
+    change = (b - a) / abs(a) if a and b is not None else None
+    verdict: Literal["worse", "better", "changed", "added", "removed"]
+    if a is None or b is None:
+        verdict = "added" if a is None else "removed"
+    elif better := (old and old.better) or known_direction(seen):
+        verdict = "better" if (b > a) == (better == "higher") else "worse"
+    else:
+        verdict = "changed"
+    return MetricChange(
+        name=name,
+        job=series.job,
+        point=series.point,
+        pool=series.pool,
+        metric=series.metric,
+        labels=series.labels,
+        unit=seen.unit,
+        a=a,
+        b=b,
+        change=change if change is not None and math.isfinite(change) else None,
+        verdict=verdict,
+        sound=all(side.sound for side in (old, new) if side),
+    )
+
+
+def known_direction(seen: Observation) -> Better | None:
+    return seen.better or direction(seen.series.metric, format_names())
+
+
+def _environment(pairs: Sequence[tuple[list[Record], list[Record]]]) -> list[EnvironmentChange]:
+    jobs: dict[tuple[str, str, str], dict[str, None]] = {}
+    ran = [(old, new) for old, new in pairs if all(any(r["tries"] for r in side) for side in (old, new))]
+    for old, new in ran:
+        before, after = ({"pool": side[0]["cluster"], **environment_of(side)} for side in (old, new))
+        for change in changes(before, after):
+            if change[0] != "nodes":
+                jobs.setdefault(change, {})[new[0]["job"]] = None
+    found = [EnvironmentChange(*change, list(names)) for change, names in jobs.items()]
+    # The scheduler deals out nodes anew each run, so they are compared for the run as a whole.
+    nodes = [environment_of(r for pair in ran for r in pair[side]).get("nodes", "(none)") for side in (0, 1)]
+    return found if nodes[0] == nodes[1] else [*found, EnvironmentChange("nodes", nodes[0], nodes[1], [])]

@@ -1,0 +1,70 @@
+"""A comparison for people: plain text or Markdown."""
+
+from collections.abc import Iterator
+
+from slurmgate.compare.difference import Comparison, MetricChange, ShardChange, Side
+from slurmgate.compare.tables import markdown_table, text_table
+from slurmgate.history.series import qualified
+from slurmgate.reports.text import joined, number, plural, some
+
+MOST_ROWS = 100
+
+_Section = tuple[str, list[str], list[list[str]]]
+
+
+def render(comparison: Comparison, *, markdown: bool) -> str:
+    table = markdown_table if markdown else text_table
+    sides = [_side("A", comparison.a), _side("B", comparison.b)]
+    blocks = [_headline(comparison), table(["", "suite", "run", "commit", "passed"], sides)]
+    for title, header, rows in _sections(comparison):
+        if rows:
+            blocks.append(
+                (f"### {title}\n\n" if markdown else f"{title}\n") + table(header, rows[:MOST_ROWS])
+            )
+        if len(rows) > MOST_ROWS:
+            blocks.append(f"{len(rows) - MOST_ROWS:,} more; --json has them all.")
+    if not comparison.environment:
+        blocks.append("Nothing differs in the environment.")
+    return "\n\n".join(blocks) + "\n"
+
+
+def _headline(comparison: Comparison) -> str:
+    return (
+        f"From A to B: {len(comparison.newly_failing):,} newly failing, "
+        f"{len(comparison.newly_passing):,} newly passing, {plural(len(comparison.metrics), 'metric')} changed "
+        f"and {comparison.unchanged_metrics:,} within {comparison.threshold * 100:g}%."
+    )
+
+
+def _side(letter: str, side: Side) -> list[str]:
+    return [letter, side.suite, side.run_id, (side.source_sha or "")[:12], f"{side.passed} of {side.shards}"]
+
+
+def _sections(comparison: Comparison) -> Iterator[_Section]:
+    yield "Newly failing", ["shard", "in B"], _shards(comparison.newly_failing)
+    yield "Newly passing", ["shard", "in A"], _shards(comparison.newly_passing)
+    yield "Still failing", ["shard", "in B"], _shards(comparison.still_failing)
+    yield "Changed metrics", ["shard", "metric", "A", "B", "change"], list(map(_metric, comparison.metrics))
+    yield "Only in A", ["shard", "in A"], _shards(comparison.only_in_a)
+    yield "Only in B", ["shard", "in B"], _shards(comparison.only_in_b)
+    rows = [[change.name, change.a, change.b, some(change.jobs, 4)] for change in comparison.environment]
+    yield "Environment", ["what", "A", "B", "jobs"], rows
+
+
+def _shards(shards: list[ShardChange]) -> list[list[str]]:
+    return [
+        [shard.name, f"{shard.error['type']}: {shard.error['message']}" if shard.error else "passed"]
+        for shard in shards
+    ]
+
+
+def _metric(metric: MetricChange) -> list[str]:
+    values = [
+        "" if value is None else joined([number(value), metric.unit], " ") for value in (metric.a, metric.b)
+    ]
+    change = [
+        None if metric.change is None else f"{metric.change:+.1%}",
+        None if metric.verdict == "changed" and metric.change is not None else metric.verdict,
+        None if metric.sound else "(job failed)",
+    ]
+    return [metric.name, qualified(metric.metric, metric.labels), *values, joined(change, " ")]

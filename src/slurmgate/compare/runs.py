@@ -1,0 +1,22 @@
+"""Reading the one run that an output or artifact folder holds."""
+
+from pathlib import Path
+
+from slurmgate.errors import InputError
+from slurmgate.model.record import Record
+from slurmgate.plan.manifest import read_manifest
+from slurmgate.reports.gather import gather, latest, read_records
+from slurmgate.reports.text import some
+
+
+def read_run(folder: Path) -> list[Record]:
+    """The latest attempt of each shard. With a manifest, a planned shard that left no record is there too."""
+    found = [record for _, record in latest(read_records(folder))]
+    if not found:
+        raise InputError(f"{folder}: has no job_event.json below it. Name a run's output or artifact folder.")
+    if (folder / "manifest.json").is_file():
+        return gather(read_manifest(folder / "manifest.json"), folder).records
+    runs = sorted({f"{record['suite']} {record['run_id']}" for record in found})
+    if len(runs) > 1:
+        raise InputError(f"{folder}: holds several runs ({some(runs, 4)}). Name the folder of one.")
+    return found

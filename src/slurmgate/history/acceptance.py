@@ -1,0 +1,154 @@
+"""Accepting the level of a regressed series, so that the gate judges later runs against it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from statistics import median
+
+from slurmgate.errors import InputError
+from slurmgate.history.archive import Archive, StoredRun, read_archive, read_series
+from slurmgate.history.band import LEVEL_RUNS, NOISE_RUNS, noise
+from slurmgate.history.series import FIT, REGRESSED, Series, observe
+from slurmgate.history.store import span, suite_folder, write
+from slurmgate.model.record import Record, timestamp
+
+_SAME_LEVEL_SIGMAS = 3
+
+
+@dataclass(frozen=True)
+class Regression:
+    series: Series
+    lowest: float
+    highest: float
+
+
+@dataclass(frozen=True)
+class RegressedRun:
+    suite: str
+    run_id: str
+    source_sha: str | None
+    started: float
+    regressions: list[Regression]
+    archive: Archive
+
+
+@dataclass(frozen=True)
+class NewLevel:
+    series: Series
+    before: float | None
+    after: float
+    runs: int  # that the new level rests on
+
+
+def recorded_runs(folder: Path, run_id: str | None) -> list[RegressedRun]:
+    """That run of each suite in the history; without an id, each suite's latest."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such history folder")
+    found = []
+    for suite in sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith(".")):
+        archive = read_archive(suite)
+        matching = [run for run in archive.runs if run_id in (None, run.run_id)]
+        found += [_from_history(run, archive) for run in matching[-1:]]
+    if not found:
+        missing = f"run {run_id}" if run_id else "run"
+        raise InputError(
+            f"{folder}: has no {missing}. For a run that was not recorded, name its output folder: "
+            f"slurmgate accept OUT --history {folder}"
+        )
+    return found
+
+
+def reported_runs(folder: Path, records: Sequence[Record], run_id: str | None) -> list[RegressedRun]:
+    """The runs that these records belong to, whether the history has them or not."""
+    runs: dict[tuple[str, str], list[Record]] = {}
+    for record in records:
+        if run_id in (None, record["run_id"]):
+            runs.setdefault((record["suite"], record["run_id"]), []).append(record)
+    if not runs:
+        raise InputError(f"the output folder has no record{f' of run {run_id}' if run_id else ''}")
+    return [_from_records(own, read_archive(suite_folder(folder, suite))) for (suite, _), own in runs.items()]
+
+
+def accept(
+    folder: Path,
+    run: RegressedRun,
+    *,
+    jobs: Sequence[str] = (),
+    metrics: Sequence[str] = (),
+    reason: str = "",
+) -> list[NewLevel]:
+    """Accepts the run's regressions that match the globs. One that is already accepted is left alone."""
+    chosen = [
+        regression
+        for regression in run.regressions
+        if _matches(regression.series.job, jobs)
+        and _matches(regression.series.metric, metrics)
+        and run.archive.accepted_until(regression.series.key) < run.started
+    ]
+    if not chosen:
+        return []
+    seeds, levels = {}, []
+    for regression in chosen:
+        key = regression.series.key
+        old = run.archive.eras(key, highest=False)[-1][-NOISE_RUNS:]
+        lowest, highest = zip(*_at_same_level(run, regression, noise(old)), strict=True)
+        seeds[key] = [lowest, highest]
+        before = median(old[-LEVEL_RUNS:]) if old else None
+        levels.append(NewLevel(regression.series, before, median(lowest), len(lowest)))
+    head = {
+        "kind": "accept",
+        "suite": run.suite,
+        "run_id": run.run_id,
+        "source_sha": run.source_sha,
+        "started_at": timestamp(run.started),
+        "accepted_at": timestamp(time.time()),
+        "reason": reason,
+        "seeds": seeds,
+    }
+    write(folder, head, {"series": [str(level.series) for level in levels]})
+    return levels
+
+
+def _at_same_level(run: RegressedRun, regression: Regression, sigma: float) -> list[tuple[float, float]]:
+    """The accepted value, after those of the regressed runs just before it that agree with it."""
+    key = regression.series.key
+    values = [(regression.lowest, regression.highest)]
+    since = run.archive.accepted_until(key)
+    for earlier in reversed([other for other in run.archive.runs if since < other.started < run.started]):
+        status = earlier.status_of(key)
+        if status == FIT or len(values) == LEVEL_RUNS:
+            break
+        if status == REGRESSED:
+            lowest, highest = earlier.worst(key, "higher"), earlier.worst(key, "lower")
+            distance = max(abs(lowest - regression.lowest), abs(highest - regression.highest))
+            if distance <= _SAME_LEVEL_SIGMAS * sigma:
+                values.append((lowest, highest))
+    return values[::-1]
+
+
+def _from_history(run: StoredRun, archive: Archive) -> RegressedRun:
+    regressions = [
+        Regression(series, run.worst(key, "higher"), run.worst(key, "lower"))
+        for key, series in read_series(run).items()
+        if run.status_of(key) == REGRESSED
+    ]
+    return RegressedRun(run.suite, run.run_id, run.source_sha, run.started, regressions, archive)
+
+
+def _from_records(records: Sequence[Record], archive: Archive) -> RegressedRun:
+    regressions = [
+        Regression(seen.series, min(seen.values), max(seen.values))
+        for seen in observe(records).values()
+        if seen.status == REGRESSED
+    ]
+    first = records[0]
+    identity = (first["project"], first["run_id"])
+    recorded = [run.started for run in archive.runs if (run.project, run.run_id) == identity]
+    started = min([span(records)[0], *recorded])
+    return RegressedRun(first["suite"], first["run_id"], first["source_sha"], started, regressions, archive)
+
+
+def _matches(name: str, globs: Sequence[str]) -> bool:
+    return not globs or any(fnmatchcase(name, glob) for glob in globs)
