@@ -1,0 +1,76 @@
+"""The arguments and options that several commands share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _blank_as_absent(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    """A CI input that was left blank arrives as empty text."""
+    return value or None
+
+
+def _attempt(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value and not re.fullmatch(r"next|[1-9][0-9]{0,17}", value):
+        raise click.BadParameter("give a number from 1 up, or `next`")
+    return value or None
+
+
+def suite_argument(command: F) -> F:
+    """Gives `suite: Path`."""
+    return click.argument("suite", default="slurmgate.yaml", type=click.Path(dir_okay=False, path_type=Path))(
+        command
+    )
+
+
+def identity_options(command: F) -> F:
+    """Gives `run_id`, `attempt` (digits, or `next`) and `source_sha`, each text or None."""
+    command = click.option(
+        "--source-sha",
+        metavar="SHA",
+        callback=_blank_as_absent,
+        help="The commit under test. Default: the CI system's, else git's.",
+    )(command)
+    command = click.option(
+        "--attempt",
+        metavar="N|next",
+        callback=_attempt,
+        help="The run's attempt. Default: the CI system's, else 1.",
+    )(command)
+    return click.option(
+        "--run-id",
+        metavar="ID",
+        callback=_blank_as_absent,
+        help="Default: the CI system's, else a fresh one.",
+    )(command)
+
+
+def selection_options(command: F) -> F:
+    """Gives `select` and `overrides`, each a tuple of texts."""
+    command = click.option(
+        "--set", "overrides", metavar="NAME=A,B", multiple=True, help="Replace a matrix axis. Repeatable."
+    )(command)
+    return click.option(
+        "--select", metavar="GLOB", multiple=True, help="Keep the jobs or shard ids that match. Repeatable."
+    )(command)
+
+
+def pool_options(command: F) -> F:
+    """Gives `pool: str | None` and `pools_file: Path | None`."""
+    command = click.option(
+        "--pools",
+        "pools_file",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="A file of pools, which take the place of the suite's.",
+    )(command)
+    return click.option(
+        "--pool",
+        metavar="P",
+        callback=_blank_as_absent,
+        help="Keep this pool's shards; jobs that name no pool run on it.",
+    )(command)

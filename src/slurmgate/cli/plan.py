@@ -1,0 +1,81 @@
+import json
+import os
+from pathlib import Path
+
+import click
+
+from slurmgate.cli.options import identity_options, pool_options, selection_options, suite_argument
+from slurmgate.errors import ExitCode, InputError
+
+
+@click.command("plan")
+@suite_argument
+@click.option(
+    "--manifest",
+    "manifest_path",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Where to write the manifest.",
+)
+@click.option(
+    "--max-shards",
+    default=256,
+    show_default=True,
+    type=click.IntRange(min=1),
+    help="Refuse a larger plan. GitHub Actions runs at most 256 jobs from one matrix.",
+)
+@click.option(
+    "--runner-label",
+    "runner_labels",
+    metavar="TEXT",
+    multiple=True,
+    help="Add a label, such as priority-{priority}, to each entry's `runs-on`. Repeatable.",
+)
+@selection_options
+@pool_options
+@identity_options
+def command(
+    suite: Path,
+    manifest_path: Path,
+    max_shards: int,
+    runner_labels: tuple[str, ...],
+    select: tuple[str, ...],
+    overrides: tuple[str, ...],
+    pool: str | None,
+    pools_file: Path | None,
+    run_id: str | None,
+    attempt: str | None,
+    source_sha: str | None,
+) -> int:
+    """Write the manifest of SUITE, and print its shards as a one-line CI matrix."""
+    from slurmgate.plan.identity import detect_identity
+    from slurmgate.plan.manifest import ci_matrix, write_manifest
+    from slurmgate.plan.planner import make_plan
+    from slurmgate.suite.loader import load_suite
+
+    if attempt == "next":
+        raise InputError(
+            "--attempt next follows the attempts in an output folder, and `plan` has none; give a number"
+        )
+    loaded = load_suite(suite, pools_file)
+    identity = detect_identity(
+        os.environ,
+        loaded.folder,
+        run_id=run_id,
+        attempt=int(attempt) if attempt else None,
+        source_sha=source_sha,
+    )
+    manifest = make_plan(loaded, identity, select=select, overrides=overrides, pool=pool, environ=os.environ)
+    count = len(manifest["shards"])
+    if count > max_shards:
+        raise InputError(
+            f"the plan has {count:,} shards and --max-shards is {max_shards:,}; narrow it with --select or --set,"
+            " raise `cases.chunk` or --max-shards, or execute it in one CI job with `slurmgate run`"
+        )
+    matrix = ci_matrix(manifest, identity.attempt, runner_labels)
+    write_manifest(manifest_path, manifest)
+    click.echo(json.dumps(matrix, separators=(",", ":")))
+    excluded = sum(job["excluded_cases"] for job in manifest["jobs"].values())
+    note = f"; `where` excluded {excluded:,} cases" if excluded else ""
+    click.echo(f"planned {count:,} shard{'s' * (count != 1)} in {manifest_path}{note}", err=True)
+    return ExitCode.PASSED

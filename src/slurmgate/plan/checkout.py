@@ -1,0 +1,49 @@
+"""Makes sure that a manifest is executed from the commit and the suite that it was planned from."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from slurmgate.errors import InputError
+from slurmgate.model.manifest import Manifest, PlannedShard, RunIdentity
+from slurmgate.plan.cases import Testlists
+from slurmgate.plan.scope import Environment, Scope, point_of
+from slurmgate.suite.loader import Suite, load_suite
+from slurmgate.suite.problems import Problems
+
+SHORTEST_ABBREVIATION = 7
+
+
+def load_planned_suite(manifest: Manifest, identity: RunIdentity, pools_file: Path | None = None) -> Suite:
+    planned, here = manifest["source_sha"], identity.source_sha
+    if planned and here and not _same_commit(planned, here):
+        raise InputError(
+            f"the manifest is for commit {planned} and this is {here}; check that out, or plan again"
+        )
+    path = Path(manifest["recipe"])
+    if not path.exists():
+        raise InputError(f"{path}: the manifest's suite is not here; run in the folder where `plan` ran")
+    planned_pools = manifest["selection"]["pools_file"]
+    suite = load_suite(path, pools_file or (Path(planned_pools) if planned_pools else None))
+    scope = Scope(Environment(manifest["selection"]["variables"], ()), Problems(), {})
+    if plan_digest(suite, manifest["shards"], scope) != manifest["suite_digest"]:
+        raise InputError(
+            f"{path}: the suite, its pools or a testlist changed since the manifest was planned;"
+            " check out the planned commit and pass the same --pools, or plan again"
+        )
+    return suite
+
+
+def plan_digest(suite: Suite, shards: Iterable[PlannedShard], scope: Scope) -> str:
+    """Which testlists count depends on the points, so the suite's own digest cannot cover them."""
+    testlists = Testlists(suite.folder)
+    names = set()
+    for shard in shards:
+        job = suite.jobs.get(shard["job"])
+        if job and job.cases:
+            names.update(testlists.files(job.cases, scope.at(point_of(shard))))
+    return testlists.digest(suite.digest, names)
+
+
+def _same_commit(one: str, other: str) -> bool:
+    short, full = sorted((one.lower(), other.lower()), key=len)
+    return short == full or (len(short) >= SHORTEST_ABBREVIATION and full.startswith(short))

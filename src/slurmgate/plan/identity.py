@@ -1,0 +1,150 @@
+"""Which project, run, attempt and commit this is, from the CI system or else from git."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from slurmgate.errors import InputError
+from slurmgate.model.manifest import RunIdentity
+
+GIT_TIMEOUT_S = 10
+
+
+@dataclass(frozen=True)
+class _CiRun:
+    system: str
+    project: str
+    run_id: str
+    attempt: str | None
+    sha: str | None
+    runner: str | None
+    event: str | None
+    url: str | None
+
+
+def detect_identity(
+    environ: Mapping[str, str],
+    folder: Path,
+    *,
+    run_id: str | None = None,
+    attempt: int | None = None,
+    source_sha: str | None = None,
+) -> RunIdentity:
+    ci = _ci_run(environ)
+    project = environ.get("SLURMGATE_PROJECT") or (ci.project if ci else _origin(folder, environ))
+    return RunIdentity(
+        project=project,
+        run_id=run_id or (ci.run_id if ci else _fresh_run_id()),
+        attempt=attempt or _attempt(ci),
+        source_sha=source_sha
+        or (ci.sha if ci else None)
+        or _git(folder, environ, "rev-parse", "--verify", "HEAD"),
+        runner=(ci.runner if ci else None) or os.uname().nodename,
+        ci=ci.system if ci else None,
+        event=ci.event if ci else None,
+        url=ci.url if ci else None,
+    )
+
+
+def ci_run_id(environ: Mapping[str, str]) -> str | None:
+    ci = _ci_run(environ)
+    return ci.run_id if ci else None
+
+
+def slug(text: str) -> str:
+    """Any text as one safe part of a path or a job name. Different texts stay different."""
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", text) and not text.endswith("."):
+        return text
+    digest = hashlib.sha256(text.encode("utf-8", "backslashreplace")).hexdigest()[:10]
+    return f"{words(text, 48)}-{digest}".lstrip("-")
+
+
+@lru_cache(maxsize=4096)
+def words(text: str, limit: int) -> str:
+    """The readable part of a name: lower-case letters, digits and hyphens."""
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:limit].rstrip("-")
+
+
+def _ci_run(environ: Mapping[str, str]) -> _CiRun | None:
+    get = environ.get
+    if run_id := get("GITHUB_RUN_ID"):
+        server = get("GITHUB_SERVER_URL") or "https://github.com"
+        repository = f"{server}/{get('GITHUB_REPOSITORY', '')}"
+        return _CiRun(
+            system="github",
+            project=repository.partition("://")[2],
+            run_id=run_id,
+            attempt=get("GITHUB_RUN_ATTEMPT"),
+            sha=get("GITHUB_SHA"),
+            runner=get("RUNNER_NAME"),
+            event=get("GITHUB_EVENT_NAME"),
+            url=f"{repository}/actions/runs/{run_id}",
+        )
+    if run_id := get("CI_PIPELINE_ID"):
+        return _CiRun(
+            system="gitlab",
+            project=get("CI_PROJECT_PATH", ""),
+            run_id=run_id,
+            attempt=get("CI_JOB_ID"),  # GitLab counts no attempts, but each retry is a job with a higher id
+            sha=get("CI_COMMIT_SHA"),
+            runner=get("CI_RUNNER_DESCRIPTION"),
+            event=get("CI_PIPELINE_SOURCE"),
+            url=get("CI_PIPELINE_URL") or get("CI_JOB_URL"),
+        )
+    if (run_id := get("BUILD_NUMBER")) and (get("JOB_NAME") or get("JENKINS_URL")):
+        return _CiRun(
+            system="jenkins",
+            project=get("JOB_NAME", ""),
+            run_id=run_id,
+            attempt=None,  # a rebuild has a new number, and so is a new run
+            sha=get("GIT_COMMIT"),
+            runner=get("NODE_NAME"),
+            event="pull_request" if get("CHANGE_ID") else None,
+            url=get("BUILD_URL"),
+        )
+    return None
+
+
+def _attempt(ci: _CiRun | None) -> int:
+    if ci is None or not ci.attempt:
+        return 1
+    if not re.fullmatch(r"[1-9][0-9]{0,17}", ci.attempt):
+        raise InputError(f"{ci.system} gives the attempt as {ci.attempt!r}; pass a number with --attempt")
+    return int(ci.attempt)
+
+
+def _fresh_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
+
+
+def _origin(folder: Path, environ: Mapping[str, str]) -> str:
+    """Host and path alone: free of credentials, and the same over SSH and HTTPS."""
+    url = _git(folder, environ, "config", "--get", "remote.origin.url") or ""
+    address = url.rpartition("://")[2].rpartition("@")[2].partition("?")[0]
+    return (address if "://" in url else address.replace(":", "/", 1)).rstrip("/").removesuffix(".git")
+
+
+def _git(folder: Path, environ: Mapping[str, str], *arguments: str) -> str | None:
+    folder = folder.resolve()
+    if not any(os.path.exists(parent / ".git") for parent in (folder, *folder.parents)):
+        return None
+    import subprocess
+
+    try:
+        reply = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=GIT_TIMEOUT_S,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return reply.stdout.decode("utf-8", "replace").strip() or None

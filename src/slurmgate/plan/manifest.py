@@ -1,0 +1,104 @@
+"""Reads and writes `manifest.json`, and derives the CI matrix from it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from slurmgate.errors import InputError
+from slurmgate.files import write_json
+from slurmgate.model.manifest import MANIFEST_VERSION, Manifest
+
+_NONE = type(None)
+_SHARD_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,79}")
+_Shape = dict[str, type | tuple[type, ...]]
+_MANIFEST: _Shape = {
+    **dict.fromkeys(("project", "run_id", "suite", "recipe", "suite_digest", "badge_label"), str),
+    "source_sha": (str, _NONE),
+    "selection": dict,
+    "jobs": dict,
+    "shards": list,
+}
+_SELECTION: _Shape = {"variables": dict, "pools_file": (str, _NONE)}
+_JOB: _Shape = {"description": (str, _NONE), "excluded_cases": int}
+_SHARD: _Shape = {
+    **dict.fromkeys(("id", "job", "pool"), str),
+    **dict.fromkeys(("point", "labels"), dict),
+    **dict.fromkeys(("chunk", "cases"), (int, _NONE)),
+    **dict.fromkeys(("checks", "nodes", "gpus", "priority"), int),
+}
+
+
+def write_manifest(path: Path, manifest: Manifest) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_json(path, manifest)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+def read_manifest(path: Path) -> Manifest:
+    try:
+        manifest = json.loads(path.read_bytes())
+        _require(manifest, {"schema_version": int})
+        if manifest["schema_version"] > MANIFEST_VERSION:
+            raise InputError(
+                f"{path}: was written by a newer slurmgate ({manifest.get('producer')}); upgrade"
+            )
+        _validate(manifest)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}; `slurmgate plan` writes it") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is damaged or no manifest ({error}); plan again") from None
+    return cast(Manifest, manifest)
+
+
+def _validate(manifest: dict[str, Any]) -> None:
+    _require(manifest, _MANIFEST)
+    _require(manifest["selection"], _SELECTION)
+    for job in manifest["jobs"].values():
+        _require(job, _JOB)
+    if not manifest["shards"]:
+        raise ValueError("it has no shard")
+    seen = set()
+    for shard in manifest["shards"]:
+        _require(shard, _SHARD)
+        # An id becomes a folder's name.
+        if not _SHARD_ID.fullmatch(shard["id"]) or shard["id"] in seen:
+            raise ValueError(f"the shard id {shard['id']!r} is malformed or repeated")
+        seen.add(shard["id"])
+
+
+def _require(table: Any, shape: _Shape) -> None:
+    for key, kind in shape.items():
+        if not isinstance(table, dict) or not isinstance(table.get(key, ...), kind):
+            raise ValueError(f"`{key}` is missing or wrong")
+
+
+def ci_matrix(manifest: Manifest, attempt: int, runner_labels: Sequence[str] = ()) -> dict[str, Any]:
+    """One entry per CI job. A runner label may name the entry's fields, as in `priority-{priority}`."""
+    run = json.dumps([manifest["project"], manifest["suite"], manifest["run_id"], attempt])
+    entries = []
+    for shard in manifest["shards"]:
+        entry: dict[str, Any] = {
+            "id": shard["id"],
+            "pool": shard["pool"],
+            "nodes": shard["nodes"],
+            "priority": shard["priority"],
+            "queue-token": hashlib.sha256(f"{run}{shard['id']}".encode()).hexdigest()[:32],
+        }
+        if runner_labels:
+            entry["runs-on"] = [_fill(label, entry) for label in runner_labels]
+        entries.append(entry)
+    return {"include": entries}
+
+
+def _fill(label: str, entry: dict[str, Any]) -> str:
+    try:
+        return re.sub(r"\{([^{}]*)\}", lambda match: str(entry[match[1]]), label)
+    except KeyError as error:
+        raise InputError(
+            f"--runner-label {label}: there is no {error}; choose from {', '.join(entry)}"
+        ) from None

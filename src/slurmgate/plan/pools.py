@@ -1,0 +1,70 @@
+"""Resolves a pool's settings."""
+
+from typing import Literal
+
+from slurmgate.errors import InputError
+from slurmgate.model.config import Pool, StageRules, default_pool
+from slurmgate.plan.placement import Machines
+from slurmgate.plan.scope import Scope
+from slurmgate.suite import sections
+from slurmgate.suite.loader import BUILT_IN_POOLS, Suite, no_such_pool
+
+
+def known_pools(suite: Suite) -> list[str]:
+    return list(dict.fromkeys([*suite.pools, *BUILT_IN_POOLS]))
+
+
+def default_pool_name(suite: Suite) -> str:
+    return next(iter(suite.pools), "local")
+
+
+def pool_section(suite: Suite, name: str) -> sections.Pool:
+    if name not in known_pools(suite):
+        raise InputError(f"{suite.path}: {no_such_pool(name, known_pools(suite))}")
+    return suite.pools.get(name) or sections.Pool.model_construct()
+
+
+def machines_of(suite: Suite, name: str, scope: Scope) -> Machines:
+    section = pool_section(suite, name)
+    return Machines(name, _scheduler(name, section, scope) == "local", scope.maybe(section.gpus_per_node))
+
+
+def resolve_pool(suite: Suite, name: str, scope: Scope) -> Pool:
+    section = pool_section(suite, name)
+    default = default_pool(name, _scheduler(name, section, scope))
+    return Pool(
+        name=name,
+        scheduler=default["scheduler"],
+        ssh=scope.each(section.ssh),
+        ssh_options=scope.each(section.ssh_options),
+        workdir=scope.maybe(section.workdir),
+        python=scope.maybe(section.python),
+        partition=scope.maybe(section.partition),
+        account=scope.maybe(section.account),
+        qos=scope.maybe(section.qos),
+        exclude=scope.each(section.exclude),
+        gpus_per_node=scope.maybe(section.gpus_per_node),
+        sbatch=scope.each(section.sbatch),
+        container=scope.maybe(section.container.runtime) if section.container else None,
+        lease_s=scope.get(section.lease, default["lease_s"]),
+        queue_timeout_s=scope.get(section.queue_timeout, default["queue_timeout_s"]),
+        outage_timeout_s=scope.get(section.outage_timeout, default["outage_timeout_s"]),
+        file_wait_s=scope.get(section.file_wait, default["file_wait_s"]),
+        max_jobs=scope.maybe(section.max_jobs),
+        arrays=scope.get(section.arrays, default["arrays"]),
+        stage=_stage([suite.header.stage, section.stage], default["stage"], scope),
+    )
+
+
+def _scheduler(name: str, section: sections.Pool, scope: Scope) -> Literal["slurm", "local"]:
+    return "local" if scope.get(section.scheduler, name) == "local" else "slurm"
+
+
+def _stage(layers: list[sections.Stage | None], rules: StageRules, scope: Scope) -> StageRules:
+    for layer in filter(None, layers):
+        rules = StageRules(
+            include=scope.each(layer.include) or rules["include"],
+            exclude=rules["exclude"] + scope.each(layer.exclude),
+            max_bytes=scope.get(layer.max_size, rules["max_bytes"]),
+        )
+    return rules

@@ -1,0 +1,164 @@
+"""Gives planned shards their whole configuration, from the environment of the machine that executes them."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from slurmgate.errors import InputError
+from slurmgate.model.config import CONFIG_VERSION, Pool, ResolvedShard, Retry, ShardConfig
+from slurmgate.model.manifest import Manifest, PlannedShard
+from slurmgate.plan.cases import Testlists
+from slurmgate.plan.golden import GoldenTables, engine_environment
+from slurmgate.plan.judging import resolve_check, resolve_signatures, resolve_sources
+from slurmgate.plan.placement import lay_out
+from slurmgate.plan.pools import default_pool_name, known_pools, machines_of, pool_section, resolve_pool
+from slurmgate.plan.scope import Environment, Scope, point_of
+from slurmgate.plan.workload import WorkloadBuilder
+from slurmgate.suite.loader import Suite
+from slurmgate.suite.problems import Problems, quote
+from slurmgate.suite.setting import variables_in
+
+DEFAULT_RETRY = Retry(max=1, wait_s=30)
+MOST_REHEARSED = 2000  # configurations; the rest of a larger plan is checked when it is resolved
+
+
+def resolve_shards(
+    suite: Suite, manifest: Manifest, shard_ids: Collection[str] | None, environ: Mapping[str, str]
+) -> list[ResolvedShard]:
+    """In the manifest's order. Shards share the parts that are equal, so nothing in them may be changed."""
+    problems = Problems()
+    planned = Scope(Environment(manifest["selection"]["variables"], ()), problems, {})
+    resolver = _Resolver(suite, planned, Scope(Environment(environ, suite.secret_names), problems, {}))
+    shards = [resolver.resolve(shard) for shard in _chosen(manifest, shard_ids)]
+    problems.raise_if_any()
+    return shards
+
+
+def resolve_pools(
+    suite: Suite, environ: Mapping[str, str], names: Collection[str] | None = None
+) -> dict[str, Pool]:
+    if names is None:
+        named = [pool.value for job in suite.jobs.values() for pool in job.pool]
+        used = [name for name in known_pools(suite) if name in suite.pools or name in named]
+        if any(pool.value is None for job in suite.jobs.values() for pool in job.pool):
+            used = known_pools(suite)  # a variable names it
+        needs_default = any(not job.pool for job in suite.jobs.values())
+        names = [*used, default_pool_name(suite)] if needs_default else used
+    scope = Scope(Environment(environ, suite.secret_names), Problems(), {})
+    pools = {name: resolve_pool(suite, name, scope) for name in names}
+    scope.problems.raise_if_any()
+    return pools
+
+
+def rehearse(suite: Suite, shards: Iterable[PlannedShard], planned: Scope) -> None:
+    """Finds at `plan` the faults that do not depend on the executing machine's environment."""
+    resolver = _Resolver(suite, planned, Scope(Environment({}, (), is_known=False), planned.problems, {}))
+    for shard in shards:
+        resolver.shared_part(shard)
+        if len(resolver.shared) >= MOST_REHEARSED:
+            return
+
+
+def _chosen(manifest: Manifest, shard_ids: Collection[str] | None) -> list[PlannedShard]:
+    if shard_ids is None:
+        return manifest["shards"]
+    wanted = set(shard_ids)
+    chosen = [shard for shard in manifest["shards"] if shard["id"] in wanted]
+    if unknown := wanted - {shard["id"] for shard in chosen}:
+        names = ", ".join(map(quote, sorted(unknown)))
+        raise InputError(
+            f"the manifest has no shard {names}; take the id from the matrix that `plan` printed"
+        )
+    return chosen
+
+
+class _Resolver:
+    """`planned` holds the variables as they were at `plan`, and serves whatever shaped the plan."""
+
+    def __init__(self, suite: Suite, planned: Scope, here: Scope) -> None:
+        self.shared: dict[tuple[str | None, ...], ResolvedShard] = {}
+        self._suite = suite
+        self._planned = planned
+        self._here = here
+        self._pools: dict[str, Pool] = {}
+        self._relevant: dict[str, list[str]] = {}
+        self._testlists = Testlists(suite.folder)
+        self._golden = GoldenTables(suite.folder)
+
+    def resolve(self, shard: PlannedShard) -> ResolvedShard:
+        shared = self.shared_part(shard)
+        workload = shared.config["workload"].copy()
+        workload["env"] = point_of(shard) | workload["env"]
+        config = shared.config.copy()
+        config.update(
+            {"shard": shard["id"], "point": shard["point"], "labels": shard["labels"], "workload": workload}
+        )
+        return ResolvedShard(config, shared.secret_env, shared.secret_values, self._cases(shard))
+
+    def shared_part(self, shard: PlannedShard) -> ResolvedShard:
+        """Built once for all points that differ only in variables which the commands alone read."""
+        names = self._relevant_variables(shard["job"])
+        point = shard["point"]
+        key = (shard["job"], shard["pool"], *[str(point[name]) if name in point else None for name in names])
+        if key not in self.shared:
+            self.shared[key] = self._build(shard)
+        return self.shared[key]
+
+    def _relevant_variables(self, job_name: str) -> list[str]:
+        if job_name not in self._relevant:
+            templates = [*self._suite.job_templates[job_name], *self._suite.common_templates]
+            names = {each.name for setting in templates for each in variables_in(setting.template or ())}
+            for part in self._suite.jobs[job_name].switchables:
+                names.update(part.if_ if isinstance(part.if_, dict) else ())
+            self._relevant[job_name] = sorted(names)
+        return self._relevant[job_name]
+
+    def _build(self, shard: PlannedShard) -> ResolvedShard:
+        suite, job, pool = self._suite, self._suite.jobs[shard["job"]], shard["pool"]
+        planned, scope = self._planned.at(point_of(shard)), self._here.at(point_of(shard))
+        if pool not in self._pools:
+            self._pools[pool] = resolve_pool(suite, pool, self._here)
+        builder = WorkloadBuilder(job, pool, pool_section(suite, pool), scope)
+        workload = builder.build(lay_out(job, machines_of(suite, pool, self._planned), planned))
+        golden = job.golden_acceptance_length
+        length = self._golden.look_up(golden, scope) if golden and scope.is_on(golden) else None
+        if golden and length is not None:
+            workload["env"] |= engine_environment(golden, length, scope)
+        if job.submit and self._pools[pool]["scheduler"] == "local":
+            scope.problems.add(
+                job.submit.place, f"`submit` calls sbatch and pool `{pool}` is not Slurm; choose another"
+            )
+        sources = resolve_sources(job, scope)
+        config = ShardConfig(
+            schema_version=CONFIG_VERSION,
+            shard="",
+            job=shard["job"],
+            point={},
+            labels={},
+            image=builder.image,
+            pool=self._pools[pool],
+            sbatch=scope.each(job.sbatch),
+            submit=job.submit.text if job.submit else None,
+            retry=Retry(
+                max=scope.get(job.retry.max if job.retry else None, DEFAULT_RETRY["max"]),
+                wait_s=scope.get(job.retry.wait if job.retry else None, DEFAULT_RETRY["wait_s"]),
+            ),
+            workload=workload,
+            metrics=sources,
+            checks=[resolve_check(check, sources, scope) for check in job.checks if planned.is_on(check)],
+            signatures=resolve_signatures([*job.signatures, *suite.header.signatures], scope),
+            golden_acceptance_length=length,
+        )
+        return ResolvedShard(config, builder.secret_env, frozenset(builder.secret_values))
+
+    def _cases(self, shard: PlannedShard) -> list[dict[str, Any]] | None:
+        rules = self._suite.jobs[shard["job"]].cases
+        if rules is None:
+            return None
+        scope = self._planned.at(point_of(shard))
+        for group in self._testlists.groups(shard["job"], rules, scope):
+            if group.variables.items() <= scope.point.items():
+                cases = group.named[group.chunks(scope.maybe(rules.chunk)).get(shard["chunk"], slice(0))]
+                if len(cases) == shard["cases"]:
+                    return cases
+        scope.problems.add(rules.place, "the testlists no longer hold the planned cases; plan again")
+        return None

@@ -1,0 +1,143 @@
+"""Reads a testlist: JSON, JSON Lines, YAML or CSV, by its suffix."""
+
+import csv
+import io
+import json
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from slurmgate.errors import InputError
+from slurmgate.suite.document import Items, Node, Table, parse_yaml
+from slurmgate.suite.problems import Problems, quote
+from slurmgate.suite.text import read_text
+
+MAX_BYTES = 64 * 2**20
+MAX_YAML_BYTES = 4 * 2**20  # YAML is some hundred times slower to read than JSON
+
+_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
+_WORDS = {"true": True, "false": False}
+
+
+def read_source(path: Path) -> str:
+    if path.suffix.lower() not in _READERS:
+        raise InputError(f"{path}: a testlist's name ends in one of {', '.join(_READERS)}")
+    return read_text(path, MAX_YAML_BYTES if _READERS[path.suffix.lower()] is _yaml else MAX_BYTES)
+
+
+def parse_testlist(source: str, path: Path) -> list[Any]:
+    cases = _READERS[path.suffix.lower()](source, path) if source.strip() else []
+    if not isinstance(cases, list):
+        raise InputError(f"{path}:1: a testlist is a list of cases; put them in one")
+    if not cases:
+        raise InputError(f"{path}:1: the testlist has no case")
+    return cases
+
+
+def _refuse_constant(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not a finite number; quote it")
+
+
+def _finite(text: str) -> float:
+    return float(text) if math.isfinite(float(text)) else _refuse_constant(text)
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite)
+
+
+def _json(source: str, path: Path, line: int | None = None) -> Any:
+    try:
+        return _DECODER.decode(source)
+    except json.JSONDecodeError as error:
+        hint = "; name a file with one case per line .jsonl" if error.msg == "Extra data" and not line else ""
+        raise InputError(f"{path}:{line or error.lineno}: is not valid JSON: {error.msg}{hint}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}{f':{line}' if line else ''}: is not valid JSON: {error}") from None
+
+
+def _json_lines(source: str, path: Path) -> list[Any]:
+    return [_json(line, path, number) for number, line in enumerate(source.split("\n"), 1) if line.strip()]
+
+
+def _yaml(source: str, path: Path) -> Any:
+    problems = Problems()
+    root = parse_yaml(source, str(path), problems)
+    problems.raise_if_any()
+    return _plain(root)
+
+
+def _plain(node: Node) -> Any:
+    if isinstance(node, Table):
+        return {str(key): _plain(item) for key, item in node.items()}
+    if isinstance(node, Items):
+        return [_plain(item) for item in node]
+    return None if node.is_null else _typed(str(node)) if node.plain else str(node)
+
+
+def _typed(text: str) -> Any:
+    """Numbers as JSON spells them, true and false; `010` and `no` stay text."""
+    match = _NUMBER.fullmatch(text)
+    if match:
+        return float(text) if match.lastindex else int(text)
+    return _WORDS.get(text.lower(), text)
+
+
+def _csv(source: str, path: Path) -> list[Any]:
+    first_line = source.lstrip().partition("\n")[0]
+    declared = re.fullmatch(r"sep=(.)", first_line)  # written for Excel
+    delimiter = declared[1] if declared else max(",;\t|", key=first_line.count)
+    reader = csv.reader(io.StringIO(source), delimiter=delimiter, skipinitialspace=True, strict=True)
+    columns: list[list[str]] = []
+    cases = []
+    try:
+        if declared:
+            next(row for row in reader if row)
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells) and columns:
+                cases.append(_row(columns, cells))
+            elif any(cells):
+                columns = _columns(cells)
+    except (csv.Error, ValueError) as error:
+        raise InputError(f"{path}:{reader.line_num}: {error}") from None
+    return cases
+
+
+def _columns(names: list[str]) -> list[list[str]]:
+    """A dotted name nests: `args.m` is `m` in `args`."""
+    for name in filter(None, names):
+        if names.count(name) > 1 or any(other.startswith(f"{name}.") for other in names):
+            raise ValueError(f"the column {quote(name)} is named twice; rename one")
+    return [name.split(".") if name else [] for name in names]
+
+
+def _row(columns: list[list[str]], cells: list[str]) -> dict[str, Any]:
+    if any(columns[len(cells) :]):
+        raise ValueError(
+            f"the row has {len(cells)} cells and the header {len(columns)}; give each column one"
+        )
+    case: dict[str, Any] = {}
+    for position, cell in enumerate(cells):
+        if not cell:
+            continue
+        if position >= len(columns) or not columns[position]:
+            raise ValueError(f"{quote(cell)} stands under no name; the first row must name every column")
+        *parents, name = columns[position]
+        table = case
+        for parent in parents:
+            table = table.setdefault(parent, {})
+        table[name] = _typed(cell)
+    return case
+
+
+_READERS: dict[str, Callable[[str, Path], Any]] = {
+    ".json": _json,
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".yaml": _yaml,
+    ".yml": _yaml,
+    ".csv": _csv,
+    ".tsv": _csv,
+}

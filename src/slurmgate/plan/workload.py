@@ -1,0 +1,230 @@
+"""Resolves what the agent runs for a shard."""
+
+from collections.abc import Mapping
+from graphlib import TopologicalSorter
+
+from slurmgate.agent.masking import looks_secret
+from slurmgate.agent.protocol import (
+    CaseRules,
+    Container,
+    FailPattern,
+    PowerRules,
+    Probe,
+    Readiness,
+    Resources,
+    Service,
+    Step,
+    Workload,
+)
+from slurmgate.plan.placement import Layout
+from slurmgate.plan.scope import Scope
+from slurmgate.suite import sections
+from slurmgate.suite.document import Text
+from slurmgate.suite.setting import Setting, variables_in
+
+DEFAULT_STALL_S = 2 * 3600
+DEFAULT_READY_TIMEOUT_S = 30 * 60
+DEFAULT_STARTUP_S = 5 * 60
+
+
+class WorkloadBuilder:
+    """Sets secrets aside as it goes, in `secret_env` and `secret_values`."""
+
+    def __init__(self, job: sections.Job, pool_name: str, pool: sections.Pool, scope: Scope) -> None:
+        self.image = scope.maybe(job.image)
+        self.secret_env: dict[str, str] = {}
+        self.secret_values: set[str] = set()
+        self._job = job
+        self._pool_name = pool_name
+        self._pool = pool
+        self._scope = scope
+        self._env_values: dict[str, set[str]] = {}
+
+    def build(self, layout: Layout) -> Workload:
+        job, scope = self._job, self._scope
+        for name in job.secrets:
+            self._pass_secret(name)
+        env = self._env(
+            {name: setting for name, setting in self._pool.env.items() if name not in job.secrets} | job.env
+        )
+        steps, services = self._steps(), self._services(layout)
+        probes = [
+            Probe(name=str(name), run=probe.run.text, image=scope.get(probe.image, self.image))
+            for name, probe in job.probes.items()
+        ]
+        runs: list[Step | Service] = [*steps, *services]
+        has_image = any(run["image"] for run in runs) or any(probe["image"] for probe in probes)
+        return Workload(
+            resources=Resources(
+                nodes=layout.nodes,
+                gpus=layout.gpus,
+                cpus=scope.maybe(job.cpus),
+                tasks=max((run["tasks"] or 0 for run in runs), default=scope.maybe(job.tasks)) or None,
+                memory_mb=scope.maybe(job.memory),
+                exclusive=scope.get(job.exclusive, False),
+                time_s=scope.maybe(job.time),
+            ),
+            env=env,
+            steps=steps,
+            services=services,
+            stall_s=scope.get(job.stall, DEFAULT_STALL_S),
+            fail_on=[
+                FailPattern(
+                    regex=scope.get(each.regex, ""),
+                    file=scope.maybe(each.file),
+                    blame=scope.maybe(each.blame),
+                )
+                for each in job.fail_on
+            ],
+            cases=self._cases(job.cases, steps) if job.cases and steps else None,
+            container=self._container() if has_image else None,
+            probes=probes,
+            power=self._power(job.power, steps) if job.power and steps else None,
+            srun=scope.each([*self._pool.srun, *job.srun]),
+        )
+
+    def _pass_secret(self, name: Text) -> None:
+        if name in self._job.env:
+            return  # `env` gives its value
+        value = self._scope.environment.environ.get(name)
+        if value:
+            self._set_aside(name, value, {value})
+        elif self._scope.environment.is_known:
+            # CI systems give a secret that they lack, or withhold from a fork, as empty.
+            self._scope.problems.add(name.place, f"the secret {name} is unset or empty; export it")
+
+    def _env(self, settings: Mapping[Text, Setting[str]]) -> dict[str, str]:
+        env = {}
+        for name, setting in settings.items():
+            value, secrets = self._scope.with_secrets(setting)
+            environ = self._scope.environment.environ
+            is_outside = any(
+                environ.get(each.name)
+                for each in variables_in(setting.template or ())
+                if not each.from_matrix
+            )
+            if value and (name in self._job.secrets or (is_outside and looks_secret(name, value))):
+                secrets.add(value)
+            if secrets:
+                self._set_aside(name, value, secrets)
+            else:
+                env[str(name)] = value
+                self._note_value(name, value)
+        return env
+
+    def _set_aside(self, name: Text, value: str, secrets: set[str]) -> None:
+        self.secret_env[str(name)] = value
+        self.secret_values |= secrets
+        self._note_value(name, value)
+
+    def _note_value(self, name: Text, value: str) -> None:
+        """Secrets reach the job as one set of variables, so a step cannot have its own value for one."""
+        self._env_values.setdefault(name, set()).add(value)
+        if name in self.secret_env and len(self._env_values[name]) > 1:
+            self._scope.problems.add(
+                name.place, f"{name} holds a secret, so it has one value per job; rename one"
+            )
+
+    def _steps(self) -> list[Step]:
+        job, scope = self._job, self._scope
+        tasks = scope.maybe(job.tasks)
+        if job.run:
+            return [Step(name="run", run=job.run.text, tasks=tasks, image=self.image, time_s=None, env={})]
+        steps = [
+            Step(
+                name=str(name),
+                run=step.run.text,
+                tasks=scope.get(step.tasks, tasks),
+                image=scope.get(step.image, self.image),
+                time_s=scope.maybe(step.time),
+                env=self._env(step.env),
+            )
+            for name, step in job.steps.items()
+            if scope.is_on(step)
+        ]
+        if job.steps and not steps:
+            scope.problems.add(
+                job.place, "every step is switched off at some point of the matrix; exclude it"
+            )
+        return steps
+
+    def _services(self, layout: Layout) -> list[Service]:
+        declared = {
+            str(name): service for name, service in self._job.services.items() if name in layout.replicas
+        }
+        names = list(declared)
+        if all(service.dependencies is None for service in self._job.services.values()):
+            after = {name: names[:position] for position, name in enumerate(names)}
+        else:
+            after = {
+                name: [str(each) for each in declared[name].dependencies or () if each in declared]
+                for name in names
+            }
+        scope = self._scope
+        return [
+            Service(
+                name=name,
+                run=declared[name].run.text,
+                tasks=scope.maybe(declared[name].tasks),
+                image=scope.get(declared[name].image, self.image),
+                env=self._env(declared[name].env),
+                replicas=layout.replicas[name],
+                after=after[name],
+                ready=self._readiness(declared[name].ready),
+                role=scope.get(declared[name].role, name),
+            )
+            for name in TopologicalSorter(after).static_order()
+        ]
+
+    def _readiness(self, ready: sections.Ready | None) -> Readiness | None:
+        if ready is None:
+            return None
+        timeout = self._scope.get(ready.timeout, DEFAULT_READY_TIMEOUT_S)
+        if ready.http:
+            return Readiness(kind="http", target=self._scope.get(ready.http, ""), timeout_s=timeout)
+        if ready.log:
+            return Readiness(kind="log", target=self._scope.get(ready.log, ""), timeout_s=timeout)
+        return (
+            Readiness(kind="tcp", target="", timeout_s=timeout) if self._scope.get(ready.tcp, True) else None
+        )
+
+    def _cases(self, cases: sections.Cases, steps: list[Step]) -> CaseRules:
+        step = str(cases.step or self._job.step_names[-1])
+        if all(each["name"] != step for each in steps):
+            message = (
+                f"the step `{step}` answers the cases but is switched off at some point; exclude that point"
+            )
+            self._scope.problems.add(cases.place, message)
+        return CaseRules(
+            step=step,
+            timeout_s=self._scope.maybe(cases.timeout),
+            startup_s=self._scope.get(cases.startup, DEFAULT_STARTUP_S),
+        )
+
+    def _power(self, power: sections.Power, steps: list[Step]) -> PowerRules | None:
+        step = str(power.step or steps[0]["name"])
+        source = self._scope.get(power.source, "dcgm" if power.url else "auto")
+        if source is None or all(each["name"] != step for each in steps):
+            return None
+        required = self._scope.get(power.required, False)
+        return PowerRules(source=source, url=self._scope.maybe(power.url), step=step, required=required)
+
+    def _container(self) -> Container | None:
+        container, scope = self._pool.container, self._scope
+        if container is None:
+            remedy = "define it with `container: pyxis` or `container: apptainer`"
+            message = f"the job has an image and pool `{self._pool_name}` has no container runtime; {remedy}"
+            scope.problems.add((self._job.image or self._job).place, message)
+            return None
+        registry = container.registry
+        if registry:
+            self._pass_secret(registry.user)
+            self._pass_secret(registry.password)
+        return Container(
+            runtime=scope.get(container.runtime, "pyxis"),
+            mounts=list(dict.fromkeys(scope.each([*self._pool.mounts, *self._job.mounts]))),
+            options=scope.each(container.options),
+            cache=scope.maybe(container.cache),
+            registry_user=str(registry.user) if registry else None,
+            registry_password=str(registry.password) if registry else None,
+        )

@@ -1,0 +1,145 @@
+"""What makes a job or a pool wrong although each of its values is right."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from slurmgate.suite.problems import Place, quote, suggest
+from slurmgate.suite.sections import Check, Job, Pool, Priority, Signature
+from slurmgate.suite.setting import MATRIX_NAME, Setting, variables_in
+
+Faults = Iterator[tuple[Place, str]]
+
+_SLURM_ONLY = ("ssh", "ssh_options", "partition", "account", "qos", "exclude", "sbatch", "srun")
+_NEEDS_THE_AGENT = ("services", "cases", "probes", "power", "fail_on")
+
+
+def pool_faults(name: str, pool: Pool) -> Faults:
+    is_local = pool.scheduler.value == "local" if pool.scheduler else name == "local"
+    for key in _SLURM_ONLY:
+        if is_local and getattr(pool, key):
+            yield pool.place, f"pool `{name}` runs on this machine, so `{key}` means nothing; remove it"
+
+
+def job_faults(job: Job, place: Place, templates: Iterable[Setting[Any]]) -> Faults:
+    if sum(map(bool, (job.run, job.steps, job.submit))) != 1:
+        yield place, "a job needs exactly one of `run`, `steps` and `submit`"
+    for key in _NEEDS_THE_AGENT:
+        if job.submit and getattr(job, key):
+            yield job.submit.place, f"`submit` leaves the job to your own script, so `{key}` cannot apply"
+    yield from _variable_faults(job, templates)
+    yield from _name_faults(job)
+    yield from _service_faults(job)
+    yield from signature_faults(job.signatures)
+    yield from priority_faults(job.priority, [job])
+    for source in job.metrics:
+        if (source.regex is None) == (source.format is None):
+            yield source.place, "a metric source needs exactly one of `regex` and `format`"
+    for check in job.checks:
+        yield from _check_faults(check)
+    for step in (job.cases and job.cases.step, job.power and job.power.step):
+        if step and step not in job.step_names:
+            yield step.place, f"there is no step `{step}`; {suggest(step, job.step_names)}"
+    if job.power and job.power.source and job.power.source.value == "dcgm" and not job.power.url:
+        yield job.power.place, "`dcgm` needs the exporter's `url`, such as http://localhost:9400/metrics"
+
+
+def signature_faults(signatures: Iterable[Signature]) -> Faults:
+    for signature in signatures:
+        is_harmless = bool(signature.harmless and signature.harmless.value)
+        if is_harmless == bool(signature.cause or signature.blame):
+            yield signature.place, "a signature needs a `cause` or a `blame`, or else `harmless: true`"
+
+
+def priority_faults(priority: Priority | None, jobs: Sequence[Job]) -> Faults:
+    if priority is None:
+        return
+    variables = [name for job in jobs for name in job.variables]
+    labels = [name for job in jobs for name in job.labels]
+    for kind, weights, known in (
+        ("matrix variable", priority.matrix, variables),
+        ("label", priority.labels, labels),
+    ):
+        for name in weights:
+            if name not in known:
+                yield name.place, f"there is no {kind} {quote(name)}; {suggest(name, known)}"
+
+
+def _variable_faults(job: Job, templates: Iterable[Setting[Any]]) -> Faults:
+    known = job.variables
+    used = [
+        (setting.place, variable.name)
+        for setting in templates
+        for variable in variables_in(setting.template or ())
+        if variable.from_matrix and variable.default is None
+    ]
+    used += [
+        (name.place, name) for part in job.switchables if isinstance(part.if_, dict) for name in part.if_
+    ]
+    for place, name in used:
+        if name not in known:
+            remedy = suggest(name, known) if known else "names from the environment are upper-case"
+            yield place, f"`{name}` is not in the job's matrix; {remedy}"
+    for name in job.env:
+        if name in known:
+            yield name.place, f"`{name}` is a matrix variable, which the job gets already; rename one"
+    if job.cases:
+        for key, name in zip(job.cases.group_by, job.cases.group_variables, strict=True):
+            if not MATRIX_NAME.fullmatch(name):
+                yield key.place, f"{quote(name)} cannot name a variable: use a-z, 0-9 and _"
+            elif known.count(name) > 1:
+                yield key.place, f"`{name}` is a variable already; to select by it, use `cases.where`"
+
+
+def _name_faults(job: Job) -> Faults:
+    """Each step and service replica has a log named after it, and each service a variable."""
+    taken = {"slurm": "Slurm's own log"} | ({"run": "the step `run`"} if job.run else {})
+    services = {name.lower() for name in job.services}
+    for name in (*job.steps, *job.services):
+        replica = re.fullmatch(r"(.+)[.-][0-9]+", name.lower())
+        if name.lower() in taken:
+            yield name.place, f"the log of `{name}` would collide with {taken[name.lower()]}; rename it"
+        elif replica and replica[1] in services:
+            yield name.place, f"the log of `{name}` could collide with a replica of `{replica[1]}`; rename it"
+        taken.setdefault(name.lower(), f"that of `{name}` on line {name.place.line}")
+    prefixes: dict[str, str] = {}
+    for name in job.services:
+        prefix = re.sub(r"\W", "_", name.upper())
+        if name[:1].isdigit():
+            yield name.place, f"${prefix}_URL is no variable name; start the service's name with a letter"
+        elif prefixes.setdefault(prefix, name) != name:
+            yield name.place, f"`{prefixes[prefix]}` also gives ${prefix}_URL; rename one"
+
+
+def _service_faults(job: Job) -> Faults:
+    for service in job.services.values():
+        if service.after is not None and service.needs is not None:
+            yield service.place, "`after` and `needs` mean the same; keep one"
+        for name in service.dependencies or ():
+            if name not in job.services:
+                yield name.place, f"there is no service `{name}`; {suggest(name, job.services)}"
+        ready = service.ready
+        if ready and sum(map(bool, (ready.http, ready.tcp, ready.log))) != 1:
+            yield ready.place, "`ready` needs exactly one of `http: /path`, `tcp: true` and `log: REGEX`"
+    try:
+        TopologicalSorter(
+            {name: service.dependencies or () for name, service in job.services.items()}
+        ).prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        yield cycle[0].place, f"services wait for each other ({' -> '.join(cycle)}); remove one dependency"
+
+
+def _check_faults(check: Check) -> Faults:
+    if check.expect and not (check.within or check.hypothesis):
+        yield check.place, "`expect` needs `within` or `hypothesis` to say how close is close enough"
+    if check.expect and check.baseline:
+        yield check.place, "`expect` and `baseline` both give the expected value; keep one"
+    if check.within and not (check.expect or check.baseline):
+        yield check.place, "`within` needs `expect` or `baseline`"
+    if check.hypothesis and not check.expect:
+        yield check.place, "`hypothesis` needs `expect`"
+    low, high = check.min and check.min.value, check.max and check.max.value
+    if low is not None and high is not None and low > high:
+        yield check.place, "`min` is above `max`, so no value could pass; swap them"

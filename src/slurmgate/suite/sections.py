@@ -1,0 +1,295 @@
+"""Every key of a suite. docs/suite.md describes them."""
+
+import math
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from slurmgate.model.config import Tolerance
+from slurmgate.suite import fields as f
+from slurmgate.suite import values
+from slurmgate.suite.document import Node, Table, Text
+from slurmgate.suite.fields import ONE_OR_MORE, Section, one_of, short_for, value
+from slurmgate.suite.matrix import Matrix, matrix_json_schema, read_matrix
+from slurmgate.suite.setting import Setting
+
+CAUSES = (
+    *("gpu_hardware", "interconnect", "container", "filesystem", "download", "port_in_use"),
+    *("node_failure", "preemption", "gpu_oom", "host_oom", "time_limit", "user_code"),
+)
+
+Condition = Setting[bool] | dict[Text, list[Setting[str]]]
+
+
+def _read_condition(node: Node, key: str, reading: f.Reading) -> Condition:
+    if not isinstance(node, Table):
+        return reading.setting(node, "if", values.boolean)
+    return {
+        name: [reading.setting(item, "if", str) for item in ONE_OR_MORE.expand(wanted)]
+        for name, wanted in node.items()
+    }
+
+
+class Switchable(Section):
+    if_: (
+        Annotated[Condition, f.Read(_read_condition, lambda: {"type": ["string", "boolean", "object"]})]
+        | None
+    ) = Field(None, alias="if")
+
+
+class Stage(Section):
+    include: f.Globs = []
+    exclude: f.Globs = []
+    max_size: Annotated[Setting[int], value(values.size_bytes, "integer")] | None = None
+
+
+class Registry(Section):
+    user: f.VariableName
+    password: f.VariableName
+
+
+class Container(Section):
+    runtime: Annotated[Setting[Any], one_of("pyxis", "apptainer")]
+    options: f.Lines = []
+    cache: f.OptionalLine | None = None
+    registry: Registry | None = None
+
+
+Staging = Annotated[Stage, short_for("include", lists=True)]
+Host = Annotated[Setting[str], value(values.matching(r"[^\s-]\S*", "write a host, or user@host"))]
+
+
+class Pool(Section):
+    scheduler: Annotated[Setting[Any], one_of("slurm", "local")] | None = None
+    ssh: Annotated[list[Host], ONE_OR_MORE] = []
+    ssh_options: f.Lines = []
+    workdir: f.OptionalLine | None = None
+    python: f.OptionalLine | None = None
+    partition: f.OptionalLine | None = None
+    account: f.OptionalLine | None = None
+    qos: f.OptionalLine | None = None
+    exclude: Annotated[list[f.OptionalLine], ONE_OR_MORE] = []
+    gpus_per_node: f.AmountOrZero | None = None
+    sbatch: f.SbatchFlags = []
+    srun: f.SrunFlags = []
+    container: Annotated[Container, short_for("runtime")] | None = None
+    mounts: f.Mounts = []
+    env: f.Environment = {}
+    lease: f.DurationOrOff | None = None
+    queue_timeout: f.DurationOrOff | None = None
+    outage_timeout: f.Duration | None = None
+    file_wait: f.Delay | None = None
+    max_jobs: f.Count | None = None
+    arrays: f.Switch | None = None
+    stage: Staging | None = None
+
+
+class Step(Switchable):
+    run: f.Command
+    tasks: (
+        Annotated[Setting[int | None], value(values.or_off(values.whole(1, 10_000)), "integer", "boolean")]
+        | None
+    ) = None
+    image: f.OptionalLine | None = None
+    time: f.TimeLimit | None = None
+    env: f.Environment = {}
+
+
+class Ready(Section):
+    http: Annotated[Setting[str], value(values.matching(r"/\S*", "write a path, such as /health"))] | None = (
+        None
+    )
+    tcp: f.Switch | None = None
+    log: f.Pattern | None = None
+    timeout: f.Duration | None = None
+
+
+Names = Annotated[list[f.PartName], ONE_OR_MORE]
+
+
+class Service(Switchable):
+    run: f.Command
+    replicas: f.Amount | None = None
+    nodes: f.Amount | None = None
+    gpus: f.AmountOrZero | None = None
+    tasks: f.Amount | None = None
+    image: f.OptionalLine | None = None
+    env: f.Environment = {}
+    after: Names | None = None
+    needs: Names | None = None
+    role: f.Line | None = None
+    ready: Ready | None = None
+
+    @property
+    def dependencies(self) -> list[Text] | None:
+        return self.needs if self.after is None else self.after
+
+
+class Retry(Section):
+    max: Annotated[Setting[int], value(values.whole(0, 100), "integer")] | None = None
+    wait: f.Delay | None = None
+
+
+class FailOn(Section):
+    regex: f.Pattern
+    file: f.Glob | None = None
+    blame: f.Blame | None = None
+
+
+class Signature(Section):
+    regex: f.Pattern
+    cause: Annotated[Setting[str], one_of(*CAUSES)] | None = None
+    blame: f.Blame | None = None
+    harmless: f.Switch | None = None
+
+
+class Source(Switchable):
+    regex: Annotated[Setting[str], value(values.metric_pattern)] | None = None
+    format: Annotated[Setting[str], value(values.metric_format)] | None = None
+    file: f.Glob | None = None
+    reduce: Annotated[Setting[Any], one_of("first", "last", "min", "max", "mean", "median", "sum")] | None = (
+        None
+    )
+    unit: f.Line | None = None
+    better: f.Better | None = None
+    labels: dict[f.Key, f.Label] = {}
+
+
+class Hypothesis(Section):
+    samples: f.Count
+    sigma: Annotated[Setting[float], value(values.between(0, math.inf), "number")] | None = None
+    alpha: Annotated[Setting[float], value(values.between(0, 0.5), "number")] | None = None
+
+
+class Check(Switchable):
+    metric: f.Line
+    where: dict[f.Key, f.Label] = {}
+    count: f.Count | None = None
+    min: f.Number | None = None
+    max: f.Number | None = None
+    expect: f.Number | None = None
+    within: Annotated[Setting[Tolerance], value(values.tolerance, "number")] | None = None
+    hypothesis: Hypothesis | None = None
+    baseline: f.Line | None = None
+    regression: Annotated[Setting[float], value(values.share, "number")] | None = None
+    better: f.Better | None = None
+
+
+class Cases(Section):
+    files: f.Lines
+    where: dict[f.Key, f.Alternatives] = {}
+    group_by: Annotated[list[f.Key], ONE_OR_MORE] = []
+    defaults: dict[f.Key, f.Anything] = {}
+    chunk: f.Count | None = None
+    timeout: f.DurationOrOff | None = None
+    startup: f.Delay | None = None
+    step: f.PartName | None = None
+
+    @property
+    def group_variables(self) -> list[str]:
+        return [key.rpartition(".")[2] for key in self.group_by]
+
+
+class Probe(Section):
+    run: f.Command
+    image: f.OptionalLine | None = None
+
+
+def _power_source(text: str) -> str | None:
+    source = {"true": "auto", "on": "auto", "false": "off"}.get(text, text)
+    return None if source == "off" else values.choice("auto", "nvidia-smi", "amd-smi", "dcgm")(source)
+
+
+class Power(Section):
+    source: Annotated[Setting[Any], value(_power_source, "boolean")] | None = None
+    url: Annotated[Setting[str], value(values.matching(r"https?://\S+", "write an http:// URL"))] | None = (
+        None
+    )
+    step: f.PartName | None = None
+    required: f.Switch | None = None
+
+
+class Golden(Switchable):
+    table: f.Line
+    model: f.Line
+    mode: f.Line
+    draft_tokens: f.Count
+    engine: Annotated[Setting[str], one_of("vllm", "sglang", "trtllm")]
+    speculative_config: dict[f.Key, f.Label] = {}
+
+
+class Priority(Section):
+    base: f.Weight | None = None
+    matrix: dict[f.Key, dict[f.Key, f.Weight]] = {}
+    labels: dict[f.Key, dict[f.Key, f.Weight]] = {}
+    event: dict[f.Key, f.Weight] = {}
+
+
+Priorities = Annotated[Priority, short_for("base")]
+Signatures = Annotated[list[Signature], ONE_OR_MORE]
+
+
+class Job(Section):
+    description: f.Anything | None = None
+    pool: f.Lines = []
+    matrix: Annotated[Matrix, f.Read(read_matrix, matrix_json_schema)] | None = None
+    labels: dict[f.Key, f.Label] = {}
+    priority: Priorities | None = None
+    nodes: f.Amount | None = None
+    gpus: f.AmountOrZero | None = None
+    cpus: f.Amount | None = None
+    tasks: f.Amount | None = None
+    memory: Annotated[Setting[int], value(values.megabytes, "integer")] | None = None
+    exclusive: f.Switch | None = None
+    time: f.TimeLimit | None = None
+    sbatch: f.SbatchFlags = []
+    srun: f.SrunFlags = []
+    image: f.OptionalLine | None = None
+    mounts: f.Mounts = []
+    env: f.Environment = {}
+    secrets: Annotated[list[f.VariableName], ONE_OR_MORE] = []
+    run: f.Command | None = None
+    steps: dict[f.PartName, Annotated[Step, short_for("run")]] = {}
+    submit: f.Command | None = None
+    services: dict[f.PartName, Annotated[Service, short_for("run")]] = {}
+    cases: Annotated[Cases, short_for("files", lists=True)] | None = None
+    retry: Annotated[Retry, short_for("max")] | None = None
+    stall: f.DurationOrOff | None = None
+    fail_on: Annotated[list[Annotated[FailOn, short_for("regex")]], ONE_OR_MORE] = []
+    signatures: Signatures = []
+    metrics: Annotated[list[Source], ONE_OR_MORE] = []
+    checks: Annotated[list[Check], ONE_OR_MORE] = []
+    probes: dict[f.PartName, Annotated[Probe, short_for("run")]] = {}
+    power: Annotated[Power, short_for("source")] | None = None
+    golden_acceptance_length: Golden | None = None
+
+    @property
+    def step_names(self) -> list[str]:
+        return ["run"] if self.run else list(self.steps)
+
+    @property
+    def variables(self) -> list[str]:
+        return [
+            *(self.matrix.variables() if self.matrix else []),
+            *(self.cases.group_variables if self.cases else []),
+        ]
+
+    @property
+    def switchables(self) -> list[Switchable]:
+        golden = [self.golden_acceptance_length] if self.golden_acceptance_length else []
+        return [*self.steps.values(), *self.services.values(), *self.metrics, *self.checks, *golden]
+
+
+Unread = Annotated[Any, f.Read(lambda node, *_: node, dict)]
+
+
+class Header(Section):
+    """The top level. Each pool and job is read by itself, so that one's faults do not hide another's."""
+
+    name: Annotated[Setting[str], value(values.one_line, "number", verbatim=True)] | None = None
+    badge_label: f.Anything | None = None
+    stage: Staging | None = None
+    signatures: Signatures = []
+    priority: Priorities | None = None
+    pools: Unread = None
+    jobs: Unread = None
