@@ -5,27 +5,29 @@ from pathlib import Path
 
 from slurmgate.errors import InputError
 from slurmgate.metrics.formats import require_format
-from slurmgate.model.config import ShardConfig
+from slurmgate.model.config import Check, ShardConfig
 
 
 def check_before_submission(configs: Iterable[ShardConfig], suite_folder: Path | None) -> None:
     formats: dict[str, str] = {}
-    baselines: dict[str, str] = {}
+    baselines: dict[tuple[str, str, str], Check] = {}
     for config in configs:
         formats |= {source["format"]: config["job"] for source in config["metrics"] if source["format"]}
-        baselines |= {check["baseline"]: config["job"] for check in config["checks"] if check["baseline"]}
+        for check in config["checks"]:
+            if check["baseline"]:
+                baselines[config["job"], check["baseline"], check["metric"]] = check
     problems = []
     for name, job in formats.items():
         try:
             require_format(name)
         except InputError as error:
             problems.append(f"job {job}: {error}")
-    for name, job in baselines.items():
-        from slurmgate.metrics.baseline.file import read_baseline
+    for (job, _, _), check in baselines.items():
+        from slurmgate.metrics.baseline.compare import load_for
 
         try:
-            read_baseline((suite_folder or Path()) / name)
+            load_for(check, suite_folder)
         except InputError as error:
             problems.append(f"{error} (job {job})")
     if problems:
-        raise InputError("\n".join(problems))
+        raise InputError("\n".join(dict.fromkeys(problems)))

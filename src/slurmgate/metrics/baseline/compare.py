@@ -1,0 +1,140 @@
+"""Checking values against a baseline file. A gap on either side fails."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurmgate.errors import InputError
+from slurmgate.metrics.baseline.file import (
+    DEFAULT_WITHIN,
+    Baseline,
+    Entry,
+    applies,
+    is_toolbox,
+    parse_tolerance,
+    read_baseline,
+    specificity,
+)
+from slurmgate.metrics.baseline.toolbox import toolbox_entry
+from slurmgate.metrics.bounds import near, outcome, show
+from slurmgate.metrics.reduce import mean
+from slurmgate.metrics.values import LabelKey, label_key, make_metric, matches, to_number
+from slurmgate.model.config import Better, Check, ShardConfig, Tolerance
+from slurmgate.model.record import CheckResult, Metric
+
+
+def against_baseline(
+    config: ShardConfig,
+    check: Check,
+    metrics: Sequence[Metric],
+    suite_folder: Path | None,
+    case_ids: Collection[str],
+) -> Iterator[CheckResult]:
+    for result in _results(config, check, metrics, suite_folder, case_ids):
+        result["kind"] = "baseline"
+        yield result
+
+
+def load_for(check: Check, suite_folder: Path | None) -> Baseline:
+    path = (suite_folder or Path()) / (check["baseline"] or "")
+    baseline = read_baseline(path)
+    if not is_toolbox(baseline.document):
+        return baseline
+    entry = toolbox_entry(baseline.document, check)
+    if entry is None:
+        raise InputError(f"{path}: the check on {check['metric']} needs `better: higher` or `lower`")
+    return Baseline({}, {check["metric"]: [entry]})
+
+
+def _results(
+    config: ShardConfig,
+    check: Check,
+    metrics: Sequence[Metric],
+    folder: Path | None,
+    case_ids: Collection[str],
+) -> Iterator[CheckResult]:
+    try:
+        baseline = load_for(check, folder)
+    except InputError as error:
+        yield outcome(make_metric(check["metric"], None), False, f"cannot be checked: {error}")
+        return
+    measured: dict[LabelKey, list[Metric]] = defaultdict(list)
+    for metric in metrics:
+        measured[label_key(metric["labels"], without="step")].append(metric)
+    entries = _entries(baseline, config, check, case_ids)
+    fallback = check["within"] or parse_tolerance(baseline.document.get("within", DEFAULT_WITHIN))
+    for key, entry in entries.items():
+        within = parse_tolerance(entry.get("within")) or fallback
+        assert within
+        comparison = _Comparison(check, entry, within, entry.get("better") or check["better"])
+        yield from comparison.results(measured.get(key, []))
+    for key, unexpected in measured.items():
+        if key not in entries:
+            says = (
+                f"has no entry in {check['baseline']} for this point on the pool {config['pool']['name']}; "
+                "`slurmgate baseline` adds one"
+            )
+            yield outcome(unexpected[0], False, says)
+
+
+def _entries(
+    baseline: Baseline, config: ShardConfig, check: Check, case_ids: Collection[str]
+) -> dict[LabelKey, Entry]:
+    """For each set of labels, the entry that names this shard most exactly."""
+    where = {label: value for label, value in check["where"].items() if label != "step"}
+    chosen = {}
+    shard = config["job"], config["pool"]["name"], config["point"]
+    fitting = [entry for entry in baseline.by_metric.get(check["metric"], []) if applies(entry, *shard)]
+    for entry in sorted(fitting, key=specificity):
+        labels = entry.get("labels", {})
+        in_another_chunk = bool(case_ids) and "case" in labels and labels["case"] not in case_ids
+        if matches(labels, where) and not in_another_chunk:
+            chosen[label_key(labels, without="step")] = entry
+    return chosen
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    check: Check
+    entry: Entry
+    within: Tolerance
+    better: Better | None
+
+    def results(self, metrics: list[Metric]) -> Iterator[CheckResult]:
+        labels = self.entry.get("labels", {})
+        whole = make_metric(self.check["metric"], None, None, labels)
+        if "value" in self.entry:
+            at_step = {"step": labels["step"]} if "step" in labels else {}
+            chosen = [metric for metric in metrics if matches(metric["labels"], at_step)]
+            yield from self._each(whole, chosen, self.entry["value"])
+            return
+        only = to_number(self.check["where"].get("step"))
+        steps = {to_number(step) or 0: value for step, value in self.entry["steps"].items()}
+        expected = {step: value for step, value in steps.items() if only in (None, step)}
+        by_step: dict[float | None, list[Metric]] = defaultdict(list)
+        for metric in metrics:
+            by_step[to_number(metric["labels"].get("step"))].append(metric)
+        if not expected:
+            yield outcome(whole, False, f"has no step {only} in {self.check['baseline']}")
+        elif self.entry.get("compare") == "mean" and all(by_step[step] for step in expected):
+            values = [metric["value"] for step in expected for metric in by_step[step]]
+            average = mean([value for value in values if value is not None] or [0])
+            summary = make_metric(whole["name"], None if None in values else average, None, labels)
+            yield from self._each(whole, [summary], mean(list(expected.values())), "the baseline's mean")
+        else:
+            for step, value in expected.items():
+                if self.entry.get("compare") != "mean" or not by_step[step]:
+                    absent = make_metric(whole["name"], None, None, labels | {"step": step})
+                    yield from self._each(absent, by_step[step], value)
+
+    def _each(
+        self, absent: Metric, metrics: list[Metric], expect: float, origin: str = "the baseline's"
+    ) -> Iterator[CheckResult]:
+        if not metrics:
+            result = outcome(absent, False, f"is missing from the run; the baseline has {show(expect)}")
+            result["expect"] = expect
+            yield result
+        for metric in metrics:
+            if metric["value"] is not None:  # the check has already failed those that are not finite
+                yield near(metric, metric["value"], expect, self.within, better=self.better, origin=origin)

@@ -1,0 +1,143 @@
+"""Making or updating a baseline file from the records of runs."""
+
+import glob
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import cast
+
+from slurmgate.errors import InputError
+from slurmgate.files import write_atomically
+from slurmgate.metrics.baseline.file import (
+    BASELINE_VERSION,
+    DEFAULT_WITHIN,
+    Entry,
+    applies,
+    is_toolbox,
+    read_baseline,
+    specificity,
+)
+from slurmgate.metrics.evaluate import fit_for_baseline
+from slurmgate.metrics.reduce import mean
+from slurmgate.metrics.values import LabelKey, describe, label_key, to_number
+from slurmgate.model.record import Metric, Record
+
+
+@dataclass(frozen=True)
+class Changes:
+    added: int
+    updated: int
+    kept: int
+
+
+@dataclass
+class _Measured:
+    entry: Entry
+    is_new: bool
+    # By step (None where there is none), then by run, so that each run weighs the same.
+    values: dict[float | None, dict[int, list[float]]] = field(default_factory=lambda: defaultdict(dict))
+
+
+def update_baseline(
+    path: Path, runs: Sequence[Sequence[Record]], *, metrics: Sequence[str] = (), within: str | None = None
+) -> Changes:
+    """Values become the mean of these runs. Tolerances, notes and other entries stay as people left them."""
+    document = {"schema_version": BASELINE_VERSION, "within": within or DEFAULT_WITHIN, "entries": []}
+    if exists := path.exists():
+        document = json.loads(json.dumps(read_baseline(path).document))
+        if is_toolbox(document):
+            raise InputError(f"{path}: a JAX-Toolbox baseline is only ever read; name another file")
+    entries = cast(list[Entry], document["entries"])
+    before = len(entries)
+    measured = _measure(entries, runs, metrics or _default_metrics(entries, runs))
+    for item in measured:
+        _store(item)
+        if item.is_new and within and exists:
+            item.entry["within"] = within
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, json.dumps(document, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    except OSError as error:
+        raise InputError(f"{path}: cannot write the baseline: {error.strerror}") from None
+    updated = sum(not item.is_new for item in measured)
+    return Changes(added=len(entries) - before, updated=updated, kept=before - updated)
+
+
+def _default_metrics(entries: list[Entry], runs: Sequence[Sequence[Record]]) -> list[str]:
+    """Those that the file has or that the runs compared with a baseline, else all."""
+    checks = (check for run in runs for record in run for check in record["checks"])
+    names = {check["metric"] for check in checks if check.get("kind") == "baseline"}
+    return [glob.escape(name) for name in names | {entry["metric"] for entry in entries}] or ["*"]
+
+
+def _measure(entries: list[Entry], runs: Sequence[Sequence[Record]], globs: Sequence[str]) -> list[_Measured]:
+    known: dict[tuple[str, LabelKey], list[Entry]] = defaultdict(list)
+    for entry in entries:
+        known[entry["metric"], label_key(entry.get("labels", {}), without="step")].append(entry)
+    measured: dict[int, _Measured] = {}
+    for number, run in enumerate(runs):
+        for record, metric, value in _values(run, globs):
+            candidates = known[metric["name"], label_key(metric["labels"], without="step")]
+            shard = record["job"], record["cluster"], record["point"]
+            found = max(
+                (old for old in reversed(candidates) if applies(old, *shard)), key=specificity, default=None
+            )
+            entry = found or _new_entry(record, metric)
+            if found is None:
+                candidates.append(entry)
+                entries.append(entry)
+            item = measured.setdefault(id(entry), _Measured(entry, is_new=found is None))
+            item.values[to_number(metric["labels"].get("step"))].setdefault(number, []).append(value)
+    if not measured:
+        raise InputError(f"the runs have no metric that matches {' or '.join(globs)}")
+    return list(measured.values())
+
+
+def _values(run: Iterable[Record], globs: Sequence[str]) -> Iterator[tuple[Record, Metric, float]]:
+    for record in run:
+        where = f"shard {record['shard']} of run {record['run_id']}"
+        if not fit_for_baseline(record):
+            reason = record["error"]["type"] if record["error"] else "its job did not pass"
+            raise InputError(
+                f"{where} failed ({reason}), so it makes no baseline; leave it out with --select"
+            )
+        for metric in record["metrics"]:
+            if not any(fnmatchcase(metric["name"], pattern) for pattern in globs):
+                continue
+            if metric["value"] is None:
+                name = describe(metric["name"], metric["labels"])
+                raise InputError(f"{where}: {name} is not finite; choose other metrics with --metric")
+            yield record, metric, metric["value"]
+
+
+def _new_entry(record: Record, metric: Metric) -> Entry:
+    labels = {name: value for name, value in metric["labels"].items() if name != "step"}
+    entry = Entry(job=record["job"], pool=record["cluster"])
+    if record["point"]:
+        entry["point"] = record["point"]
+    entry["metric"] = metric["name"]
+    if labels:
+        entry["labels"] = labels
+    return entry
+
+
+def _store(item: _Measured) -> None:
+    entry = item.entry
+    means = {step: _mean_of_runs(by_run.values()) for step, by_run in item.values.items()}
+    entry["runs"] = max(map(len, item.values.values()))
+    at_step = to_number(entry.get("labels", {}).get("step"))
+    if None in means or "value" in entry:
+        entry.pop("steps", None)
+        entry["value"] = means[at_step] if at_step in means else _mean_of_runs([list(means.values())])
+        return
+    # Steps that people thinned out stay thinned out, as long as the run has all that they kept.
+    kept = {to_number(step) for step in entry.get("steps", {})}
+    steps = kept if kept and kept <= means.keys() else set(means)
+    entry["steps"] = {str(step): means[step] for step in sorted(steps, key=lambda step: step or 0)}
+
+
+def _mean_of_runs(runs: Iterable[list[float]]) -> float:
+    return float(f"{mean([mean(values) for values in runs]):.10g}")

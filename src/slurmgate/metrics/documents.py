@@ -1,0 +1,149 @@
+"""Reading JSON in bounded memory: whole files, JSON Lines, and objects printed into a log."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from slurmgate.metrics.text import lines, open_text
+from slurmgate.metrics.values import InvalidResult
+
+WINDOW = 2**21  # a value up to this size is decoded in one go
+MAX_KEPT = 2**25  # characters of one document, less its bulk
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+
+
+def is_json(path: Path) -> bool:
+    if path.suffix.lower() in _SUFFIXES:
+        return True
+    if path.suffix == ".log":  # may begin with a line of JSON and go on as text
+        return False
+    with open_text(path) as file:
+        return re.match(r'\s*(\[\s*)?\{\s*"', file.read(4096)) is not None
+
+
+def documents(path: Path, bulk: Collection[str] = ()) -> Iterator[tuple[int, Any]]:
+    """Each value with its first line. Large values under the keys in `bulk` may be left out."""
+    if not is_json(path):
+        yield from _printed(path)
+        return
+    with open_text(path) as file:
+        yield from _Stream(file, bulk).documents()
+
+
+def objects(path: Path, bulk: Collection[str] = ()) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Like `documents`, with a list standing for the objects in it."""
+    for number, document in documents(path, bulk):
+        for item in document if isinstance(document, list) else [document]:
+            if isinstance(item, dict):
+                yield number, item
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _printed(path: Path) -> Iterator[tuple[int, Any]]:
+    """Objects on a line of their own, or indented from a `{` down to the `}` below it."""
+    held: list[str] = []
+    first, rank, closer, size = 0, "", "", 0
+    for line in lines(path):
+        text = line.text.removesuffix(",")
+        if held and line.rank == rank and line.text != held[0] and size < WINDOW:
+            held.append(text if text == closer else line.text)
+            size += len(line.text)
+            if text == closer:
+                yield from _decoded(first, "".join(held))
+                held = []
+        elif line.text.lstrip() == "{":
+            held, first, rank, closer, size = [line.text], line.number, line.rank, text[:-1] + "}", 0
+        elif text.lstrip().startswith(("{", "[{")):
+            yield from _decoded(line.number, text)
+
+
+def _decoded(number: int, text: str) -> list[tuple[int, Any]]:
+    try:
+        return [(number, json.loads(text))]
+    except (ValueError, RecursionError):
+        return []
+
+
+class _Stream:
+    """Decodes what fits in the window at once, and walks into what does not."""
+
+    def __init__(self, file: TextIO, bulk: Collection[str]) -> None:
+        self._file, self._bulk = file, bulk
+        self._text, self._at, self._ended = "", 0, False
+        self._line, self._counted = 1, 0
+        self._kept = 0
+
+    def documents(self) -> Iterator[tuple[int, Any]]:
+        while self._peek():
+            self._kept = 0
+            yield self._line_at(self._at), self._value(keep=True)
+
+    def _value(self, *, keep: bool) -> Any:
+        opener = self._peek()
+        try:
+            value, end = _DECODER.raw_decode(self._text, self._at)
+        except json.JSONDecodeError as error:
+            if self._ended or opener not in ("[", "{"):
+                raise self._damaged(
+                    error.msg.removesuffix(" at").removesuffix(" starting"), error.pos
+                ) from None
+            return self._container(opener, keep=keep)
+        if keep:
+            self._kept += end - self._at
+            if self._kept > MAX_KEPT:
+                raise InvalidResult(f"a JSON document of over {MAX_KEPT >> 20} MiB; write JSON Lines instead")
+        self._at = end
+        return value
+
+    def _container(self, opener: str, *, keep: bool) -> Any:
+        closer = "]" if opener == "[" else "}"
+        items: list[Any] = []
+        self._at += 1
+        more = self._peek() != closer
+        while more:
+            key = str(self._value(keep=keep)) if opener == "{" else None
+            if key is not None:
+                self._expect(":")
+            wanted = keep and key not in self._bulk
+            value = self._value(keep=wanted)
+            if wanted:
+                items.append(value if key is None else (key, value))
+            if more := self._peek() != closer:
+                self._expect(",")
+        self._at += 1
+        return items if opener == "[" else dict(items)
+
+    def _expect(self, character: str) -> None:
+        if self._peek() != character:
+            raise self._damaged(f"Expecting {character!r}", self._at)
+        self._at += 1
+
+    def _peek(self) -> str:
+        """The next character that is not a space, with a full window behind it."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._at = space.end() if space else self._at
+            if self._ended or len(self._text) - self._at >= WINDOW:
+                return self._text[self._at : self._at + 1]
+            chunk = self._file.read(WINDOW)
+            self._line_at(self._at)
+            self._text, self._at, self._counted = self._text[self._at :] + chunk, 0, 0
+            self._ended = not chunk
+
+    def _line_at(self, position: int) -> int:
+        self._line += self._text.count("\n", self._counted, position)
+        self._counted = position
+        return self._line
+
+    def _damaged(self, reason: str, position: int) -> InvalidResult:
+        return InvalidResult(f"the JSON is cut off or damaged: {reason}", self._line_at(position))

@@ -1,0 +1,120 @@
+"""Any CSV with a header: a column with numbers is a metric, and one without is a label."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from slurmgate.metrics.formats import Format
+from slurmgate.metrics.formats.rows import is_label, step_key, step_label
+from slurmgate.metrics.text import BLOCK, open_text
+from slurmgate.metrics.values import InvalidResult, Labels, make_metric, to_number
+from slurmgate.model.record import Metric
+
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+)?")
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand and more, or one and a bit
+_SPACED = re.compile(r"(?<=\d)[ \xa0\u202f'](?=\d{3}\b)")
+_WITH_UNIT = re.compile(r"([-+\d.,eE]+)(?: *(%)| +([A-Za-z][A-Za-z/]{0,7}))")  # as nvidia-smi writes them
+_LOOK_AHEAD = 20
+
+
+def _parse(path: Path) -> Iterator[Metric]:
+    table = _Table(path)
+    for number, row in table.rows():
+        step = step_key(row)
+        labels: Labels = step_label(row[step]) if step else {}
+        labels |= {name: cell for name, cell in row.items() if name not in table.numeric and is_label(cell)}
+        for name, cell in row.items():
+            if cell and name in table.numeric and name != step:
+                yield make_metric(name, *table.read(cell, number), labels)
+
+
+class _Table:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._delimiter = max(",;\t|", key=self._width)
+        self.numeric: set[str] = set()
+        self._marks: set[str] = (
+            set() if self._delimiter == ";" else {"."}
+        )  # what the file uses as decimal mark
+        for _, row in self.rows():
+            for name, cell in row.items():
+                self._survey(name, _split_unit(cell)[0])
+
+    def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
+        width = self._width(self._delimiter)
+        header: list[str] = []
+        for number, cells, whole in self._lines(self._delimiter):
+            if not header:
+                header = _checked_header(cells, number) if _filled(cells) >= min(width, 2) else []
+            elif len(cells) < len(header) and not whole:
+                return  # the writer was killed
+            elif _filled(cells) > len(header) or len(cells) < _filled(header):
+                raise InvalidResult(f"the row has {len(cells)} cells, and the header {len(header)}", number)
+            elif cells != header:
+                yield number, {name: cell for name, cell in zip(header, cells, strict=False) if name}
+
+    def read(self, cell: str, number: int) -> tuple[float | None, str | None]:
+        text, unit = _split_unit(cell)
+        if _EITHER.fullmatch(text) and (len(self._marks) == 2 or (not self._marks and "," in text)):
+            raise InvalidResult(f"{cell} could be read in two ways; write decimals with a point", number)
+        if "," in self._marks and (_DECIMAL_COMMA.fullmatch(text) or _EITHER.fullmatch(text)):
+            text = text.replace(".", "").replace(",", ".")
+        return to_number(text), unit
+
+    def _survey(self, name: str, text: str) -> None:
+        is_plain, has_comma = to_number(text) is not None, _DECIMAL_COMMA.fullmatch(text)
+        if is_plain or has_comma:
+            self.numeric.add(name)
+        if has_comma and not is_plain:
+            self._marks.add(",")
+        elif is_plain and "." in text and not _EITHER.fullmatch(text):
+            self._marks.add(".")
+
+    def _width(self, delimiter: str) -> int:
+        """The cells of the first row that this delimiter splits, which passes over a title."""
+        rows = (cells for _, cells, _ in islice(self._lines(delimiter), _LOOK_AHEAD))
+        return next((_filled(cells) for cells in rows if _filled(cells) > 1 and _is_heading(cells)), 1)
+
+    def _lines(self, delimiter: str) -> Iterator[tuple[int, list[str], bool]]:
+        last = ""
+
+        def read_line() -> str:
+            nonlocal last
+            last = file.readline(BLOCK)
+            return last
+
+        with open_text(self._path) as file:
+            reader = csv.reader(iter(read_line, ""), delimiter=delimiter, skipinitialspace=True)
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                if any(cells) and not cells[0].startswith(("# ", "sep=")):
+                    yield reader.line_num, cells, last.endswith(("\n", "\r"))
+
+
+def _filled(cells: list[str]) -> int:
+    """The cells up to the last that is not empty."""
+    return max((index for index, cell in enumerate(cells, 1) if cell), default=0)
+
+
+def _is_heading(cells: list[str]) -> bool:
+    return all(to_number(cell) is None for cell in cells[:1] + cells[-1:])
+
+
+def _checked_header(cells: list[str], number: int) -> list[str]:
+    names = [cell for cell in cells if cell]
+    if all(to_number(name) is not None for name in names):
+        raise InvalidResult("the first row holds numbers; it has to name the columns", number)
+    if len(set(names)) < len(names):
+        raise InvalidResult(f"two columns are named {max(names, key=names.count)}", number)
+    return cells
+
+
+def _split_unit(cell: str) -> tuple[str, str | None]:
+    text = _SPACED.sub("", cell)
+    with_unit = _WITH_UNIT.fullmatch(text)
+    return (with_unit[1], with_unit[2] or with_unit[3]) if with_unit else (text, None)
+
+
+FORMAT = Format(_parse)

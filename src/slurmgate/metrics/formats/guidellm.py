@@ -1,0 +1,62 @@
+"""guidellm's JSON report."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from slurmgate.metrics.documents import dig, objects
+from slurmgate.metrics.formats.load_test import Run, serving_format
+from slurmgate.metrics.values import to_label
+
+_VALUES = {
+    "request_throughput": ("requests_per_second", "mean"),
+    "output_throughput": ("output_tokens_per_second", "mean"),
+    "total_token_throughput": ("tokens_per_second", "mean"),
+    "total_input_tokens": ("prompt_token_count", "total_sum"),
+    "total_output_tokens": ("output_token_count", "total_sum"),
+}
+# guidellm's "time per output token" includes the first token. vLLM's TPOT is its inter-token latency.
+_LATENCIES = {
+    "ttft": ("time_to_first_token_ms", 1),
+    "tpot": ("inter_token_latency_ms", 1),
+    "itl": ("inter_token_latency_ms", 1),
+    "e2el": ("request_latency", 1000),
+}
+
+
+def _runs(path: Path) -> Iterator[Run]:
+    for _, report in objects(path, bulk=("requests",)):
+        yield from map(_run, report.get("benchmarks") or [])
+
+
+def _run(benchmark: dict[str, Any]) -> Run:
+    run, metrics = Run(), benchmark["metrics"]
+    _label(run, dig(benchmark, "config", "strategy") or dig(benchmark, "args", "strategy") or {})
+    totals = metrics.get("request_totals") or benchmark["request_totals"]
+    run.put("completed", totals["successful"])
+    run.put("failed", totals["errored"])  # `incomplete` ones were in flight when the time was up
+    run.put("duration", benchmark.get("duration"))
+    for name, (key, statistic) in _VALUES.items():
+        run.put(name, dig(metrics, key, "successful", statistic))
+    for latency, (key, scale) in _LATENCIES.items():
+        spread = dig(metrics, key, "successful")
+        for name, statistic in (("mean", "mean"), ("median", "median"), ("std", "std_dev")):
+            run.put(f"{name}_{latency}_ms", dig(spread, statistic), scale)
+        for percentile in ("p90", "p95", "p99"):
+            run.put(f"{percentile}_{latency}_ms", dig(spread, "percentiles", percentile), scale)
+    return run
+
+
+def _label(run: Run, strategy: dict[str, Any]) -> None:
+    kind = strategy.get("type_")
+    if kind == "synchronous":
+        run.set_concurrency(1)
+    elif kind == "concurrent":
+        run.set_concurrency(strategy.get("streams"))
+    elif kind:  # its max_concurrency is a cap that it may never reach
+        run.labels["strategy"] = to_label(kind)
+        if strategy.get("rate") is not None:
+            run.labels["rate"] = to_label(strategy["rate"])
+
+
+FORMAT = serving_format(_runs)

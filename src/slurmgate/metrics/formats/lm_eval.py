@@ -1,0 +1,87 @@
+"""lm-evaluation-harness: the table that it prints, and its results file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from slurmgate.metrics.documents import is_json, objects
+from slurmgate.metrics.formats import Format
+from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.values import InvalidResult, make_metric, to_number
+from slurmgate.model.config import Better
+from slurmgate.model.record import Metric
+
+_HEADER = re.compile(r"\|\s*(?:Tasks?|Groups)\s*\|.*\|\s*Value\s*\|.*")
+_NOT_SCORES = ("alias", "name", "samples", "sample_len")
+_LOWER = re.compile(r"(\w+_)?(perplexity|ppl|bits_per_byte|brier_score|ter|wer|cer)")
+_HIGHER = re.compile(
+    r"(\w+_)?(acc|exact_match|em|f1|mcc|bleu|chrf|rouge\w*|pass(@|_at_)\d+|math_verify)(_\w+)?"
+)
+
+
+def _parse(path: Path) -> Iterator[Metric]:
+    if is_json(path):
+        yield from _saved(path)
+        return
+    tables: dict[str, _Table] = {}
+    for line in lines(path, near=("Metric",)):
+        if "|" not in line.text:
+            continue
+        if header := _HEADER.search(line.text):
+            tables[line.rank] = _Table(header[0], tables.get(line.rank))
+        elif line.rank in tables:
+            yield from tables[line.rank].read(line)
+
+
+def _saved(path: Path) -> Iterator[Metric]:
+    for _, report in objects(path, bulk=("samples", "configs")):
+        for task, scores in (report.get("results") or {}).items():
+            for key, value in scores.items():
+                name, _, filter = key.partition(",")
+                if _is_score(name) and (filter or to_number(value) is not None):
+                    yield make_metric(
+                        name, to_number(value), None, {"task": task, "filter": filter or "none"}
+                    )
+
+
+class _Table:
+    def __init__(self, header: str, previous: "_Table | None") -> None:
+        self._columns = [cell.strip() for cell in header.split("|")[1:-1]]
+        self._task = self._filter = ""
+        self.seen: set[tuple[str, str, str]] = set()
+        # A table of groups repeats rows of the table above it. Another table of tasks is a new evaluation.
+        self._repeats = previous.seen if previous and self._columns[0] == "Groups" else set()
+
+    def read(self, line: Line) -> Iterator[Metric]:
+        # Counted from the right, since a progress bar may precede the row on its line.
+        cells = [cell.strip() for cell in line.text.split("|")[-len(self._columns) - 1 : -1]]
+        if line.text.count("|") <= len(self._columns) or not line.text.endswith("|"):
+            if "%|" not in line.text or line.text.lstrip().startswith("|"):
+                self._task = ""  # a torn row may have named another task
+            return
+        row = dict(zip(self._columns, cells, strict=True))
+        if not line.text.strip("|-: "):
+            return
+        if cells[0]:
+            self._task, self._filter = cells[0].removeprefix("-").strip(), "none"
+        self._filter = row.get("Filter") or self._filter
+        name, value = row.get("Metric", ""), to_number(row["Value"])
+        if not _is_score(name) or (value is None and row["Value"] != "N/A"):
+            return
+        if not self._task:
+            raise InvalidResult(f"the row that names the task of this {name} is damaged", line.number)
+        key = self._task, self._filter, name
+        self.seen.add(key)
+        if key not in self._repeats:
+            yield make_metric(name, value, None, {"task": self._task, "filter": self._filter})
+
+
+def _is_score(name: str) -> bool:
+    return bool(name.strip()) and name not in _NOT_SCORES and not name.endswith("_stderr")
+
+
+def _better(name: str) -> Better | None:
+    return "lower" if _LOWER.fullmatch(name) else "higher" if _HIGHER.fullmatch(name) else None
+
+
+FORMAT = Format(_parse, _better)

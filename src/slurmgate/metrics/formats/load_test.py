@@ -1,0 +1,101 @@
+"""What the serving benchmarks have in common: vLLM's names, their units, and when a run is invalid."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from slurmgate.metrics.formats import Format
+from slurmgate.metrics.values import InvalidResult, Labels, describe, make_metric, to_number
+from slurmgate.model.config import Better
+from slurmgate.model.record import Metric
+
+MAX_FAILED = 0.05
+LATENCY = re.compile(r"(mean|median|std|min|max|p\d+(?:\.\d+)?)_(ttft|tpot|itl|e2el)_ms")
+UNITS = {
+    "completed": "requests",
+    "failed": "requests",
+    "duration": "s",
+    "total_input_tokens": "tokens",
+    "total_output_tokens": "tokens",
+    "request_throughput": "req/s",
+    "request_goodput": "req/s",
+    "input_throughput": "tok/s",
+    "output_throughput": "tok/s",
+    "total_token_throughput": "tok/s",
+    "peak_output_throughput": "tok/s",
+    "acceptance_length": "tokens",
+}
+
+# How a driver script announces the run that follows.
+ANNOUNCEMENT = re.compile(
+    r"(?:Benchmarking with concurrency|max(?:imum request |[-_])concurrency)[:= ] *(\d+)(?![\d.]|,\d| \d)",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class Run:
+    line_number: int | None = None
+    labels: Labels = field(default_factory=dict)
+    values: dict[str, float] = field(default_factory=dict)
+    requested: float | None = None  # tells the failures where the tool does not
+    flaw: str | None = None
+
+    def put(self, name: str, value: object, scale: float = 1) -> None:
+        number = to_number(value)
+        if number is not None:
+            self.values.setdefault(name, number * scale)
+
+    def set_concurrency(self, value: object) -> None:
+        number = to_number(value)
+        if number is not None and 0 < number < math.inf:
+            self.labels["concurrency"] = int(number)
+
+
+def serving_format(read_runs: Callable[[Path], Iterable[Run]]) -> Format:
+    def parse(path: Path) -> Iterator[Metric]:
+        invalid = None
+        for run in read_runs(path):
+            _complete(run)
+            for name, value in run.values.items():
+                yield make_metric(name, value, UNITS.get(name, "ms"), run.labels)
+            if invalid is None and (flaw := _flaw(run)):
+                invalid = InvalidResult(
+                    f"{describe('the run', run.labels)} is invalid: {flaw}", run.line_number
+                )
+        if invalid:
+            raise invalid
+
+    return Format(parse, _better, serving=True)
+
+
+def _complete(run: Run) -> None:
+    values = run.values
+    if run.requested is not None and "completed" in values:
+        run.put("failed", max(0, run.requested - values["completed"]))
+    if "output_throughput" in values and "total_token_throughput" in values:
+        run.put("input_throughput", round(values["total_token_throughput"] - values["output_throughput"], 9))
+    if "output_throughput" in values and "input_throughput" in values:
+        run.put("total_token_throughput", round(values["output_throughput"] + values["input_throughput"], 9))
+
+
+def _flaw(run: Run) -> str | None:
+    completed, failed = run.values.get("completed"), run.values.get("failed", 0)
+    if (completed is not None and not completed > 0) or (completed is None and failed):
+        return "no request completed"
+    if completed and failed > MAX_FAILED * (completed + failed):
+        total = completed + failed
+        return f"{failed:.0f} of {total:.0f} requests failed ({failed / total:.1%}; {MAX_FAILED:.0%} may)"
+    if not run.values.get("total_output_tokens", run.values.get("output_throughput", 1)) > 0:
+        return "no token was generated"
+    return run.flaw
+
+
+def _better(name: str) -> Better | None:
+    if name in ("failed", "duration") or LATENCY.fullmatch(name):
+        return "lower"
+    if name.removesuffix("_per_gpu") in UNITS or name == "interactivity":
+        return "higher"
+    return None

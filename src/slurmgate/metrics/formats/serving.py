@@ -1,0 +1,159 @@
+"""`vllm bench serve`, SGLang's `bench_serving` and TensorRT-LLM's `benchmark_serving`, as text or JSON."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from slurmgate.metrics.documents import is_json, objects
+from slurmgate.metrics.formats.load_test import ANNOUNCEMENT, LATENCY, UNITS, Run, serving_format
+from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.values import to_number
+
+_TITLE = "Serving Benchmark Result"
+_ROW = re.compile(r"\s*([A-Za-z][^:]{0,60}):\s*(\S+|not set)")
+_LATENCY_ROW = re.compile(r"(\w+|p[\d.]+) (ttft|tpot|itl|e2el|e2e latency) \(ms\)")
+_CONCURRENCY_ROW = re.compile(r"max(?:imum)? req\w+ concurrency")  # SGLang once spelled it "reqeuest"
+_PREAMBLE = re.compile(r"Namespace\(|Starting (?:initial|main|warmup)|Benchmark with concurrency \d+ done")
+_FINISHED = re.compile(r"Benchmark with concurrency (\d+) done")
+_PROMPTS = re.compile(r"Namespace\(.*\bnum_prompts=(\d+)")
+_ROWS = {
+    "successful requests": "completed",
+    "failed requests": "failed",
+    "benchmark duration (s)": "duration",
+    "total input tokens": "total_input_tokens",
+    "total generated tokens": "total_output_tokens",
+    "request throughput (req/s)": "request_throughput",
+    "request goodput (req/s)": "request_goodput",
+    "input token throughput (tok/s)": "input_throughput",
+    "output token throughput (tok/s)": "output_throughput",
+    "peak output token throughput (tok/s)": "peak_output_throughput",
+    "total token throughput (tok/s)": "total_token_throughput",
+    "total throughput (tok/s)": "total_token_throughput",
+    "acceptance length": "acceptance_length",
+    "accept length": "acceptance_length",
+}
+_KEYS = {
+    "total_throughput": "total_token_throughput",
+    "total_input": "total_input_tokens",
+    "total_output": "total_output_tokens",
+    "max_output_tokens_per_s": "peak_output_throughput",
+    "accept_length": "acceptance_length",
+    "spec_decode_acceptance_length": "acceptance_length",
+}
+_PER_REQUEST = ("itls", "ttfts", "generated_texts", "input_lens", "output_lens", "start_times")
+
+
+def _runs(path: Path) -> Iterator[Run]:
+    found = False
+    if not is_json(path):
+        for run in _printed_runs(path):
+            found = True
+            yield run
+    if not found:
+        saved = objects(path, _PER_REQUEST)
+        yield from (_saved_run(number, result) for number, result in saved if _is_result(result))
+
+
+def _is_result(result: dict[str, Any]) -> bool:
+    return "output_throughput" in result or "request_throughput" in result or "completed" in result
+
+
+def _saved_run(number: int, result: dict[str, Any]) -> Run:
+    run = Run(number, requested=to_number(result.get("num_prompts")))
+    run.set_concurrency(result.get("max_concurrency"))  # SGLang's `concurrency` is a measured average
+    for key, value in result.items():
+        name = _KEYS.get(key, key).replace("e2e_latency", "e2el")
+        if name in UNITS or LATENCY.fullmatch(name):
+            run.put(name, value)
+    if isinstance(result.get("errors"), list):
+        run.put("failed", sum(map(bool, result["errors"])))
+    return run
+
+
+def _printed_runs(path: Path) -> Iterator[Run]:
+    ranks: dict[str, _Blocks] = {}
+    for line in lines(path, near=(_TITLE, "oncurrency", "Namespace(")):
+        if line.rank not in ranks and (_TITLE in line.text or "oncurrency" in line.text):
+            ranks[line.rank] = _Blocks()
+        if line.rank in ranks:
+            yield from ranks[line.rank].feed(line)
+    for blocks in ranks.values():
+        yield from blocks.release()
+
+
+class _Blocks:
+    """One rank's output. What is announced holds for the next block alone."""
+
+    def __init__(self) -> None:
+        self._next = Run()
+        self._run: Run | None = None  # held past its end, since its concurrency may follow it
+        self._open = False
+
+    def feed(self, line: Line) -> Iterator[Run]:
+        if _TITLE in line.text:
+            yield from self.release()
+            self._run, self._next, self._open = self._next, Run(), True
+            self._run.line_number = line.number
+        elif not (self._open and self._run and self._take(self._run, line)):
+            self._open = False
+            yield from self._between(line.text)
+
+    def release(self) -> Iterator[Run]:
+        run, self._run = self._run, None
+        if run and run.values:
+            yield run
+
+    def _take(self, run: Run, line: Line) -> bool:
+        """False once the block has ended, with its closing line or without."""
+        if not line.text.strip("= ") or _PREAMBLE.search(line.text):
+            return False
+        row = _ROW.fullmatch(line.text)
+        label = " ".join(row[1].lower().split()) if row else ""
+        if row and _CONCURRENCY_ROW.fullmatch(label):
+            # In a block this row is padded and comes early. vLLM also prints it before the next run.
+            early = run.values.keys() <= {"completed", "failed"}
+            if not early or (run.values and ":  " not in line.text and run.labels and _differs(run, row[2])):
+                return False
+            run.labels.clear()
+            run.set_concurrency(row[2] if line.whole else None)
+            return True
+        if ANNOUNCEMENT.search(line.text) or (label == "traffic request rate" and run.values):
+            return False
+        if row and label == "total requests" and not run.values:
+            run.requested = to_number(row[2])
+        name = _name(label)
+        if name in run.values:
+            return False
+        if row and name and line.whole:
+            run.put(name, row[2])
+        return True
+
+    def _between(self, text: str) -> Iterator[Run]:
+        if finished := _FINISHED.search(text):
+            if self._run and not self._run.labels:
+                self._run.set_concurrency(finished[1])
+            self._next = Run()
+            yield from self.release()
+            return
+        if text.startswith(("Namespace(", "benchmark_args=Namespace(")):
+            prompts = _PROMPTS.search(text)
+            self._next.requested = int(prompts[1]) if prompts else None
+        if announced := ANNOUNCEMENT.search(text):
+            self._next.set_concurrency(announced[1])
+            yield from self.release()
+        elif re.search(r"concurrency(?:=|: )None", text):
+            self._next.labels.clear()
+
+
+def _differs(run: Run, concurrency: str) -> bool:
+    return str(run.labels["concurrency"]) != concurrency
+
+
+def _name(label: str) -> str | None:
+    latency = _LATENCY_ROW.fullmatch(label)
+    name = latency and f"{latency[1]}_{latency[2].replace('e2e latency', 'e2el')}_ms"
+    return name if name and LATENCY.fullmatch(name) else _ROWS.get(label)
+
+
+FORMAT = serving_format(_runs)

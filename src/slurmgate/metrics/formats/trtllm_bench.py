@@ -1,0 +1,113 @@
+"""`trtllm-bench`: its PERFORMANCE OVERVIEW, the older STATISTICS, and `--report_json`."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from slurmgate.metrics.documents import dig, is_json, objects
+from slurmgate.metrics.formats.load_test import Run, serving_format
+from slurmgate.metrics.text import lines
+from slurmgate.metrics.values import to_number
+
+_SECTION = re.compile(r"\s*= ([A-Z][A-Z +]+)")
+_RESULTS = ("PERFORMANCE OVERVIEW", "STATISTICS", "LATENCY OVERVIEW")
+_REQUESTS = "REQUEST DETAILS"
+_ROW = re.compile(r"\s*([^:]{1,70}?) *:\s*(\S+)")
+_SPREAD = re.compile(r"\[(latency|ttft|tpot)\] (\w+)")
+# The report's own "Number of concurrent requests" is a measured average, so it makes no label.
+_ANNOUNCED = re.compile(r"(?:--concurrency[= ]|Benchmarking with concurrency[:= ] *)(\d+)(?![\d,])")
+_ROWS = {
+    "number of requests": "completed",
+    "request throughput (req/sec)": "request_throughput",
+    "token throughput (tokens/sec)": "output_throughput",
+    "total output throughput (tokens/sec)": "output_throughput",
+    "total token throughput (tokens/sec)": "total_token_throughput",
+    "total latency (seconds)": "duration",
+    "total latency (ms)": "duration",
+    "average request latency (ms)": "mean_e2el_ms",
+    "average time-to-first-token [ttft] (ms)": "mean_ttft_ms",
+    "average time-per-output-token [tpot] (ms)": "mean_tpot_ms",
+    "average time-to-first-token (ms)": "mean_ttft_ms",
+    "average inter-token latency (ms)": "mean_tpot_ms",
+    "average input length (tokens)": "total_input_tokens",
+    "average output length (tokens)": "total_output_tokens",
+}
+_STATISTICS = {"minimum": "min", "maximum": "max", "average": "mean", "p50": "median"}
+
+
+def _runs(path: Path) -> Iterator[Run]:
+    if is_json(path):
+        yield from (_saved_run(number, report) for number, report in objects(path) if "performance" in report)
+        return
+    runs: dict[str, Run] = {}
+    sections: dict[str, str] = {}
+    concurrency = None
+    for line in lines(path, near=(*_RESULTS, _REQUESTS, "concurrency")):
+        if announced := _ANNOUNCED.search(line.text):
+            concurrency = announced[1]
+            sections.pop(line.rank, None)
+        elif section := _SECTION.match(line.text):
+            title = sections[line.rank] = section[1].strip()
+            run = runs.get(line.rank)
+            if title == _REQUESTS or (title in _RESULTS and (run is None or run.line_number)):
+                if run and run.line_number and run.values:
+                    yield run
+                run = runs[line.rank] = Run()
+                run.set_concurrency(concurrency)
+                concurrency = None
+            if run and title in _RESULTS:
+                run.line_number = line.number
+        elif sections.get(line.rank) in (*_RESULTS, _REQUESTS) and line.whole:
+            if not _take(runs[line.rank], line.text):
+                del sections[line.rank]
+    yield from (run for run in runs.values() if run.line_number and run.values)
+
+
+def _take(run: Run, text: str) -> bool:
+    """False for a row that the run already has: it belongs to a report whose title was lost."""
+    row = _ROW.fullmatch(text)
+    if not row:
+        return True
+    label = row[1].lower()
+    if spread := _SPREAD.fullmatch(label):
+        _put_spread(run, spread[1].replace("latency", "e2el"), {spread[2]: row[2]})
+    elif name := _ROWS.get(label):
+        if name in run.values:
+            return False
+        if name.endswith("_tokens"):
+            _put_total(run, name, row[2])
+        else:
+            run.put(name, row[2], 0.001 if label == "total latency (ms)" else 1)
+    return True
+
+
+def _saved_run(number: int, report: dict[str, Any]) -> Run:
+    run, performance, streaming = Run(number), report["performance"], report.get("streaming_metrics")
+    run.put("completed", dig(report, "request_info", "num_requests"))
+    _put_total(run, "total_input_tokens", dig(report, "request_info", "avg_input_length"))
+    _put_total(run, "total_output_tokens", dig(report, "request_info", "avg_output_length"))
+    run.put("duration", performance.get("total_latency_ms"), 0.001)
+    run.put("request_throughput", performance.get("request_throughput_req_s"))
+    run.put("output_throughput", performance.get("system_output_throughput_tok_s"))
+    run.put("total_token_throughput", performance.get("system_total_throughput_tok_s"))
+    run.put("mean_e2el_ms", performance.get("avg_request_latency_ms"))
+    _put_spread(run, "e2el", performance.get("request_latency_percentiles_ms"))
+    for latency in ("ttft", "tpot"):
+        run.put(f"mean_{latency}_ms", dig(streaming, f"avg_{latency}_ms"))
+        _put_spread(run, latency, dig(streaming, f"{latency}_percentiles"))
+    return run
+
+
+def _put_spread(run: Run, latency: str, spread: dict[str, Any] | None) -> None:
+    for statistic, value in (spread or {}).items():
+        run.put(f"{_STATISTICS.get(statistic, statistic)}_{latency}_ms", value)
+
+
+def _put_total(run: Run, name: str, average: object) -> None:
+    length = to_number(average)
+    if length is not None and "completed" in run.values:
+        run.put(name, round(length * run.values["completed"], 0))
+
+
+FORMAT = serving_format(_runs)
