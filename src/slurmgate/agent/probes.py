@@ -47,7 +47,8 @@ def clean_output(text: str) -> str:
 
 
 def installed(program: str) -> bool:
-    return any(os.access(os.path.join(folder, program), os.X_OK) for folder in os.get_exec_path())
+    folders = os.environ.get("PATH", os.defpath).split(":")
+    return any(os.access(os.path.join(folder, program), os.X_OK) for folder in folders)
 
 
 def run_tool(*argv: str) -> str:
