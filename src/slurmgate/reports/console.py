@@ -36,7 +36,7 @@ def describe_failure(record: Record, folder: Path | None) -> str:
         "node": error.get("node"),
         "steps": wording.steps_note(record),
         "tries": wording.retry_note(record),
-        "checks": _other_failed_checks(record, error),
+        "checks": wording.other_failed_checks(record),
     }
     lines = [f"FAILED {record['shard']}" + (f"  ({point})" if point else "")]
     lines += [f"  {name:<7}{text}" for name, text in facts.items() if text]
@@ -45,11 +45,6 @@ def describe_failure(record: Record, folder: Path | None) -> str:
         line = error.get("line_number") if error.get("evidence") else None
         lines.append(f"  {'read':<7}{_short(path)}" + (f":{line}" if line else ""))
     return _harmless(lines)
-
-
-def _other_failed_checks(record: Record, error: Error) -> str:
-    failed = [wording.check_text(check) for check in record["checks"] if check["passed"] is False]
-    return some([text for text in failed if text not in error["message"]], 3)
 
 
 def _log_lines(error: Error, folder: Path | None) -> list[str]:
@@ -88,7 +83,8 @@ def _tables(view: RunView) -> Iterator[str]:
         tables.setdefault(tuple(names), []).extend(shards)
     several_pools = len({shard.planned["pool"] for shard in view.shards}) > 1
     for metrics, shards in tables.items():
-        header = ["job", "pool", "point", "result", "time", *metrics, "checks", "cases"]
+        titles = [wording.metric_title((shard.record for shard in shards), name) for name in metrics]
+        header = ["job", "pool", "point", "result", "time", *titles, "checks", "cases"]
         yield _aligned([header, *(_shard_row(shard, metrics, several_pools) for shard in shards)])
 
 

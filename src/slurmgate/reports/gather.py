@@ -106,6 +106,7 @@ class _Gatherer:
         self.artifacts = artifacts
         self.planned = {shard["id"]: shard for shard in manifest["shards"]}
         self.chosen: dict[str, _Candidate] = {}
+        self.sound: dict[tuple[str, int], Record] = {}  # by shard and attempt
         self.foreign: dict[str, str] = {}  # by shard: whose record lay there instead
         self.foreign_count = 0
         self._foreign_folders: dict[Path, bool] = {}
@@ -144,13 +145,17 @@ class _Gatherer:
             self.chosen[name].shard if name in self.chosen else self._absent(planned)
             for name, planned in self.planned.items()
         ]
-        return RunView(self.manifest, self.artifacts, shards, self.warnings)
+        earlier = [
+            record for (name, attempt), record in self.sound.items() if attempt < self.chosen[name].attempt
+        ]
+        return RunView(self.manifest, self.artifacts, shards, self.warnings, earlier)
 
     def _offer_record(self, planned: PlannedShard, found: Record, folder: Path) -> None:
         record = blank_record(self.manifest, planned, found["run_attempt"])
         record.update(found)
         if record["outcome"] == "failure" and record["error"] is None:
             record["error"] = make_error("run", "JobStatusUnknown", "the record gives no verdict")
+        self.sound[planned["id"], record["run_attempt"]] = record
         error = record["error"]
         weight = PASS if error is None else WORKLOAD_FAILURE if error["blame"] == "user" else FAILURE
         self._offer(_Candidate(record["run_attempt"], weight, ShardView(planned, record, folder)))

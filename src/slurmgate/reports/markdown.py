@@ -107,9 +107,8 @@ def _failure(view: RunView, shard: ShardView, error: Error) -> Iterator[str]:
     yield f"- {_code(shard.id)} at {_text(error['stage'])}: {_text(error['message'], 1000)}"
     if line := error.get("line"):
         yield f"  - Line: {_code(line)}"
-    failed = [wording.check_text(check) for check in shard.record["checks"] if check["passed"] is False]
-    if others := [text for text in failed if text not in error["message"]]:
-        yield f"  - Checks: {_text(some(others, 3), 1000)}"
+    if checks := wording.other_failed_checks(shard.record):
+        yield f"  - Checks: {_text(checks, 1000)}"
     if steps := wording.steps_note(shard.record):
         yield f"  - Steps: {_text(steps)}"
     if place := location(view, shard):
@@ -135,7 +134,8 @@ def _shard_table(shards: list[ShardView], limit: int) -> Iterator[str]:
     if len(shards) > limit:
         shown = sorted(shards, key=lambda shard: (shard.status == "success", not shard.retries))[:limit]
     metrics = wording.key_metrics((shard.record for shard in shown), MAX_METRICS)
-    header = ["Shard", "Point", "Pool", "Result", "Slurm state", "Time", *metrics, "Checks", "Cases"]
+    titles = [wording.metric_title((shard.record for shard in shown), name) for name in metrics]
+    header = ["Shard", "Point", "Pool", "Result", "Slurm state", "Time", *titles, "Checks", "Cases"]
     yield from _table(header, [_shard_row(shard, metrics) for shard in shown])
     if len(shards) > limit:
         yield f"\nAnd {len(shards) - limit:,} more: `events.jsonl` has every shard."

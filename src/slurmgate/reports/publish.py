@@ -1,14 +1,16 @@
 """Writing every report of a run, and telling CI the verdict."""
 
+import importlib
 import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from slurmgate.errors import InputError
+from slurmgate.errors import InputError, SlurmgateError
 from slurmgate.files import write_atomically, write_json
 from slurmgate.model.manifest import Manifest
-from slurmgate.reports import github
+from slurmgate.reports import github, html
 from slurmgate.reports.badge import make_badge
 from slurmgate.reports.gather import gather
 from slurmgate.reports.junit import render_junit
@@ -18,9 +20,15 @@ from slurmgate.reports.sitrep import make_sitrep
 from slurmgate.reports.text import for_terminal
 from slurmgate.reports.view import RunView
 
+if TYPE_CHECKING:
+    from slurmgate.history.trends import Trends
+
 
 def warm_up() -> None:
     """Does the slow imports and compiles the templates, for a caller that is waiting anyway."""
+    html.compile_templates()
+    importlib.import_module("slurmgate.reports.console")
+    importlib.import_module("slurmgate.verdict.excerpt")
 
 
 def summarize(
@@ -40,6 +48,7 @@ def summarize(
     summary = render_markdown(view)
     try:
         _write_reports(view, out, summary)
+        write_atomically(out / "report.html", html.render(view, _trends(history, view), out))
     except OSError as error:
         raise InputError(f"{out}: cannot write the reports: {error.strerror}") from error
     if annotate:
@@ -63,6 +72,19 @@ def _write_reports(view: RunView, out: Path, summary: str) -> None:
     write_atomically(out / "events.jsonl", "".join(json.dumps(record) + "\n" for record in view.records))
     write_atomically(out / "junit.xml", render_junit(view))
     write_atomically(out / "results.csv", render_csv(view))
+
+
+def _trends(history: Path | None, view: RunView) -> "Trends | None":
+    """They only adorn the page, so a history that cannot be read does not cost the run its reports."""
+    if history is None:
+        return None
+    from slurmgate.history.trends import load_trends
+
+    try:
+        return load_trends(history, view.manifest, view.records)
+    except (SlurmgateError, OSError) as error:
+        view.warnings.append(f"report.html has no trends: {error}")
+        return None
 
 
 def _tell_github(view: RunView, summary: str, environ: Mapping[str, str]) -> None:

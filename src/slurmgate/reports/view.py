@@ -80,6 +80,7 @@ class RunView:
     artifacts: Path
     shards: list[ShardView]  # in the manifest's order
     warnings: list[str] = field(default_factory=list)  # about files that were found and not counted
+    earlier: list[Record] = field(default_factory=list)  # of attempts that a later one replaced
 
     @cached_property
     def records(self) -> list[Record]:

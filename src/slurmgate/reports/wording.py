@@ -106,6 +106,13 @@ def check_text(check: CheckResult) -> str:
     return joined([check["metric"], pairs(check.get("labels", {})), number(check.get("value"))], " ")
 
 
+def other_failed_checks(record: Record) -> str | None:
+    """Those that the error's message does not tell of."""
+    told = record["error"]["message"] if record["error"] else ""
+    failed = [check for check in record["checks"] if check["passed"] is False]
+    return some([check_text(check) for check in failed if check.get("reason", "\0") not in told], 3) or None
+
+
 def noteworthy_checks(record: Record) -> list[CheckResult]:
     """Those that say more than "passed": the failed, then the improved, then the undecided."""
     checks = record["checks"]
@@ -135,14 +142,23 @@ def key_metrics(records: Iterable[Record], limit: int) -> list[str]:
     return [name for name in metric_names(records) if name != "duration_s"][:limit]
 
 
+def metric_title(records: Iterable[Record], name: str) -> str:
+    units = (metric["unit"] for record in records for metric in record["metrics"] if metric["name"] == name)
+    unit = next(units, None)
+    return f"{name} ({unit})" if unit and not name.endswith(f"_{unit}") else name
+
+
+def value_range(values: list[float]) -> str:
+    return joined(dict.fromkeys([number(min(values)), number(max(values))]), " to ")
+
+
 def metric_cell(metrics: list[Metric], name: str) -> str:
     """One value, or the range of several."""
-    found = [metric for metric in metrics if metric["name"] == name]
-    values = [metric["value"] for metric in found if metric["value"] is not None]
+    found = [metric["value"] for metric in metrics if metric["name"] == name]
+    values = [value for value in found if value is not None]
     if not values:
         return number(None) if found else ""
-    span = joined(dict.fromkeys([number(min(values)), number(max(values))]), " to ")
-    return joined([span, found[0]["unit"], f"({len(found):,} values)" if len(found) > 1 else None], " ")
+    return value_range(values) + (f" ({len(found):,} values)" if len(found) > 1 else "")
 
 
 def run_seconds(record: Record) -> float | None:

@@ -1,0 +1,193 @@
+"""Putting the page together."""
+
+import hashlib
+import os
+from base64 import b64encode
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import quote
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from slurmgate.model.record import Error
+from slurmgate.reports import wording
+from slurmgate.reports.cost import Cost, hours_text, run_cost
+from slurmgate.reports.failures import FailureGroup, failure_groups, location, log_excerpt, path_to_read
+from slurmgate.reports.html import tables
+from slurmgate.reports.html.pareto import pareto_charts
+from slurmgate.reports.html.sweeps import sweeps
+from slurmgate.reports.html.timeline import Timeline, timeline
+from slurmgate.reports.html.trends import flaky_table, node_table, trend_charts
+from slurmgate.reports.text import duration, joined, one_line, plural, some
+from slurmgate.reports.view import RunView, ShardView, case_counts
+from slurmgate.version import __version__
+
+if TYPE_CHECKING:
+    from slurmgate.history.trends import Trends
+
+TEMPLATES = Path(__file__).with_name("templates")
+MAX_FAILURES = 1000
+MAX_GROUPS = 100
+MAX_NOTES = 200
+MAX_STRIP_CELLS = 120
+
+
+@dataclass(frozen=True)
+class Failure:
+    shard: ShardView
+    error: Error
+    facts: dict[str, str]
+    lines: list[tuple[int | None, str, bool]]  # its number, its text, and whether it is the one
+    location: str | None
+    link: str | None
+
+
+class Figure(NamedTuple):
+    value: str
+    unit: str
+    note: str
+
+
+def render(view: RunView, trends: "Trends | None", out: Path | None = None) -> str:
+    """With `out`, the folder that the page goes to, it links to the logs."""
+    failures = _failures(view, out)
+    described = {failure.shard.id for _, shown in failures for failure in shown}
+    cost, times = run_cost(view), timeline(view)
+    return (
+        _environment()
+        .get_template("page.html")
+        .render(
+            view=view,
+            tally=wording.tally(view),
+            advice=wording.advice(view),
+            figures=_figures(view, cost, times),
+            strip=_strip(view),
+            failures=failures,
+            notes=wording.notes(view),
+            shards=tables.shard_table(view, described),
+            checks=tables.check_table(view),
+            cases=tables.case_table(view),
+            machines=tables.machine_table(view),
+            timeline=times,
+            cost=cost,
+            fronts=pareto_charts(view),
+            sweeps=sweeps(view),
+            trends=trends,
+            trend_charts=trend_charts(trends) if trends else [],
+            bad_nodes=node_table(trends) if trends else None,
+            flaky_jobs=flaky_table(trends) if trends else None,
+        )
+    )
+
+
+def compile_templates() -> None:
+    for path in TEMPLATES.glob("*.html"):
+        _environment().get_template(path.name)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: one_line(value, 2000) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+        optimized=False,  # folding constants costs more than it saves in one rendering
+    )
+    style, script = ((TEMPLATES / name).read_text("utf-8") for name in ("page.css", "page.js"))
+    # Should some text ever escape its escaping, the browser still runs and fetches nothing of it.
+    policy = (
+        f"default-src 'none'; style-src '{_digest(style)}'; script-src '{_digest(script)}'; "
+        "img-src data:; base-uri 'none'; form-action 'none'"
+    )
+    environment.globals.update(style=Markup(style), script=Markup(script), policy=Markup(policy))
+    environment.globals.update(version=__version__, max_notes=MAX_NOTES)
+    environment.filters.update(plural=plural, some=some, hours=hours_text)
+    return environment
+
+
+def _digest(text: str) -> str:
+    return "sha256-" + b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _figures(view: RunView, cost: Cost, times: Timeline | None) -> list[Figure]:
+    counts, cases = view.counts, case_counts(view.shards)
+    retried = sum(1 for shard in view.shards if shard.retries)
+    trouble = _counted({"failed": counts["failure"], "missing": counts["missing"], "retried": retried})
+    figures = [Figure(f"{counts['success']:,}/{len(view.shards):,}", "shards passed", trouble)]
+    passed, total = view.check_counts
+    if total:
+        others = _counted({"not passed": total - passed, "undecided": wording.undecided_checks(view.records)})
+        figures.append(Figure(f"{passed:,}/{total:,}", "checks passed", others))
+    if cases:
+        others = _counted({status: cases[status] for status in ("error", "missing", "unsupported")})
+        figures.append(Figure(f"{cases['ok']:,}/{cases['requested']:,}", "cases ok", others))
+    if times:
+        lost = f"{hours_text(cost.lost)} lost" if cost.lost else ""
+        figures.append(Figure(duration(times.seconds), "elapsed", f"from {times.started}"))
+        figures.append(Figure(hours_text(cost.spent), cost.unit, lost))
+    return figures
+
+
+def _counted(counts: dict[str, int]) -> str:
+    return joined(f"{count:,} {name}" for name, count in counts.items() if count)
+
+
+def _strip(view: RunView) -> list[tuple[float, float, str, str]]:
+    """The start, width, style and title of a cell per shard; where there are many, of one per kind."""
+    if len(view.shards) <= MAX_STRIP_CELLS:
+        width = 100 / max(len(view.shards), 1)
+        return [
+            (round(index * width, 3), round(width, 3), tables.shard_style(shard), shard.id)
+            for index, shard in enumerate(view.shards)
+        ]
+    cells, start = [], 0.0
+    for style, run in groupby(
+        sorted(map(tables.shard_style, view.shards), key=("bad", "warn", "good").index)
+    ):
+        count = len(list(run))
+        width = max(100 * count / len(view.shards), 0.5)
+        cells.append((round(start, 3), round(min(width, 100 - start), 3), style, plural(count, "shard")))
+        start += width
+    return cells
+
+
+def _failures(view: RunView, out: Path | None) -> list[tuple[FailureGroup[ShardView], list[Failure]]]:
+    groups = failure_groups(view)[:MAX_GROUPS]
+    few = sum(len(group.members) for group in groups) <= MAX_FAILURES
+    limit = MAX_FAILURES if few else MAX_FAILURES // len(groups)
+    return [(group, [_failure(view, *member, out) for member in group.varied(limit)]) for group in groups]
+
+
+def _failure(view: RunView, shard: ShardView, error: Error, out: Path | None) -> Failure:
+    record = shard.record
+    facts = {
+        "Stage": error["stage"],
+        "Point": wording.shard_point(shard),
+        "Node": error.get("node"),
+        "Steps": wording.steps_note(record),
+        "Earlier": wording.retry_note(record),
+        "Checks": wording.other_failed_checks(record),
+    }
+    lines: list[tuple[int | None, str, bool]] = [
+        (index, one_line(text, 400), index == error.get("line_number"))
+        for index, text in log_excerpt(error, shard.folder)
+    ]
+    if (line := error.get("line")) and not any(marked for _, _, marked in lines):
+        lines.append((error.get("line_number"), line, True))
+    facts_given = {name: text for name, text in facts.items() if text}
+    return Failure(shard, error, facts_given, lines, location(view, shard), _link(shard, out))
+
+
+def _link(shard: ShardView, out: Path | None) -> str | None:
+    path = path_to_read(shard.record, shard.folder)
+    if out is None or path is None or not os.path.isfile(path):
+        return None
+    return "./" + quote(os.fsencode(os.path.relpath(path, out)))

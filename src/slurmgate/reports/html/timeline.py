@@ -1,0 +1,128 @@
+"""When each shard waited and ran, try by try."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import NamedTuple
+
+from slurmgate.reports import wording
+from slurmgate.reports.html.chart import Tick, thinned
+from slurmgate.reports.text import duration, joined, one_line
+from slurmgate.reports.view import RunView, ShardView
+
+MAX_ROWS = 1000
+MAX_NAMED_ROWS = 60
+ROW_HEIGHT = 18
+DENSE_HEIGHT = 500
+STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 43200, 86400)
+
+
+class Span(NamedTuple):
+    start: float
+    length: float
+    style: str
+    title: str
+
+
+class Row(NamedTuple):
+    name: str
+    y: float
+    bars: list[Span]  # in percent of the width
+
+
+@dataclass(frozen=True)
+class Timeline:
+    rows: list[Row]
+    ticks: list[Tick]
+    height: float
+    bar_height: float
+    named: bool
+    seconds: float
+    started: str
+    omitted: int
+
+
+def timeline(view: RunView) -> Timeline | None:
+    timed = [(shard, spans) for shard in view.shards if (spans := list(_spans(shard)))]
+    if not timed:
+        return None
+    timed.sort(key=lambda row: (round(row[1][0].start), row[1][1].start))
+    origin = min(span.start for _, spans in timed for span in spans)
+    seconds = max(0.1, max(span.start + span.length for _, spans in timed for span in spans) - origin)
+    shown = _chosen(timed)
+    named = len(shown) <= MAX_NAMED_ROWS
+    pitch = ROW_HEIGHT if named else min(DENSE_HEIGHT / len(shown), 5)
+    rows = [
+        Row(
+            _name(shard),
+            round(index * pitch, 2),
+            [_bar(span, origin, seconds) for span in spans if span.length],
+        )
+        for index, (shard, spans) in enumerate(shown)
+    ]
+    return Timeline(
+        rows=rows,
+        ticks=_ticks(seconds),
+        height=round(pitch * len(shown), 1),
+        bar_height=pitch - 6 if named else round(max(pitch * 0.8, 0.5), 2),
+        named=named,
+        seconds=seconds,
+        started=datetime.fromtimestamp(origin, timezone.utc).strftime("%Y-%m-%d %H:%M UTC"),
+        omitted=len(timed) - len(shown),
+    )
+
+
+def _chosen(timed: list[tuple[ShardView, list[Span]]]) -> list[tuple[ShardView, list[Span]]]:
+    """Where not all fit: those that failed or were retried, and an even sample of the rest."""
+    if len(timed) <= MAX_ROWS:
+        return timed
+    odd = thinned(
+        [shard.id for shard, _ in timed if shard.retries or shard.status != "success"], MAX_ROWS // 2
+    )
+    kept = {*odd, *thinned([shard.id for shard, _ in timed], MAX_ROWS - len(odd))}
+    return [row for row in timed if row[0].id in kept]
+
+
+def _spans(shard: ShardView) -> Iterator[Span]:
+    """The wait and the run of each try, in seconds since the epoch."""
+    tries = shard.record["tries"]
+    for index, one in enumerate(tries, 1):
+        submitted = _epoch(one.get("submitted_at"))
+        if submitted is None:
+            continue
+        waited, ran = (max(seconds or 0, 0) for seconds in (one.get("queue_wait_s"), one.get("run_s")))
+        error = one["error"] or (shard.record["error"] if index == len(tries) else None)
+        name = f"{shard.id}, try {index}" if len(tries) > 1 else shard.id
+        ending = error and (error.get("cause") or error["type"])
+        style = "good" if error is None else "bad" if error["blame"] == "user" else "warn"
+        yield Span(submitted, waited, "queued", f"{name}: queued {duration(waited)}")
+        yield Span(
+            submitted + waited, ran, style, joined([f"{name}: ran {duration(ran)}", one.get("nodes"), ending])
+        )
+
+
+def _epoch(text: str | None) -> float | None:
+    try:
+        moment = datetime.fromisoformat((text or "").replace("Z", "+00:00"))
+    except ValueError:
+        return None
+    return moment.timestamp() if moment.tzinfo and 1970 <= moment.year < 9999 else None
+
+
+def _name(shard: ShardView) -> str:
+    return one_line(joined([shard.planned["job"], wording.shard_point(shard)], " "), 80)
+
+
+def _bar(span: Span, origin: float, seconds: float) -> Span:
+    start, length = 100 * (span.start - origin) / seconds, 100 * span.length / seconds
+    return span._replace(start=round(start, 2), length=max(round(length, 2), 0.15))
+
+
+def _ticks(seconds: float) -> list[Tick]:
+    step = next((step for step in STEPS if seconds / step <= 7), seconds / 5)
+    offsets = (index * step for index in range(8))
+    return [Tick(round(100 * at / seconds, 2), _round_duration(at)) for at in offsets if at < seconds * 0.94]
+
+
+def _round_duration(seconds: float) -> str:
+    return duration(seconds).replace(".0s", "s").replace("m00s", "m").replace("h00m", "h")

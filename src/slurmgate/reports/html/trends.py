@@ -1,0 +1,101 @@
+"""Each checked metric over the history, with its band and the commit where it shifted."""
+
+from typing import TYPE_CHECKING
+
+from slurmgate.reports.html.chart import SMALL, Chart, Label, Scale, Shape, drawable, linear_scale
+from slurmgate.reports.html.tables import Cell, Table, count_cell
+from slurmgate.reports.text import joined, number, pairs, some
+
+if TYPE_CHECKING:
+    from slurmgate.history.trends import Shift, Trend, Trends
+
+MAX_TRENDS = 200
+MAX_ROWS = 25
+
+
+def trend_charts(trends: "Trends") -> list[Chart]:
+    return [
+        _chart(trend)
+        for trend in trends.series[:MAX_TRENDS]
+        if trend.points and all(drawable(point.value) for point in trend.points)
+    ]
+
+
+def _chart(trend: "Trend") -> Chart:
+    points = trend.points
+    edges = [edge for edge in (trend.low, trend.level, trend.high) if edge is not None and drawable(edge)]
+    values = [*edges, *(point.value for point in points)]
+    margin = (max(values) - min(values)) * 0.08
+    low = min(values) - margin
+    y = linear_scale(
+        [max(low, 0) if min(values) >= 0 else low, max(values) + margin], SMALL.bottom, SMALL.top
+    )
+    marks = [(float(index), point.time[5:10]) for index, point in enumerate(points)]
+    x = Scale(-0.5, len(points) - 0.5, SMALL.left, SMALL.right - 6, marks)
+    where = joined([trend.job, pairs(trend.point), pairs(trend.labels)], " ")
+    title = f"{trend.metric} ({trend.unit})" if trend.unit else trend.metric
+    chart = Chart(title, f"{where} on {trend.pool}", "runs, by date", x, y)
+    _band(chart, trend, edges)
+    chart.line([(index, point.value) for index, point in enumerate(points)], "line c0")
+    for index, point in enumerate(points):
+        style = ("bad" if point.failed else "c0") + (" best" if point.current else " small")
+        text = f"{number(point.value)} in run {point.run_id}, commit {_commit(point.source_sha)}"
+        chart.dot(index, point.value, style, text)
+    if trend.shift:
+        _shift(chart, trend.shift)
+    return chart
+
+
+def _band(chart: Chart, trend: "Trend", edges: list[float]) -> None:
+    low = chart.y(trend.low) if trend.low in edges else SMALL.bottom
+    high = chart.y(trend.high) if trend.high in edges else SMALL.top
+    if trend.low in edges or trend.high in edges:
+        chart.shapes.append(Shape(f"M{SMALL.left} {low}H{SMALL.right}V{high}H{SMALL.left}Z", "band"))
+    if trend.level in edges:
+        chart.shapes.append(Shape(f"M{SMALL.left} {chart.y(trend.level)}H{SMALL.right}", "rule"))
+
+
+def _shift(chart: Chart, shift: "Shift") -> None:
+    at = chart.x(shift.index - 0.5)
+    name = _commit(shift.source_sha) if shift.source_sha else f"run {shift.run_id}"
+    chart.shapes.append(Shape(f"M{at} {SMALL.top}V{SMALL.bottom}", "rule bad" if shift.worse else "rule"))
+    leftwards = at > SMALL.width / 2
+    chart.labels.append(
+        Label(at + (-5 if leftwards else 5), SMALL.bottom - 6, name, "end" if leftwards else "start")
+    )
+    change = f" ({shift.after / shift.before - 1:+.1%})" if shift.before else ""
+    verb = {True: "Worsened", False: "Improved", None: "Shifted"}[shift.worse]
+    since = f", after {_commit(shift.previous_sha)}" if shift.previous_sha else ""
+    chart.footer = f"{verb} from {number(shift.before)} to {number(shift.after)}{change} at {name}{since}"
+
+
+def _commit(sha: str | None) -> str:
+    return sha[:8] if sha else "unknown"
+
+
+def node_table(trends: "Trends") -> Table:
+    rows = [
+        [
+            Cell(node.node, "mono"),
+            Cell(node.pool),
+            count_cell(node.failures),
+            count_cell(node.tries),
+            Cell(some([f"{cause} ({count})" for cause, count in node.causes.items()], 3), "wrap"),
+        ]
+        for node in trends.nodes[:MAX_ROWS]
+    ]
+    return Table.of("nodes", ["Node", "Pool", "Failures", "Tries", "Causes"], rows, len(trends.nodes))
+
+
+def flaky_table(trends: "Trends") -> Table:
+    rows = [
+        [
+            Cell(job.job),
+            Cell(pairs(job.point), "wrap"),
+            Cell(job.pool),
+            count_cell(job.flakes),
+            count_cell(job.runs),
+        ]
+        for job in trends.flaky[:MAX_ROWS]
+    ]
+    return Table.of("jobs", ["Job", "Point", "Pool", "Flakes", "Runs"], rows, len(trends.flaky))
