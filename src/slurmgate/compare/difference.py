@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import median
 from typing import Literal
 
@@ -162,7 +163,12 @@ def _metric(name: str, seen: Observation, old: Observation | None, new: Observat
 
 
 def known_direction(seen: Observation) -> Better | None:
-    return seen.better or direction(seen.series.metric, format_names())
+    return seen.better or _format_direction(seen.series.metric)
+
+
+@cache
+def _format_direction(metric: str) -> Better | None:
+    return direction(metric, format_names())
 
 
 def _environment(pairs: Sequence[tuple[list[Record], list[Record]]]) -> list[EnvironmentChange]:

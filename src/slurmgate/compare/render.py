@@ -31,7 +31,8 @@ def render(comparison: Comparison, *, markdown: bool) -> str:
 def _headline(comparison: Comparison) -> str:
     return (
         f"From A to B: {len(comparison.newly_failing):,} newly failing, "
-        f"{len(comparison.newly_passing):,} newly passing, {plural(len(comparison.metrics), 'metric')} changed "
+        f"{len(comparison.newly_passing):,} newly passing, "
+        f"{plural(len(comparison.metrics), 'metric')} changed "
         f"and {comparison.unchanged_metrics:,} within {comparison.threshold * 100:g}%."
     )
 

@@ -1,0 +1,1 @@
+"""Finding the first bad image or commit."""

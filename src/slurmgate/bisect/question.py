@@ -1,0 +1,123 @@
+"""What is bisected: one shard of a suite, over some candidates."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from slurmgate.bisect.candidates import Candidate
+from slurmgate.bisect.criteria import Focus
+from slurmgate.bisect.git import Repository
+from slurmgate.compare.runs import read_run
+from slurmgate.errors import InputError
+from slurmgate.history.series import REGRESSED, observe
+from slurmgate.model.manifest import PlannedShard, RunIdentity
+from slurmgate.plan.manifest import read_manifest
+from slurmgate.plan.planner import make_plan
+from slurmgate.reports.text import some
+from slurmgate.suite.loader import load_suite
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user said about the shard."""
+
+    suite: Path | None
+    select: Sequence[str]
+    overrides: Sequence[str]
+    pool: str | None
+    pools_file: Path | None
+    metric: str | None
+    variables: Mapping[str, str] = field(default_factory=dict)  # that shaped an earlier run's plan
+
+
+@dataclass(frozen=True)
+class Target:
+    suite: Path
+    suite_digest: str
+    shard: PlannedShard
+    overrides: Sequence[str]
+    pools_file: Path | None
+    variables: Mapping[str, str]
+    focus: Focus
+
+
+@dataclass(frozen=True)
+class Question:
+    target: Target
+    candidates: list[Candidate]
+    repository: Repository | None  # None where the candidates are images
+    keep_suite: bool
+
+    @property
+    def kind(self) -> str:
+        return "commit" if self.repository else "image"
+
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for earlier probes to count."""
+        return {
+            "shard": self.target.shard["id"],
+            "suite": self.target.suite_digest,
+            "candidates": [candidate.name for candidate in self.candidates],
+            "keep-suite": self.keep_suite,
+        }
+
+    def default_out(self) -> Path:
+        digest = hashlib.sha256(json.dumps(self.identity()).encode()).hexdigest()[:8]
+        return Path("slurmgate-out", f"bisect-{self.target.shard['id']}-{digest}")
+
+
+def find_target(request: Request, failed_run: Path | None, environ: Mapping[str, str]) -> Target:
+    """The one shard that the request selects; with a run, the one of those that failed in it."""
+    records = {record["shard"]: record for record in read_run(failed_run)} if failed_run else {}
+    if failed_run:
+        request = _as_planned(request, failed_run, Path(next(iter(records.values()))["recipe"]))
+    path = request.suite or Path("slurmgate.yaml")
+    suite = load_suite(path, request.pools_file)
+    manifest = make_plan(
+        suite,
+        RunIdentity(project="", run_id="bisect", attempt=1, source_sha=None, runner=""),
+        select=request.select,
+        overrides=request.overrides,
+        pool=request.pool,
+        environ={**environ, **request.variables},
+    )
+    shards = manifest["shards"]
+    if failed_run:
+        shards = [shard for shard in shards if shard["id"] in records and records[shard["id"]]["error"]]
+    if not shards:
+        raise InputError(f"{failed_run}: no selected shard of {path} failed in this run")
+    if len(shards) > 1:
+        names = some([shard["id"] for shard in shards], 10)
+        raise InputError(f"a bisection follows one shard. Choose with --shard among {names}")
+    seen = observe([records[shards[0]["id"]]]) if failed_run else {}
+    regressed = tuple(key for key in seen if seen[key].status == REGRESSED)
+    return Target(
+        suite=path.parent.resolve() / path.name,
+        suite_digest=suite.digest,
+        shard=shards[0],
+        overrides=request.overrides,
+        pools_file=request.pools_file and request.pools_file.resolve(),
+        variables=request.variables,
+        focus=Focus(metric=request.metric) if request.metric else Focus(keys=regressed),
+    )
+
+
+def _as_planned(request: Request, run: Path, recipe: Path) -> Request:
+    """What the user left open is as it was in that run, so the same shard is planned again."""
+    request = replace(request, suite=request.suite or recipe)
+    if not (run / "manifest.json").is_file():
+        return request
+    selection = read_manifest(run / "manifest.json")["selection"]
+    pools_file = Path(selection["pools_file"]) if selection["pools_file"] else None
+    return replace(
+        request,
+        select=request.select or selection["select"],
+        overrides=request.overrides
+        or [f"{name}={','.join(values)}" for name, values in selection["set"].items()],
+        pool=request.pool or selection["pool"],
+        pools_file=request.pools_file or pools_file,
+        variables=selection["variables"],
+    )

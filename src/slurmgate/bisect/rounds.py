@@ -1,0 +1,130 @@
+"""Running a bisection: rounds of probes until the search has its answer."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from slurmgate.bisect.journal import Journal, Probe, open_journal
+from slurmgate.bisect.probes import LOG_NAME, ProbeRun, try_lock
+from slurmgate.bisect.question import Question
+from slurmgate.bisect.samples import Sample, describe
+from slurmgate.bisect.search import Answer, Search
+from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
+
+_POLL_S = 0.05
+_STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class StoppedError(SlurmgateError):
+    def __init__(self, number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}. The same command resumes.")
+        self.exit_code = 128 + number
+
+
+class Bisection:
+    def __init__(
+        self, question: Question, out: Path, environ: Mapping[str, str], say: Callable[[str], None]
+    ) -> None:
+        self.question = question
+        self.out = out
+        self.samples: dict[int, list[Sample]] = {}
+        self._environ = environ
+        self._say = say
+        self._signals: list[int] = []
+
+    def run(self, search: Search, *, retry_skipped: bool = False) -> Answer:
+        with self._alone(), self._noting_signals():
+            journal = open_journal(self.out, self.question.identity())
+            self._recall(journal, retry_skipped)
+            self._await_round(journal)
+            while not isinstance(step := search.step(self.samples), Answer):
+                for position in step:
+                    journal.add(position)
+                self._await_round(journal)
+            return step
+
+    def _recall(self, journal: Journal, retry_skipped: bool) -> None:
+        ends = (0, len(self.question.candidates) - 1)
+        for probe in (probe for probe in journal.probes if probe.state == "done"):
+            sample = self._run_of(journal, probe).sample()
+            if sample.problem and (retry_skipped or probe.position in ends):
+                probe.state = "discarded"
+            else:
+                self.samples.setdefault(probe.position, []).append(sample)
+        journal.save()
+
+    def _await_round(self, journal: Journal) -> None:
+        runs = [self._run_of(journal, probe) for probe in journal.probes if probe.state == "started"]
+        if runs:
+            self._say("probing " + ", ".join(self._name(run.probe) for run in runs))
+        live, forwarded = list(runs), 0
+        try:
+            while live:
+                if len(self._signals) > forwarded:
+                    forwarded = len(self._signals)
+                    self._cancel(live)
+                for run in [run for run in live if run.advance(stopping=bool(self._signals))]:
+                    live.remove(run)
+                    self._collect(journal, run)
+                time.sleep(_POLL_S if live else 0)
+        except Exception:
+            self._cancel(live)
+            raise
+        if self._signals:
+            raise StoppedError(self._signals[0])
+        for run in runs:
+            if run.probe.state == "started":
+                raise NoVerdictError(
+                    f"the probe of {self._name(run.probe)} ended without a verdict (exit {run.code}): "
+                    f"{run.last_words()}\nSee {run.folder / LOG_NAME}. The same command resumes."
+                )
+
+    def _collect(self, journal: Journal, run: ProbeRun) -> None:
+        if run.probe.state == "started":
+            return
+        journal.save()
+        run.tidy()
+        if run.probe.state == "done":
+            sample = run.sample()
+            self.samples.setdefault(run.probe.position, []).append(sample)
+            outcome = sample.problem or (describe(sample.error) if sample.error else "ran")
+            self._say(f"{self.question.kind} {self._name(run.probe)}: {outcome}")
+
+    def _cancel(self, live: list[ProbeRun]) -> None:
+        self._say("cancelling the probes")
+        for run in live:
+            run.cancel()
+
+    def _run_of(self, journal: Journal, probe: Probe) -> ProbeRun:
+        return ProbeRun(self.question, self.out, journal.token, probe, self._environ)
+
+    def _name(self, probe: Probe) -> str:
+        name = self.question.candidates[probe.position].short
+        return name if probe.number == 1 else f"{name} (probe {probe.number})"
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        try:
+            self.out.mkdir(parents=True, exist_ok=True)
+            lock = (self.out / "lock").open("a")
+        except OSError as error:
+            raise InputError(f"{self.out}: cannot be written: {error.strerror}") from error
+        with lock:
+            if not try_lock(lock):
+                raise InputError(f"{self.out}: another bisection is running in this folder")
+            yield
+
+    @contextmanager
+    def _noting_signals(self) -> Iterator[None]:
+        # Under nohup SIGHUP is ignored, and stays so.
+        numbers = [
+            n for n in _STOPPING_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
+        ]
+        before = {n: signal.signal(n, lambda number, _: self._signals.append(number)) for n in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
