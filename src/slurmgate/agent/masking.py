@@ -7,10 +7,14 @@ import os
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
+    from typing import BinaryIO
 
 MASK = b"***"
 SECRET_WORDS = frozenset({"TOKEN", "SECRET", "PASSWORD", "CREDENTIALS"})
 SHORTEST_GUESSED_SECRET = 8
+SHORTEST_CUT_OFF_SECRET = 4
+CHUNK_BYTES = 1 << 20
+SNIFF_BYTES = 8192
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -26,30 +30,130 @@ def find_secrets(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 class Masker:
-    """Masks one stream, holding back only what may turn out to be the start of a secret."""
+    """Masks whole texts (`mask`), or one stream (`feed`, `flush`). It is false if it has no secret.
+
+    A stream comes out the same however it was cut into pieces, and secrets that overlap become one mask.
+    """
 
     def __init__(self, values: Iterable[str]) -> None:
-        forms = {os.fsencode(value) for value in values if value}
-        self._forms = sorted(forms, key=len, reverse=True)
-        self._held = b""
+        forms: set[bytes] = set()
+        for value in values:
+            from .spellings import spellings
+
+            forms |= spellings(value)
+        self._forms = sorted(forms)
+        self._held = b""  # the end of the stream, which may turn out to be the start of a secret
+        self._covered = 0  # how much of that lies under a mask already given out
+
+    def __bool__(self) -> bool:
+        return bool(self._forms)
+
+    def fresh(self) -> Masker:
+        """A masker of the same secrets, for another stream."""
+        other = Masker(())
+        other._forms = self._forms
+        return other
 
     def mask(self, data: bytes) -> bytes:
-        for form in self._forms:
-            data = data.replace(form, MASK)
-        return data
+        return _cover(data, self._spans(data), 0, len(data))[0]
 
     def mask_text(self, text: str) -> str:
-        return os.fsdecode(self.mask(os.fsencode(text)))
+        return os.fsdecode(self.mask(os.fsencode(text))) if self._forms else text
 
     def feed(self, data: bytes) -> bytes:
-        data = self.mask(self._held + data)
-        keep = max(
-            (size for form in self._forms for size in range(1, len(form)) if data.endswith(form[:size])),
-            default=0,
-        )
-        self._held = data[len(data) - keep :]
-        return data[: len(data) - keep]
+        if not self._forms:
+            return data
+        data = self._held + data
+        cut = self._unfinished_from(data)
+        masked, covered = _cover(data, self._spans(data), self._covered, cut)
+        self._held, self._covered = data[cut:], covered - cut
+        return masked
 
     def flush(self) -> bytes:
-        held, self._held = self._held, b""
-        return held
+        """Ends the stream. If it stops part way through a secret, as a kill can make it, that is masked."""
+        held, covered = self._held, self._covered
+        self._held, self._covered = b"", 0
+        cut_off = len(held) - covered >= SHORTEST_CUT_OFF_SECRET and not held.endswith(b"\n")
+        return _cover(held, [(0, len(held))] if cut_off else self._spans(held), covered, len(held))[0]
+
+    def _spans(self, data: bytes) -> list[tuple[int, int]]:
+        spans = []
+        # Looking for one byte is many times faster than for a string, and most logs lack most bytes.
+        absent = _absent_bytes(data, self._forms) if len(data) > SNIFF_BYTES else set()
+        for form in self._forms:
+            start = data.find(form) if absent.isdisjoint(form) else -1
+            while start >= 0:
+                spans.append((start, start + len(form)))
+                start = data.find(form, start + 1)
+        return sorted(spans)
+
+    def _unfinished_from(self, data: bytes) -> int:
+        """Where the longest ending of `data` starts that more bytes could make a secret."""
+        cut = len(data)
+        for form in self._forms:
+            start = data.find(form[0], max(0, len(data) - len(form) + 1), cut)
+            while start >= 0 and not form.startswith(data[start:]):
+                start = data.find(form[0], start + 1, cut)
+            if start >= 0:
+                cut = start
+        return cut
+
+
+def _absent_bytes(data: bytes, forms: list[bytes]) -> set[int]:
+    """Bytes that `data` lacks: one from each form that has such a byte."""
+    absent: set[int] = set()
+    for form in forms:
+        if absent.isdisjoint(form):
+            for byte in form[:64]:
+                if byte not in data:
+                    absent.add(byte)
+                    break
+    return absent
+
+
+def _cover(data: bytes, spans: list[tuple[int, int]], done: int, cut: int) -> tuple[bytes, int]:
+    """`data[done:cut]` with the spans masked, and the offset reached: past `cut` if a span crosses it."""
+    pieces = []
+    for start, end in spans:
+        if start >= cut:
+            break
+        if start >= done:
+            pieces += [data[done:start], MASK]
+        done = max(done, end)
+    pieces.append(data[done:cut])
+    return b"".join(pieces), max(done, cut)
+
+
+def mask_file(path: str | os.PathLike[str], masker: Masker) -> None:
+    """Masks a text file. Binary files, links and files without a secret are left untouched."""
+    if not masker or os.path.islink(path) or not os.path.isfile(path):
+        return
+    with open(path, "rb") as source:
+        if b"\0" in source.read(SNIFF_BYTES) or not _holds_secret(source, masker.fresh()):
+            return
+        # A new file, so that a hard link's other names keep their contents.
+        temporary = os.path.join(os.path.dirname(path), f"masking-{os.urandom(6).hex()}.part")
+        try:
+            with open(temporary, "xb") as target:
+                os.fchmod(target.fileno(), os.fstat(source.fileno()).st_mode & 0o777)
+                stream = masker.fresh()
+                source.seek(0)
+                while chunk := source.read(CHUNK_BYTES):
+                    target.write(stream.feed(chunk))
+                target.write(stream.flush())
+            os.replace(temporary, path)
+        finally:
+            if os.path.exists(temporary):
+                os.unlink(temporary)
+
+
+def _holds_secret(source: BinaryIO, stream: Masker) -> bool:
+    source.seek(0)
+    unanswered = b""
+    while chunk := source.read(CHUNK_BYTES):
+        unanswered += chunk
+        masked = stream.feed(chunk)
+        if not unanswered.startswith(masked):
+            return True
+        unanswered = unanswered[len(masked) :]
+    return stream.flush() != unanswered

@@ -1,0 +1,119 @@
+"""The command line of a step or a service replica. Pure, so that a dry run shows what a real one does."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from .protocol import Service, Step, Workload
+
+_STRICT_BASH = '"$BASH" -e -o pipefail -c "$1" "$0"'
+
+# What srun starts on every rank; a container may hold nothing but bash. With --kill-on-bad-exit, srun's own
+# code is that of the ranks it killed, so the first rank to fail leaves a note.
+_RANK_VARIABLES = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID\n"
+_RANK = f"""\
+export SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-$SLURM_PROCID.jsonl
+trap : TERM USR1 USR2
+[ "$SLURM_PROCID" != 0 ] || echo "$SLURM_JOB_ID.$SLURM_STEP_ID" >"$SLURMGATE_NOTES.step"
+{_STRICT_BASH}
+code=$?
+"""
+_SUCCESS_IS_FINE = '[ "$code" != 0 ] || exit 0\n'
+_NOTE_FAILURE = """\
+set -C
+{ echo "$code $SLURM_PROCID $SLURMD_NODENAME" >"$SLURMGATE_NOTES.exit"; } 2>/dev/null
+exit "$((code ? code : 1))"
+"""
+
+# Runs on the replica's node, since each node numbers the allocation's GPUs in its own way. On AMD, the
+# other variables count within the GPUs that ROCR_VISIBLE_DEVICES leaves.
+_PICK_GPUS = """\
+pick() {{ local IFS=, i; local all=($1) mine=(); for i in {indexes}; do mine+=("${{all[i]:-$i}}"); done; echo "${{mine[*]}}"; }}
+export CUDA_VISIBLE_DEVICES=$(pick "$CUDA_VISIBLE_DEVICES")
+if [ -n "$ROCR_VISIBLE_DEVICES" ]; then
+  export ROCR_VISIBLE_DEVICES=$(pick "$ROCR_VISIBLE_DEVICES")
+  unset HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL
+  [ ! -e /dev/kfd ] || CUDA_VISIBLE_DEVICES={renumbered}
+fi
+"""  # noqa: E501
+
+_PLAIN = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_@%+=:,./-")
+
+
+class Command:
+    """A script, and where and how many times it runs."""
+
+    def __init__(self, name: str, run: str, image: str | None, env: dict[str, str]) -> None:
+        self.name = name
+        self.run = run
+        self.image = image
+        self.env = env
+        self.nodes = [0]  # indexes into the allocation
+        self.tasks: int | None = None  # per node; None is one process that is told of no rank
+        self.gpus: list[int] | None = None  # None is all of them
+        self.is_service = False
+
+    @property
+    def ranks(self) -> int:
+        return len(self.nodes) * (self.tasks or 1)
+
+
+def step_command(step: Step, workload: Workload) -> Command:
+    command = Command(step["name"], step["run"], step["image"], dict(step["env"]))
+    if step["tasks"]:
+        command.tasks = step["tasks"]
+        command.nodes = list(range(workload["resources"]["nodes"]))
+    return command
+
+
+def replica_commands(service: Service, workload: Workload) -> list[Command]:
+    commands = []
+    for index, placement in enumerate(service["replicas"]):
+        name = f"{service['name']}-{index}" if len(service["replicas"]) > 1 else service["name"]
+        env = {**service["env"], "SLURMGATE_REPLICA": str(index)}
+        command = Command(name, service["run"], service["image"], env)
+        command.is_service = True
+        command.nodes = placement["nodes"] or [0]
+        command.tasks = service["tasks"] or (1 if len(command.nodes) > 1 else None)
+        command.gpus = placement["gpus"] if workload["resources"]["gpus"] else None
+        commands.append(command)
+    return commands
+
+
+def bash_argv(command: Command, under_srun: bool) -> list[str]:
+    preamble = ""
+    if command.gpus is not None:
+        renumbered = ",".join(map(str, range(len(command.gpus))))
+        preamble = _PICK_GPUS.format(indexes=" ".join(map(str, command.gpus)), renumbered=renumbered)
+    if under_srun:
+        preamble += _RANK_VARIABLES if command.tasks else ""
+        wrapper = preamble + _RANK + ("" if command.is_service else _SUCCESS_IS_FINE) + _NOTE_FAILURE
+        return ["bash", "-c", wrapper, command.name, command.run]
+    if preamble:
+        return ["bash", "-c", f"{preamble}exec {_STRICT_BASH}", command.name, command.run]
+    return ["bash", "-e", "-o", "pipefail", "-c", command.run, command.name]
+
+
+def srun_argv(name: str, nodes: Sequence[str], tasks: int, cpus_per_task: int | str) -> list[str]:
+    return [
+        "srun",
+        f"--job-name={name}",
+        f"--nodelist={','.join(nodes)}",
+        f"--nodes={len(nodes)}",
+        f"--ntasks={len(nodes) * tasks}",
+        f"--ntasks-per-node={tasks}",
+        f"--cpus-per-task={cpus_per_task}",  # 22.05 does not inherit it from the job
+        "--overlap",
+        "--kill-on-bad-exit=1",
+        "--wait=0",  # a site's WaitTime would kill the ranks that finish last
+        "--export=ALL",
+    ]
+
+
+def shell_line(argv: Iterable[str]) -> str:
+    """Like `shlex.join`, which needs `re`."""
+    return " ".join(
+        word if word and _PLAIN.issuperset(word) else "'" + word.replace("'", "'\\''") + "'" for word in argv
+    )

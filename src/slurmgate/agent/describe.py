@@ -1,0 +1,42 @@
+"""The commands that a job will run, for a dry run. What only the allocation knows is shown in <brackets>."""
+
+from __future__ import annotations
+
+from .commands import Command, bash_argv, replica_commands, shell_line, srun_argv, step_command
+from .contained import wrap
+from .containers import ContainerRunner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .protocol import Launch, Workload
+
+TRY_FOLDER = "/<try>"
+
+
+def describe(workload: Workload, launch: Launch) -> list[str]:
+    """One shell-quoted command for each service replica and step, in order, each under a `# NAME` line."""
+    if launch["script"]:
+        return [shell_line(launch["script"]["argv"])]
+    commands = [each for service in workload["services"] for each in replica_commands(service, workload)]
+    commands += [step_command(step, workload) for step in workload["steps"]]
+    container = workload["container"]
+    runner = ContainerRunner(container, launch, TRY_FOLDER, {}) if container else None
+    return [_describe(command, workload, launch, runner) for command in commands]
+
+
+def _describe(command: Command, workload: Workload, launch: Launch, runner: ContainerRunner | None) -> str:
+    flags: list[str] = []
+    prefix: list[str] = []
+    needs_srun = bool(command.tasks) or command.nodes != [0]
+    if command.image and runner:
+        wrapping = wrap(runner, workload, command, {**workload["env"], **command.env, "<SLURMGATE_*>": ""})
+        flags, prefix, needs_srun = wrapping.srun_flags, wrapping.prefix, needs_srun or wrapping.needs_srun
+    under_srun = needs_srun and launch["scheduler"] == "slurm"
+    argv = prefix + bash_argv(command, under_srun)
+    if under_srun:
+        tasks, cpus = command.tasks or 1, workload["resources"]["cpus"]
+        nodes = [f"<node-{index}>" for index in command.nodes]
+        share = max(1, cpus // tasks) if cpus else f"<cpus/{tasks}>"
+        argv = [*srun_argv(command.name, nodes, tasks, share), *flags, *workload["srun"], *argv]
+    times = f", {command.ranks} ranks" if command.ranks > 1 else ""
+    return f"# {command.name}{times}\n{shell_line(argv)}"

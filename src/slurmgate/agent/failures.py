@@ -1,0 +1,66 @@
+"""How the agent says what went wrong."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .protocol import Blame, Failure, FailureKind
+
+_SIGNALS = {1: "HUP", 2: "INT", 3: "QUIT", 4: "ILL", 6: "ABRT", 7: "BUS", 8: "FPE", 9: "KILL"}
+_SIGNALS.update({10: "USR1", 11: "SEGV", 12: "USR2", 13: "PIPE", 14: "ALRM", 15: "TERM", 24: "XCPU"})
+
+
+class Ended(Exception):
+    """Unwinds whatever the job is doing: it has failed."""
+
+    def __init__(
+        self,
+        kind: FailureKind,
+        message: str,
+        *,
+        log: str | None = None,
+        exit_code: int | None = None,
+        node: str | None = None,
+        line: str | None = None,
+        line_number: int | None = None,
+        blame: Blame | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.failure: Failure = {
+            "kind": kind,
+            "message": message,
+            "log": log,
+            "exit_code": exit_code,
+            "node": node,
+            "line": line,
+            "line_number": line_number,
+            "blame": blame,
+        }
+
+
+class Exit:
+    """How a command ended. For one with ranks, how the first of them to fail did."""
+
+    def __init__(self, code: int, node: str | None = None, rank: int | None = None) -> None:
+        self.at: float | None = None  # by the monotonic clock
+        self.code = code
+        self.node = node
+        self.rank = rank
+
+    def __str__(self) -> str:
+        # A shell reports a signal as 128+N, which `exit` can imitate, so the code comes first.
+        signal = f" ({signal_name(self.code - 128)})" if self.code - 128 in _SIGNALS else ""
+        where = "" if self.rank is None else f" in rank {self.rank} on {self.node}"
+        return f"exited with code {self.code}{signal}{where}"
+
+
+def signal_name(number: int) -> str:
+    return f"SIG{_SIGNALS[number]}" if number in _SIGNALS else f"signal {number}"
+
+
+def duration(seconds: float) -> str:
+    """In a suite's own spelling: `45s`, `10m`, `2h`."""
+    for unit, size in (("h", 3600), ("m", 60)):
+        if seconds >= size and seconds % size == 0:
+            return f"{seconds / size:g}{unit}"
+    return f"{seconds:g}s"

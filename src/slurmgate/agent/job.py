@@ -1,0 +1,147 @@
+"""One try of one shard while it runs: what the parts of the agent share, and the limits that always hold."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import disk
+from .failures import Ended, duration, signal_name
+from .loop import NEVER, TICK_S, Loop
+from .masking import Masker, find_secrets
+from .output import Log
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from .allocation import Allocation
+    from .protocol import Failure, Launch, Workload
+
+SIGNAL_WAIT_S = 0.5
+CODES_OF_ENDING_SIGNALS = (129, 130, 137, 143)
+
+
+class Job:
+    def __init__(
+        self,
+        folder: str,
+        workload: Workload,
+        launch: Launch,
+        allocation: Allocation,
+        environ: dict[str, str],
+        started: float,
+    ) -> None:
+        self.folder = folder
+        self.workload = workload
+        self.launch = launch
+        self.allocation = allocation
+        self.environ = environ  # what the job inherited
+        self.started = started  # by the monotonic clock
+        self.out = self.path("out")
+        self.loop = Loop(marker=b"SLURMGATE_OUT=" + os.fsencode(self.out))
+        self.secret_env: dict[str, str] = {}
+        self.masker = Masker(find_secrets(environ).values())
+        self.logs: dict[str, Log] = {}
+        self.current_log: str | None = None  # the evidence for a failure that has no log of its own
+        self.failure: Failure | None = None
+        self.checks: list[Callable[[], None]] = []  # called whenever something happens; they raise Ended
+        self.periodic_checks: list[Callable[[], None]] = []  # likewise, once a tick
+        self.after_stop: list[Callable[[], None]] = []  # called once the workload is gone
+        self._limits: list[tuple[float, str]] = []
+        self.limit_time("the job", workload["resources"]["time_s"], started)
+        self._tick_at = 0.0
+        self._active_at = started
+
+    def path(self, *names: str) -> str:
+        return os.path.join(self.folder, *names)
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+    def log(self, name: str) -> Log:
+        if name not in self.logs:
+            self.logs[name] = Log(self.folder, name + ".log")
+        return self.logs[name]
+
+    def limit_time(self, what: str, seconds: float | None, since: float) -> None:
+        self._limits.append(
+            (since + (seconds or NEVER), f"{what} reached its time limit of {duration(seconds or 0)}")
+        )
+
+    def lift_last_limit(self) -> None:
+        self._limits.pop()
+
+    def record(self, ended: Ended) -> None:
+        """Keeps the first failure."""
+        if self.failure is None:
+            self.failure = ended.failure
+            self.failure["log"] = self.failure["log"] or self.current_log
+
+    def wait(self, done: Callable[[], object], seconds: float = NEVER) -> bool:
+        """Waits until `done()`, or returns False after `seconds`. Raises Ended if the job must end."""
+        until = time.monotonic() + seconds
+        while True:
+            due = self.check()
+            if done():
+                return True
+            if time.monotonic() >= until:
+                return False
+            self.loop.turn(min(until, due))
+
+    def check(self) -> float:
+        """Raises Ended if the job must end; otherwise returns when to look again."""
+        self.check_signal()
+        now = time.monotonic()
+        deadline, message = min(self._limits)
+        if now >= deadline:
+            raise Ended("time_limit", message)
+        if now >= self._tick_at:
+            self._tick_at = now + TICK_S
+            for check in self.periodic_checks:
+                check()
+            self.check_logs()
+            self._check_stall(now)
+        for check in self.checks:
+            check()
+        return min(self._tick_at, deadline)
+
+    def check_signal(self) -> None:
+        if self.loop.signal:
+            message = f"the job received {signal_name(self.loop.signal)}"
+            raise Ended("signal", message, exit_code=128 + self.loop.signal)
+
+    def check_logs(self) -> None:
+        for log in self.logs.values():
+            if log.error:
+                raise Ended(
+                    "agent", f"cannot write {log.name}: {log.error.strerror}", node=self.allocation.here
+                )
+
+    def rule_out_cancellation(self, code: int | None) -> None:
+        """Raises Ended if a command ended only because the whole job is being ended.
+
+        Slurm sends CONT and then TERM to every process, and may reach the workload before the agent.
+        """
+        if code in CODES_OF_ENDING_SIGNALS or time.monotonic() - self.loop.continued_at < 1:
+            self.loop.wait(lambda: self.loop.signal, SIGNAL_WAIT_S)
+        self.check_signal()
+
+    def _check_stall(self, now: float) -> None:
+        stall_s = self.workload["stall_s"]
+        if not stall_s or now - self._active_at < stall_s:
+            return
+        grown = [log.grown_at for log in self.logs.values()]
+        self._active_at = max(self._active_at, now - self._age_of_outputs(), *grown)
+        if now - self._active_at >= stall_s:
+            raise Ended("stall", f"no log has grown for {duration(stall_s)}")
+
+    def _age_of_outputs(self) -> float:
+        """A workload may keep its log in $SLURMGATE_OUT. The age is by the file server's own clock."""
+        folders = (self.out, self.path("results"))
+        stamps = [stat.st_mtime for folder in folders for _, stat in disk.files_below(folder)]
+        if not stamps:
+            return NEVER
+        os.utime(self.path("results"))
+        now = os.stat(self.path("results")).st_mtime
+        return now - max((stamp for stamp in stamps if stamp <= now + 1), default=-NEVER)

@@ -1,0 +1,218 @@
+"""Starts commands: here or through srun, once or as ranks, bare or in a container."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+from . import disk
+from .commands import bash_argv, shell_line, srun_argv
+from .failures import Ended, Exit
+from .output import Stream
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+    from .commands import Command
+    from .contained import Images
+    from .job import Job
+    from .loop import Child
+    from .network import Network
+
+    Sink = Callable[[bytes], object]
+
+GRACE_S = 1.0
+LAST_OUTPUT_WAIT_S = 0.25
+
+
+class Task:
+    """A command that has been started: one child, one for each local rank, or one srun."""
+
+    def __init__(
+        self, job: Job, children: list[Child], has_ranks: bool = False, notes: str | None = None
+    ) -> None:
+        self.children = children
+        self._job = job
+        self._has_ranks = has_ranks
+        self._notes = notes  # where the ranks under srun leave word
+
+    def exit(self, any_rank: bool = False) -> Exit | None:
+        """None until a rank fails or all succeed; with `any_rank`, until one ends."""
+        ended = [child for child in self.children if child.code or (any_rank and child.code == 0)]
+        if not ended:
+            return Exit(0) if all(child.code == 0 for child in self.children) else None
+        first = min(ended, key=lambda child: child.ended_at)
+        code = first.code or 0
+        if self._notes is None:
+            return Exit(
+                code, self._job.allocation.here, self.children.index(first) if self._has_ranks else None
+            )
+        note = self._note("exit")
+        if len(note) != 3:
+            return Exit(code)
+        return Exit(int(note[0]), note[2], int(note[1]) if self._has_ranks else None)
+
+    def wait(self) -> Exit:
+        self._job.wait(self.exit)
+        ending = self.exit() or Exit(1)
+        ending.at = time.monotonic()
+        self.await_last_output()
+        self._job.rule_out_cancellation(ending.code)
+        return ending
+
+    def await_last_output(self) -> None:
+        """A `tee` may still be writing; a daemon may hold the pipe for ever."""
+        streams = [stream for child in self.children if child.code is not None for stream in child.streams]
+        self._job.loop.wait(lambda: all(stream.closed for stream in streams), LAST_OUTPUT_WAIT_S)
+
+    def slurm_step(self) -> str | None:
+        """JOB.STEP, while it runs."""
+        running = self._notes is not None and self.children[0].code is None
+        return "".join(self._note("step")) or None if running else None
+
+    def _note(self, kind: str) -> list[str]:
+        try:
+            return disk.read(f"{self._notes}.{kind}").decode().split()
+        except OSError:
+            return []
+
+
+class Launcher:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.shared_env: dict[str, str] = {}  # the services' addresses
+        self.images: Images | None = None
+        self._network: Network | None = None
+        self._sruns: list[Task] = []
+        self._echoed: set[str] = set()
+
+    @property
+    def network(self) -> Network:
+        if self._network is None:
+            from .network import Network
+
+            self._network = Network(self)
+        return self._network
+
+    def variables(self, name: str, own: Mapping[str, str], rank: int = 0) -> dict[str, str]:
+        """What a command gets on top of the inherited environment, and of its image's."""
+        job = self.job
+        return {
+            **job.workload["env"],
+            **self.shared_env,
+            **own,
+            **job.secret_env,
+            **job.launch["env"],
+            "SLURMGATE_OUT": job.out,
+            "SLURMGATE_RESULTS": job.path("results", f"{name}-{rank}.jsonl"),
+            "SLURMGATE_SHARD": job.launch["shard"],
+            "SLURMGATE_TRY": str(job.launch["try_number"]),
+        }
+
+    def start(self, command: Command, out: Sink | None = None, err: Sink | None = None) -> Task:
+        """Output goes to the command's log unless `out` is given."""
+        allocation = self.job.allocation
+        out = out or self.job.log(command.name).write
+        own = dict(command.env)
+        if command.tasks:
+            own["WORLD_SIZE"], own["LOCAL_WORLD_SIZE"] = str(command.ranks), str(command.tasks)
+            own["MASTER_ADDR"] = self.network.address(command.nodes[0])
+            own["MASTER_PORT"] = str(self.network.port(command.nodes[0], command.name))
+        elsewhere = [allocation.nodes[index] for index in command.nodes] != [allocation.here]
+        needs_srun = bool(command.image and self.images and self.images.need_srun)
+        if allocation.on_slurm and (command.tasks or elsewhere or needs_srun):
+            return self._start_with_srun(command, own, out, err)
+        children = []
+        for rank in range(command.ranks):
+            ranked = {**own, "RANK": str(rank), "LOCAL_RANK": str(rank)} if command.tasks else own
+            _, prefix, env = self._in_image(command, self.variables(command.name, ranked, rank))
+            argv = prefix + bash_argv(command, under_srun=False)
+            self.echo(command.name, argv)
+            children.append(self.spawn(argv, env, out, err, whole_lines=command.ranks > 1))
+        return Task(self.job, children, has_ranks=bool(command.tasks))
+
+    def start_helper(self, arguments: Sequence[str], nodes: Sequence[str], out: Sink) -> Task:
+        """Runs `start.py ARGUMENTS` once on each of `nodes`."""
+        argv = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "start.py"), *arguments]
+        if list(nodes) != [self.job.allocation.here]:
+            srun = [flag for flag in srun_argv(arguments[0], nodes, 1, 1) if "kill-on-bad-exit" not in flag]
+            argv = [*srun, "--kill-on-bad-exit=0", *argv]
+        return Task(self.job, [self.spawn(argv, {"SLURMGATE_OUT": self.job.out}, out, self.to_stderr)])
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        out: Sink,
+        err: Sink | None = None,
+        whole_lines: bool = False,
+    ) -> Child:
+        job = self.job
+        streams = [Stream(sink, job.masker, whole_lines) for sink in (out, err) if sink]
+        try:
+            return job.loop.spawn(argv, {**job.environ, **env}, *streams)
+        except OSError as error:
+            raise Ended(
+                "agent", f"cannot start {argv[0]}: {error.strerror}", node=job.allocation.here
+            ) from None
+
+    def echo(self, name: str, argv: Sequence[str]) -> None:
+        """Not into the command's log, where it could match a pattern, a metric or a signature."""
+        text = f"# {name}\n{shell_line(argv)}\n"
+        if text not in self._echoed:
+            self._echoed.add(text)
+            disk.write(self.job.path("commands.txt"), self.job.masker.mask(os.fsencode(text)), os.O_APPEND)
+
+    def to_stderr(self, data: bytes) -> None:
+        try:
+            disk.write_all(2, data)
+        except OSError:
+            pass
+
+    def stop(self, task: Task) -> None:
+        grace_s = self._warn_ranks([task], GRACE_S)
+        # srun killed outright would leave its ranks running beside whatever starts next.
+        self.job.loop.stop(task.children, 2 * GRACE_S if task in self._sruns else grace_s)
+
+    def stop_everything(self, grace_s: float) -> None:
+        # A signal from Slurm has reached the ranks already.
+        self.job.loop.stop_everything(
+            grace_s if self.job.loop.signal else self._warn_ranks(self._sruns, grace_s)
+        )
+        for path, _ in disk.files_below(self.job.path("ranks")) if self._sruns else ():
+            disk.remove(path)
+
+    def _warn_ranks(self, tasks: Sequence[Task], grace_s: float) -> float:
+        """srun answers TERM by killing its ranks, so they get theirs from scancel. Returns the grace left."""
+        running = {step: task for task in tasks if (step := task.slurm_step())}
+        if not running:
+            return grace_s
+        env = {name: value for name, value in self.job.environ.items() if not name.startswith("SCANCEL_")}
+        try:
+            self.job.loop.spawn(["scancel", "--signal=TERM", *running], env, Stream(len, self.job.masker))
+        except OSError:
+            return grace_s
+        self.job.loop.wait(lambda: all(task.exit() for task in running.values()), grace_s)
+        return grace_s / 2
+
+    def _start_with_srun(self, command: Command, own: dict[str, str], out: Sink, err: Sink | None) -> Task:
+        job, tasks = self.job, command.tasks or 1
+        os.makedirs(job.path("ranks"), exist_ok=True)
+        own["SLURMGATE_NOTES"] = notes = job.path("ranks", str(len(self._sruns)))
+        flags, prefix, env = self._in_image(command, self.variables(command.name, own))
+        cpus = job.workload["resources"]["cpus"] or job.allocation.cpus_per_node
+        nodes = [job.allocation.nodes[index] for index in command.nodes]
+        srun = srun_argv(command.name, nodes, tasks, max(1, cpus // tasks))
+        argv = [*srun, *flags, *job.workload["srun"], *prefix, *bash_argv(command, under_srun=True)]
+        self.echo(command.name, argv)
+        self._sruns.append(Task(job, [self.spawn(argv, env, out, err)], bool(command.tasks), notes))
+        return self._sruns[-1]
+
+    def _in_image(self, command: Command, env: dict[str, str]) -> tuple[list[str], list[str], dict[str, str]]:
+        """Flags for srun, what goes before bash, and the environment."""
+        if not (command.image and self.images):
+            return [], [], env
+        wrapping = self.images.wrap(command, env)
+        return list(wrapping.srun_flags), list(wrapping.prefix), {**env, **wrapping.env}

@@ -1,0 +1,46 @@
+"""Whether anyone still wants this job: the stop files, the folders and the driver's lease."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from .failures import Ended, duration
+
+
+class Liveness:
+    def __init__(self, batch: str, try_folder: str, lease_s: float | None) -> None:
+        self._folders = (try_folder, batch)
+        self._lease = os.path.join(batch, "lease")
+        self._lease_s = lease_s
+        self._seen = self._read_lease() if lease_s is not None else None
+        self._heard_at = float("-inf")
+        if self._seen:
+            # The file server stamped both files, so no two machines' clocks are compared.
+            age_s = (os.stat(os.path.join(try_folder, "claim")).st_mtime_ns - self._seen[0]) / 1e9
+            self._heard_at = time.monotonic() - max(0.0, age_s)
+
+    def check(self) -> None:
+        for folder in self._folders:
+            try:
+                # Listing makes NFS revalidate; a look at one name may be answered from a cache for a minute.
+                if "stop" in os.listdir(folder):
+                    raise Ended("stopped", "the job was told to stop")
+            except FileNotFoundError:
+                raise Ended("lease", f"the job's folder is gone: {folder}") from None
+            except OSError:  # a passing fault; if it lasts, the lease runs out
+                pass
+        if self._lease_s is None:
+            return
+        seen = self._read_lease()
+        if seen and seen != self._seen:
+            self._seen, self._heard_at = seen, time.monotonic()
+        if time.monotonic() - self._heard_at > self._lease_s:
+            raise Ended("lease", f"nothing was heard from the driver for {duration(self._lease_s)}")
+
+    def _read_lease(self) -> tuple[int, bytes] | None:
+        try:
+            with open(self._lease, "rb", buffering=0) as file:  # opening makes NFS revalidate
+                return os.fstat(file.fileno()).st_mtime_ns, file.read(256)
+        except OSError:
+            return None

@@ -1,0 +1,187 @@
+"""A try from its claim to its result."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import disk, jsonio
+from .allocation import Allocation
+from .failures import Ended
+from .job import Job
+from .launcher import GRACE_S
+from .liveness import Liveness
+from .loop import hold_signals
+from .masking import Masker, find_secrets, mask_file
+from .steps import Run
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+    from .protocol import AgentResult, Secrets
+
+SCHEMA_VERSION = 1
+KEY_VARIABLE = "SLURMGATE_KEY"
+EXIT_NOT_STARTED = 75
+SERVICE_GRACE_S = 3.0
+SCRIPT_GRACE_S = 300.0
+# Slurm's log grows after the result, and the driver knows its own files.
+NOT_OUTPUTS = ("slurm.log", "job.sh", "config.json", "cases.jsonl", "stop", "result.json")
+HELPERS = {"node-facts": "probes", "sample-power": "power", "hold-port": "network"}
+
+
+def main(argv: list[str]) -> NoReturn:
+    if argv[0] in HELPERS:
+        helper = __import__(HELPERS[argv[0]], globals(), fromlist=["main"], level=1)
+        raise SystemExit(helper.main(argv[1:]))
+    try:
+        code = run_try(os.path.abspath(argv[0]), int(argv[1]))
+    except (OSError, ValueError, IndexError) as error:
+        _complain(f"cannot run task {argv[1]} of {argv[0]}: {error}")
+        code = EXIT_NOT_STARTED
+    os._exit(code)  # everything is written; the interpreter's own tidying would only cost time
+
+
+def run_try(batch: str, index: int) -> int:
+    started = time.monotonic()
+    if os.path.exists(os.path.join(batch, "stop")):
+        return EXIT_NOT_STARTED
+    folder = os.fsdecode(disk.read(os.path.join(batch, "tasks")).split(b"\0")[index])
+    config = jsonio.loads(disk.read(os.path.join(folder, "config.json")))
+    environ = _inherited_environment()
+    key = environ.pop(KEY_VARIABLE, "")
+    allocation = Allocation(config["launch"]["scheduler"] == "slurm", environ)
+    hold_signals()
+    if not _claim(folder, allocation.job_id, batch):
+        return EXIT_NOT_STARTED
+    job = Job(folder, config["workload"], config["launch"], allocation, environ, started)
+    run = Run(job)
+    _attempt(job, lambda: _begin(job, batch, key))
+    if not job.failure:
+        _attempt(job, run.run)
+    return _end(run)
+
+
+def _inherited_environment() -> dict[str, str]:
+    environ = dict(os.environ)
+    environ.pop("SLURMGATE_CASES", None)  # an outer job's
+    if "LC_CTYPE" in environ:  # Python sets it for itself in the C locale
+        original = disk.read("/proc/self/environ").split(b"\0")
+        del environ["LC_CTYPE"]
+        for name, _, value in (item.partition(b"=") for item in original):
+            if name == b"LC_CTYPE":
+                environ["LC_CTYPE"] = os.fsdecode(value)
+    return environ
+
+
+def _claim(folder: str, job_id: str | None, batch: str) -> bool:
+    claim = {"schema_version": SCHEMA_VERSION, "job_id": job_id, "batch": os.path.basename(batch)}
+    try:
+        disk.write(os.path.join(folder, "claim"), jsonio.dumps(claim).encode() + b"\n", os.O_EXCL)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _begin(job: Job, batch: str, key: str) -> None:
+    disk.write(job.launch["signal"] + ".started", b"")
+    liveness = Liveness(batch, job.folder, job.launch["lease_s"])
+    job.periodic_checks.append(liveness.check)
+    job.check()
+    sealed = os.path.join(batch, "secrets")
+    if key or os.path.exists(sealed):
+        from .sealing import unseal
+
+        try:
+            secrets: Secrets = jsonio.loads(unseal(key, disk.read(sealed)))
+        except ValueError as error:
+            raise Ended("agent", str(error)) from None
+        job.secret_env = secrets["env"].get(job.launch["shard"], {})
+        job.masker = Masker({*secrets["mask"], *job.secret_env.values(), *find_secrets(job.environ).values()})
+    for name in ("out", "results"):
+        os.makedirs(job.path(name), exist_ok=True)
+    os.chdir(job.launch["cwd"])
+    job.environ["PWD"] = job.launch["cwd"]
+
+
+def _attempt(job: Job, work: Callable[[], object]) -> None:
+    """Whatever goes wrong becomes the job's failure, unless it has one."""
+    try:
+        work()
+    except Ended as ended:
+        job.record(ended)
+    except OSError as error:
+        job.record(Ended("agent", f"the agent cannot go on: {error}", node=job.allocation.here))
+    except Exception as error:
+        import traceback
+
+        _complain(job.masker.mask_text(traceback.format_exc()))
+        job.record(Ended("agent", f"a fault in the agent: {error!r}"))
+
+
+def _end(run: Run) -> int:
+    """Stops the workload and writes the result. Returns the code to exit with."""
+    job = run.job
+    grace_s = SERVICE_GRACE_S if job.workload["services"] and not job.failure else GRACE_S
+    if job.launch["script"] and job.loop.signal and job.allocation.on_slurm:
+        # A script's TERM handler is used to all the time that Slurm gives, so the result cannot wait for it.
+        _attempt(job, lambda: _write_result(run))
+        grace_s = SCRIPT_GRACE_S
+    _attempt(job, lambda: run.launcher.stop_everything(grace_s))
+    for work in job.after_stop:
+        _attempt(job, work)
+    for log in job.logs.values():
+        log.close()
+    _attempt(job, job.check_logs)
+    _attempt(job, lambda: _write_result(run))
+    if not os.path.exists(job.path("result.json")) and job.failure:
+        _complain(job.masker.mask_text(f"no result could be written; {job.failure['message']}"))
+    code = (job.failure["exit_code"] or 1) if job.failure else 0
+    _attempt(job, lambda: disk.write(job.launch["signal"] + ".done", b""))
+    if run.launcher.images:
+        _attempt(job, run.launcher.images.clean_up)
+    job.loop.close()
+    return code
+
+
+def _write_result(run: Run) -> None:
+    job = run.job
+    for name in ("out", "results") if job.masker else ():
+        for path, _ in disk.files_below(job.path(name)):
+            _attempt(job, lambda: _mask_or_remove(path, job.masker))  # noqa: B023
+    sizes = {path[len(job.path("")) :]: stat.st_size for path, stat in disk.files_below(job.folder)}
+    result: AgentResult = {
+        "schema_version": SCHEMA_VERSION,
+        "job_id": job.allocation.job_id,
+        "nodes": job.allocation.nodes,
+        "started_at": round(time.time() - job.elapsed(), 3),
+        "duration_s": round(job.elapsed(), 6),
+        "failure": job.failure,
+        "steps": run.steps,
+        "environment": {node: _masked(facts, job.masker) for node, facts in run.environment.items()},
+        "files": {name: size for name, size in sizes.items() if name not in NOT_OUTPUTS},
+    }
+    if job.failure:
+        job.failure["message"] = job.masker.mask_text(job.failure["message"])
+    disk.write_atomically(job.path("result.json"), jsonio.dumps(result).encode() + b"\n")
+
+
+def _mask_or_remove(path: str, masker: Masker) -> None:
+    try:
+        mask_file(path, masker)
+    except OSError:
+        disk.remove(path)  # it must not be collected as it is
+        raise
+
+
+def _masked(facts: dict[str, Any], masker: Masker) -> dict[str, str]:
+    return {name: masker.mask_text(str(value)) for name, value in facts.items()}
+
+
+def _complain(message: str) -> None:
+    try:
+        disk.write_all(2, os.fsencode(f"slurmgate agent: {message}\n"))
+    except OSError:
+        pass

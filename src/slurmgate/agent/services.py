@@ -1,0 +1,130 @@
+"""Starts a job's services in dependency order, and ends the job if one dies or never gets ready."""
+
+from __future__ import annotations
+
+import time
+
+from .commands import replica_commands
+from .failures import Ended, duration
+from .output import Stream
+from .readiness import await_ready, tcp_problem
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .commands import Command
+    from .launcher import Launcher, Task
+    from .loop import Child
+    from .protocol import Service
+
+# A dying server drops its connections first, and may then take seconds to let go of its GPUs and exit.
+DEATH_WAIT_S = 1.0
+CLOSED_PORT_DEATH_WAIT_S = 5.0
+CONNECT_TIMEOUT_S = 0.2
+
+
+class Replica:
+    def __init__(self, launcher: Launcher, service: Service, command: Command) -> None:
+        self.service = service
+        self.host = launcher.network.address(command.nodes[0])
+        self.port = launcher.network.port(command.nodes[0], f"service {command.name}")
+        self.url = (
+            f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
+        )
+        self.log_name = f"{command.name}.log"
+        self.task: Task | None = None
+        self._launcher = launcher
+        self._command = command
+        self._waiter: Child | None = None
+        self._reasons = bytearray()
+        self._started_at = 0.0
+
+    @property
+    def is_ready(self) -> bool:
+        return self.task is not None and (self._waiter is None or self._waiter.code == 0)
+
+    def start(self) -> None:
+        job, ready = self._launcher.job, self.service["ready"]
+        self._command.env["PORT"] = str(self.port)
+        self.task, self._started_at = self._launcher.start(self._command), time.monotonic()
+        if ready:
+            path, reasons = job.log(self._command.name).path, Stream(self._reasons.extend, job.masker)
+            self._waiter = job.loop.fork(lambda: await_ready(ready, self.host, self.port, path), reasons)
+
+    def check(self) -> None:
+        name, ready, allocation = self._command.name, self.service["ready"], self._launcher.job.allocation
+        ending = self.task.exit(any_rank=True) if self.task else None
+        if ending:
+            message = f"service {name} {ending} " + (
+                "while in use" if self.is_ready else "before it was ready"
+            )
+            raise Ended("service", message, log=self.log_name, exit_code=ending.code, node=ending.node)
+        if self._waiter is None or ready is None or self.is_ready:
+            return
+        if self._waiter.code:
+            self._launcher.job.rule_out_cancellation(self._waiter.code)
+            raise Ended("agent", f"the readiness check of service {name} ended with code {self._waiter.code}")
+        if time.monotonic() - self._started_at >= ready["timeout_s"]:
+            reason = (self._reasons.decode("utf-8", "replace").splitlines() or ["it gave no answer"])[-1]
+            message = f"service {name} was not ready within {duration(ready['timeout_s'])}: {reason}"
+            raise Ended("service", message, log=self.log_name, node=allocation.nodes[self._command.nodes[0]])
+
+    def stopped_listening(self) -> bool:
+        ready = self.service["ready"]
+        listened = ready is not None and ready["kind"] != "log"
+        return listened and tcp_problem(self.host, self.port, CONNECT_TIMEOUT_S) is not None
+
+
+class Services:
+    def __init__(self, launcher: Launcher) -> None:
+        self._job = job = launcher.job
+        self._replicas: list[Replica] = []
+        for service in job.workload["services"]:
+            replicas = [Replica(launcher, service, each) for each in replica_commands(service, job.workload)]
+            launcher.shared_env.update(_address_variables(service["name"], replicas))
+            self._replicas += replicas
+        job.checks.append(self._check)
+
+    def start(self) -> None:
+        """Returns when all are ready."""
+        self._job.wait(self._start_what_can)
+        self._job.current_log = None
+
+    def confirm_alive(self, client_failed: bool) -> None:
+        """After a step: a client can notice a server's death before the agent does, and even exit 0."""
+        if any(replica.stopped_listening() for replica in self._replicas):
+            self._job.wait(lambda: False, CLOSED_PORT_DEATH_WAIT_S)
+        else:
+            self._job.loop.turn(0)
+            self._job.wait(lambda: False, DEATH_WAIT_S if client_failed else 0)
+
+    def _start_what_can(self) -> bool:
+        for replica in self._replicas:
+            needed = [other for other in self._replicas if other.service["name"] in replica.service["after"]]
+            if replica.task is None and all(other.is_ready for other in needed):
+                replica.start()
+        awaited = [replica for replica in self._replicas if not replica.is_ready]
+        if awaited:
+            self._job.current_log = awaited[0].log_name
+        return not awaited
+
+    def _check(self) -> None:
+        """The first to have died is the cause: a router follows its workers."""
+        for replica in sorted(self._replicas, key=_ended_at):
+            replica.check()
+
+
+def _ended_at(replica: Replica) -> float:
+    return min(child.ended_at for child in replica.task.children) if replica.task else float("inf")
+
+
+def _address_variables(service: str, replicas: list[Replica]) -> dict[str, str]:
+    name = "".join(character if character.isalnum() else "_" for character in service.upper())
+    variables = {}
+    for suffix, values in (
+        ("URL", [replica.url for replica in replicas]),
+        ("HOST", [replica.host for replica in replicas]),
+        ("PORT", [str(replica.port) for replica in replicas]),
+    ):
+        variables[f"{name}_{suffix}"] = values[0]
+        variables[f"{name}_{suffix}S"] = " ".join(values)
+    return variables

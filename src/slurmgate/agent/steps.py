@@ -1,0 +1,144 @@
+"""Runs the workload: images, probes and services, and then each step in turn."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from . import disk, survey
+from .commands import step_command
+from .failures import Ended
+from .launcher import Launcher, Task
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .failures import Exit
+    from .job import Job
+    from .patterns import Patterns
+    from .protocol import BatchScript, Step, StepResult
+    from .services import Services
+
+LAST_MATCH_WAIT_S = 1.0
+
+
+class Run:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.launcher = Launcher(job)
+        self.environment: dict[str, dict[str, str]] = {}
+        self.steps: list[StepResult] = [
+            {
+                "name": step["name"],
+                "status": "skipped",
+                "exit_code": None,
+                "start_s": None,
+                "duration_s": None,
+            }
+            for step in job.workload["steps"]
+        ]
+        self._patterns: Patterns | None = None
+        self._services: Services | None = None
+
+    def run(self) -> None:
+        try:
+            self._prepare()
+            for step, result in zip(self.job.workload["steps"], self.steps):
+                self._run_step(step, result)
+                if self.job.failure:
+                    return
+        except Ended as ended:
+            if ended.failure["kind"] in ("exit", "service", "cases"):
+                self._look_for_earlier_cause(ended)
+            raise
+
+    def _prepare(self) -> None:
+        job, workload = self.job, self.job.workload
+        survey.survey_nodes(self.launcher, self.environment)
+        if workload["container"]:
+            from .contained import Images
+
+            self.launcher.images = Images(self.launcher, workload["container"])
+            images = self.launcher.images.fetch_all()
+            for facts in self.environment.values() if images else ():
+                facts["image"] = images
+        survey.run_probes(self.launcher, self.environment)
+        if workload["fail_on"]:
+            from .patterns import Patterns
+
+            self._patterns = Patterns(job)
+        if workload["services"]:
+            from .services import Services
+
+            self._services = Services(self.launcher)
+            self._services.start()
+
+    def _run_step(self, step: Step, result: StepResult) -> None:
+        job, power = self.job, self.job.workload["power"]
+        meter = None
+        if power and power["step"] == step["name"]:
+            from .metering import Meter
+
+            meter = Meter(self.launcher, power)
+        job.check()
+        job.current_log = job.log(step["name"]).name
+        began, ending = time.monotonic(), None
+        result["status"], result["start_s"] = "failed", round(began - job.started, 6)
+        job.limit_time(f"step {step['name']}", step["time_s"], began)
+        try:
+            ending = self._execute(step)
+        finally:
+            job.lift_last_limit()
+            ended = (ending.at if ending else None) or time.monotonic()
+            result["duration_s"] = round(ended - began, 6)
+        result["exit_code"] = ending.code
+        self._judge(step, ending)
+        result["status"] = "failed" if job.failure else "passed"
+        if meter:
+            meter.finish(ended - job.started)
+
+    def _execute(self, step: Step) -> Exit:
+        job, cases, script = self.job, self.job.workload["cases"], self.job.launch["script"]
+        if script:
+            return self._start_script(step, script).wait()
+        command = step_command(step, job.workload)
+        if cases and cases["step"] == step["name"]:
+            from .cases import CaseRunner
+
+            return CaseRunner(self.launcher, command, cases).run()
+        return self.launcher.start(command).wait()
+
+    def _judge(self, step: Step, ending: Exit) -> None:
+        if self._services:
+            self._services.confirm_alive(client_failed=ending.code != 0)
+        if ending.code:
+            raise Ended("exit", f"step {step['name']} {ending}", exit_code=ending.code, node=ending.node)
+        if self._patterns:
+            self.job.wait(self._patterns.catch_up())
+            if self._patterns.found:
+                raise self._patterns.found
+
+    def _start_script(self, step: Step, script: BatchScript) -> Task:
+        job, log = self.job, self.job.log(step["name"])
+
+        def tee(fd: int, data: bytes) -> None:
+            log.write(data)
+            try:
+                disk.write_all(fd, data)
+            except OSError as error:
+                log.error = log.error or error
+
+        self.launcher.echo(step["name"], script["argv"])
+        env = self.launcher.variables(step["name"], step["env"])
+        # Where both go to one file, one pipe keeps their order.
+        err = None if os.path.sameopenfile(1, 2) else lambda data: tee(2, data)
+        job.loop.forward_to = self.launcher.spawn(script["argv"], env, lambda data: tee(1, data), err)
+        return Task(job, [job.loop.forward_to])
+
+    def _look_for_earlier_cause(self, ended: Ended) -> None:
+        """Raises what came before a command's death but is noticed after it."""
+        if ended.failure["kind"] == "service":
+            self.job.rule_out_cancellation(ended.failure["exit_code"])
+        if self._patterns:
+            self.job.loop.wait(self._patterns.catch_up(), LAST_MATCH_WAIT_S)
+            if self._patterns.found:
+                raise self._patterns.found

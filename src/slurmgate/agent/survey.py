@@ -1,0 +1,61 @@
+"""Finds out what the job runs on. Nothing here can fail it."""
+
+from __future__ import annotations
+
+from . import jsonio, probes
+from .commands import Command
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .launcher import Launcher
+    from .protocol import Probe
+
+UNKNOWN = "unknown"
+NODES_TIMEOUT_S = 30.0
+PROBE_TIMEOUT_S = 60.0
+LONGEST_OUTPUT = 1 << 16
+
+
+def survey_nodes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> None:
+    job, allocation = launcher.job, launcher.job.allocation
+    gpus = job.workload["resources"]["gpus"]
+    environment[allocation.here] = probes.node_facts(gpus)
+    others = [node for node in allocation.nodes if node != allocation.here]
+    if others and not job.launch["script"]:  # a step of ours would renumber the script's own
+        output = bytearray()
+        task = launcher.start_helper(["node-facts", str(gpus)], others, output.extend)
+        if not job.wait(task.exit, NODES_TIMEOUT_S):
+            launcher.stop(task)
+        for line in bytes(output).splitlines():
+            try:
+                facts = jsonio.loads(line)
+                environment[facts.pop("node")] = facts
+            except (ValueError, KeyError, TypeError, AttributeError):  # a task prolog's chatter
+                continue
+
+
+def run_probes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> None:
+    allocation = launcher.job.allocation
+    for index, probe in enumerate(launcher.job.workload["probes"]):
+        environment.setdefault(allocation.nodes[0], {})[probe["name"]] = _ask(launcher, probe, index)
+
+
+def _ask(launcher: Launcher, probe: Probe, index: int) -> str:
+    if probe["image"] and launcher.images and launcher.images.fetch(probe["image"]).code:
+        return UNKNOWN
+    out, err = bytearray(), bytearray()
+    task = launcher.start(
+        Command(f"probe-{index}", probe["run"], probe["image"], {}),
+        lambda data: out.extend(data[: LONGEST_OUTPUT - len(out)]),
+        lambda data: err.extend(data[: LONGEST_OUTPUT - len(err)]),
+    )
+    time_s = launcher.job.workload["resources"]["time_s"]
+    # A probe that hangs must leave the workload its time.
+    launcher.job.wait(task.exit, min(PROBE_TIMEOUT_S, time_s / 10) if time_s else PROBE_TIMEOUT_S)
+    ending = task.exit()
+    if ending is None:
+        launcher.stop(task)
+    task.await_last_output()
+    if ending is None or ending.code:
+        return UNKNOWN
+    return probes.clean_output((out or err).decode("utf-8", "replace")) or UNKNOWN

@@ -1,0 +1,163 @@
+"""Following a growing file with regular expressions. These can run for ever, so only helpers do this."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+if sys.version_info >= (3, 11):
+    from re import _parser as sre_parse  # type: ignore[attr-defined,unused-ignore]
+else:
+    import sre_parse
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import BinaryIO
+
+WINDOW_BYTES = 100 * 1024
+CHUNK_BYTES = 1 << 20
+FINGERPRINT_BYTES = 256
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_LEADING_ANYTHING = re.compile(r"^(\(\?[a-zA-Z]+\))?\.\*\??(?![+*?{])")
+
+
+class Window:
+    """New text of a file with what came before it, as a terminal would show it: no colours, CR as a line."""
+
+    def __init__(self, file: BinaryIO, start: int, raw: bytes, starts_midway: bool) -> None:
+        self._starts_midway = starts_midway
+        self._file = file
+        self._start = start
+        self._plain = _COLOUR.sub(b"", raw) if b"\x1b" in raw else raw
+        self.data = self._plain
+        if b"\r" in raw:
+            self._plain = self._plain.replace(b"\r\n", b"\n")
+            self.data = self._plain.replace(b"\r", b"\n")
+        self._text: str | None = None
+
+    def search(self, regex: re.Pattern[str]) -> int | None:
+        """The match's offset in `data`."""
+        if self._text is None:
+            self._text = self.data.decode("utf-8", "surrogateescape")
+        # From 1, so that `^` does not take the window's start for a line's.
+        match = regex.search(self._text, int(self._starts_midway))
+        if match is None:
+            return None
+        start = match.end() - len(match.group().lstrip("\n"))
+        return len(self._text[:start].encode("utf-8", "surrogateescape"))
+
+    def line_at(self, offset: int) -> tuple[bytes, bytes]:
+        """The line's parts before and from `offset`."""
+        return self.data[:offset].rpartition(b"\n")[2], self.data[offset:].partition(b"\n")[0]
+
+    def line_number_at(self, offset: int) -> int:
+        number = 1 + self._plain.count(b"\n", 0, offset)
+        for at in range(0, self._start, CHUNK_BYTES):
+            number += os.pread(self._file.fileno(), min(CHUNK_BYTES, self._start - at), at).count(b"\n")
+        return number
+
+
+class Pattern:
+    def __init__(self, regex: str) -> None:
+        # A leading `.*` changes nothing about whether a search succeeds, and makes it quadratic.
+        regex = _LEADING_ANYTHING.sub(lambda match: match.group(1) or "", regex)
+        self._regex = re.compile(regex, re.MULTILINE)
+        self._ignores_case = bool(self._regex.flags & re.IGNORECASE)
+        self._needles = _needles(sre_parse.parse(regex), self._ignores_case)
+
+    def find(self, window: Window) -> int | None:
+        if self._needles:
+            data = window.data.lower() if self._ignores_case else window.data
+            if not any(_holds(data, needle) for needle in self._needles):
+                return None
+        return window.search(self._regex)
+
+
+def _holds(data: bytes, needle: bytes) -> bool:
+    """Single bytes are much faster to look for, and one that is absent settles it."""
+    return all(byte in data for byte in needle) and needle in data
+
+
+def _needles(items: sre_parse.SubPattern, lower: bool) -> list[bytes]:
+    """Strings of which every match holds at least one; none if that cannot be said."""
+    choices, run = [], b""
+    for operation, argument in [*items, ("END", None)]:
+        if str(operation) == "LITERAL" and argument < 128:
+            run += bytes([argument])
+            continue
+        choices.append([run.lower() if lower else run])
+        run = b""
+        if str(operation) == "SUBPATTERN" and not argument[1]:  # no flags of its own
+            choices.append(_needles(argument[3], lower))
+        elif str(operation) == "BRANCH":
+            branches = [_needles(branch, lower) for branch in argument[1]]
+            choices.append([needle for branch in branches for needle in branch] if all(branches) else [])
+    best = max(choices, key=lambda needles: min(map(len, needles), default=0))
+    return best if all(best) else []
+
+
+class Tail:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._offset = 0  # all before it has been given out
+        self._floor = 0  # all before it was there before the job
+        self._fingerprint = b""  # the bytes before the offset, to tell a rewritten file from a longer one
+        self._stamp = (0, 0, 0)
+        self._held_back = False
+
+    def skip_present_contents(self) -> None:
+        try:
+            with open(self.path, "rb", buffering=0) as file:
+                self._stamp = _stamp(file)
+                self._floor = self._stamp[1]
+                self._advance(file, self._floor)
+        except OSError:
+            pass
+
+    def windows(self, final: bool = False) -> Iterator[Window]:
+        """What the file has gained. Unless `final`, an unfinished last line gets one more call to finish."""
+        try:
+            file = open(self.path, "rb", buffering=0)  # noqa: SIM115
+        except OSError:
+            return
+        with file:
+            stamp = _stamp(file)
+            if stamp != self._stamp and self._was_rewritten(file, stamp):
+                self._offset = self._floor = 0
+            self._stamp = stamp
+            yield from self._windows(file, stamp[1], final)
+
+    def _windows(self, file: BinaryIO, size: int, final: bool) -> Iterator[Window]:
+        waited_at, self._held_back = self._offset if self._held_back else -1, False
+        while self._offset < size:
+            start = max(self._floor, self._offset - WINDOW_BYTES)
+            end = min(size, self._offset + CHUNK_BYTES)
+            raw = os.pread(file.fileno(), end - start, start)
+            line_end = start + max(raw.rfind(b"\n"), raw.rfind(b"\r")) + 1
+            if line_end > self._offset and not (final and end == size):
+                end = line_end
+            elif end == size and not final and self._offset != waited_at:
+                self._held_back = True
+                return
+            self._advance(file, end)
+            yield Window(file, start, raw[: end - start], start > self._floor)
+
+    def _advance(self, file: BinaryIO, offset: int) -> None:
+        self._offset = offset
+        self._fingerprint = self._read_fingerprint(file)
+
+    def _read_fingerprint(self, file: BinaryIO) -> bytes:
+        size = min(self._offset, FINGERPRINT_BYTES)
+        return os.pread(file.fileno(), size, self._offset - size)
+
+    def _was_rewritten(self, file: BinaryIO, stamp: tuple[int, int, int]) -> bool:
+        replaced = stamp[0] != self._stamp[0]
+        written_again = stamp[1] == self._floor  # an earlier run's file, with the same error once more
+        return replaced or written_again or self._read_fingerprint(file) != self._fingerprint
+
+
+def _stamp(file: BinaryIO) -> tuple[int, int, int]:
+    stat = os.fstat(file.fileno())
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns

@@ -1,0 +1,119 @@
+"""The helper process that matches `fail_on` against the logs and the workload's files.
+
+It prints one JSON line for each piece of news, and answers each byte on `requests` once it has read all.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import select
+import signal
+import time
+
+from . import disk, jsonio
+from .tailing import Pattern, Tail
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .job import Job
+    from .protocol import FailPattern
+    from .tailing import Window
+
+POLL_S = 0.3
+LISTING_SHARE = 0.003  # of a core, for globs over large trees
+SHOWN_BEFORE, SHOWN_AFTER = 200, 300
+_IN_A_TRY = re.compile(r"/attempt-\d+/try-\d+/")
+
+
+class _TooSlow(Exception):
+    pass
+
+
+class Watcher:
+    def __init__(self, job: Job, logs: list[str], rules: dict[int, FailPattern]) -> None:
+        """Made before the workload starts, so that what an earlier run left in a file does not count."""
+        self._job = job
+        self._rules = rules
+        self._patterns = {index: Pattern(rule["regex"]) for index, rule in rules.items()}
+        self._budget_s = 0.0
+        on_logs = {index for index, rule in rules.items() if not rule["file"]}
+        self._on_logs = on_logs
+        self._tails = {job.path(name): (Tail(job.path(name)), set(on_logs)) for name in logs}
+        self._list_at = 0.0
+        self._find_files()
+        for path, (tail, _) in self._tails.items():
+            if not path.startswith(job.path("")):
+                tail.skip_present_contents()
+
+    def run(self, indexes: set[int], budget_s: float, requests: int) -> None:
+        """Gives up a pattern that needs more than `budget_s` of CPU time for one window."""
+        self._patterns = {index: self._patterns[index] for index in sorted(indexes)}
+        self._budget_s = budget_s
+        signal.signal(signal.SIGVTALRM, _raise_too_slow)  # `re` lets signal handlers run
+        while True:
+            asked = bool(select.select([requests], [], [], POLL_S)[0])
+            if asked and not os.read(requests, 1):
+                return
+            if asked or time.monotonic() >= self._list_at:
+                self._find_files()
+            for tail, watching in self._tails.values():
+                for window in tail.windows(final=asked) if watching & self._patterns.keys() else ():
+                    self._match(tail.path, window, watching)
+            if asked:
+                _tell({"news": "caught up"})
+
+    def _find_files(self) -> None:
+        began = time.thread_time()
+        job = self._job
+        for index in self._patterns.keys() - self._on_logs:
+            for folder in (job.out, job.launch["cwd"]):
+                pattern = os.path.join(glob.escape(folder), self._rules[index]["file"] or "")
+                for path in map(os.path.normpath, glob.iglob(pattern, recursive=True)):
+                    # The run's output folder often lies in the working folder, with other jobs' logs.
+                    foreign = _IN_A_TRY.search(path, len(folder)) and not path.startswith(job.path(""))
+                    if not foreign and os.path.isfile(path):
+                        self._tails.setdefault(path, (Tail(path), set()))[1].add(index)
+        self._list_at = time.monotonic() + (time.thread_time() - began) / LISTING_SHARE
+
+    def _match(self, path: str, window: Window, watching: set[int]) -> None:
+        found = []
+        for index in sorted(watching & self._patterns.keys()):
+            try:
+                signal.setitimer(signal.ITIMER_VIRTUAL, self._budget_s)
+                offset = self._patterns[index].find(window)
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            except _TooSlow:
+                del self._patterns[index]
+                _tell({"news": "too slow", "rule": index, "path": path})
+            else:
+                found += [] if offset is None else [(offset, index)]
+        if found:
+            offset, index = min(found)
+            number = window.line_number_at(offset)
+            _tell(
+                {
+                    "news": "match",
+                    "rule": index,
+                    "path": path,
+                    "line": self._show(window, offset),
+                    "number": number,
+                }
+            )
+            self._patterns.clear()
+
+    def _show(self, window: Window, offset: int) -> str:
+        """Masked before it is shortened, so that no part of a secret is left."""
+        before, after = window.line_at(offset)
+        masker = self._job.masker
+        line, at = masker.mask(before + after), len(masker.mask(before))
+        return line[max(0, at - SHOWN_BEFORE) : at + SHOWN_AFTER].decode("utf-8", "replace").strip()
+
+
+def _raise_too_slow(number: int, frame: object) -> None:
+    raise _TooSlow
+
+
+def _tell(news: dict[str, object]) -> None:
+    disk.write_all(1, jsonio.dumps(news).encode() + b"\n")
