@@ -13,13 +13,14 @@ from typing import BinaryIO
 
 from slurmgate.model.config import CustomSignature
 from slurmgate.verdict.finding import Finding
-from slurmgate.verdict.lines import decode, read_blocks, shorten
+from slurmgate.verdict.lines import decode, read_blocks, shorten, without_escapes
 from slurmgate.verdict.scan import scan
 
 # A pattern's allowance of processor time: a second, and more for each byte that it has got through.
 _GRACE_S = 1.0
 _SLOWEST_BYTES_PER_S = 2_000_000
 _CHILD_START_S = 60
+_ECHO = re.compile(r"(?: *\d+: )?\++ ")  # set -x
 
 logger = logging.getLogger(__name__)
 
@@ -64,8 +65,7 @@ class _Pattern:
             self.abandoned = True
             return None
         earned = ((match.end() if match else len(text)) - start) / _SLOWEST_BYTES_PER_S
-        self._allowance_s = max(min(left, self._allowance_s) + earned, 1e-3)
-        self._allowance_s = min(self._allowance_s, _GRACE_S)
+        self._allowance_s = min(max(min(left, self._allowance_s) + earned, 1e-3), _GRACE_S)
         return match
 
 
@@ -79,7 +79,7 @@ class _Patterns:
     def first_in(self, log: BinaryIO) -> Finding | None:
         blaming = [pattern for pattern in self.all if not pattern.harmless]
         for number, block in read_blocks(log) if blaming else ():
-            text = block.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            text = without_escapes(block).decode("utf-8-sig", "replace").replace("\r\n", "\n")
             if found := [finding for pattern in blaming if (finding := self._find(pattern, text, number))]:
                 return min(found, key=lambda finding: finding.line_number)
         return None
@@ -98,9 +98,6 @@ class _Patterns:
             shown, node = shorten(line, at - start).strip(), match.groupdict().get("node")
             return Finding(pattern.signature["cause"], blame, blame != "user", shown, number, node)
         return None
-
-
-_ECHO = re.compile(r"(?: *\d+: )?\++ ")  # set -x
 
 
 def _time_is_up(*_: object) -> None:

@@ -8,8 +8,10 @@ _PREFIX = re.compile(
     rf"""(?:
       \s*(?P<time>{_TIME}:?|[IWEF]\d{{4}}\ {_TIME}(?:\ +\d+)?\ \S+\])   # a time stamp, or glog's
     | \s*(?P<speaker>\d+:(?=\s|$)                                      # srun --label
+        | [A-Za-z][\w.-]*\d:(?=\s|$) | [\w.-]+-\d+\ +\|                # pdsh, Docker Compose
         | \[(?:rank|default)\ ?\d+\]:? | \[\d+,\d+\]<std\w+>:          # torchrun, mpirun
         | \([^()]{{0,60}}pid=\d+[^()]{{0,60}}\))                       # vLLM, Ray
+    | [^|]{{0,80}}%\|[^|]*\|[^\]]{{0,200}}\]                           # a progress bar, cut short
     | \s*\[(?!Errno)[^\[\]]{{1,80}}\]:?
     | \s*(?:ERROR|WARNING|INFO|DEBUG|CRITICAL):?(?=\s|$)
     | E(?=\ {{3}}) | \s*\|(?=\ )                                       # pytest, exception groups
@@ -35,15 +37,18 @@ _ABOUT_FAILURES = re.compile(
     r"|\b(?:no|0|zero|without) (?:new )?(?:uncorrectable|xid|ecc|oom|gpu hang|stale)"
     r"|\b(?:if you (?:see|get|hit|encounter|run)|to avoid|in case of)\b(?<!\. to avoid)(?<!\. if you see))"
 )
-_ZERO_COUNTER = re.compile(
-    r"[\w /()-]{0,30}?['\"]?\s*[:=]\s*(?:0|none|false|no|N/A)(?![\w.:])", re.IGNORECASE
+# What follows a phrase that only names a counter, in lower case.
+AT_ZERO = (
+    r"(?:[ _()]{0,2}(?:errors?|count(?:er)?|total|events?|detected|ecc|volatile|aggregate|s)){0,4}"
+    r"[)'\"]?(?: *[:=] *(?:0|none|false|no|n/a)| 0)(?![\w.:])"
 )
+_AT_ZERO = re.compile(AT_ZERO, re.IGNORECASE)
 _TEST_NAME = re.compile(r"(?<!\S)\S+\.py::[^\s\[]+(?:\[.*?\](?=\s|$))?|\btest_\w+(?:\[.*?\])?")
-_WARNING = re.compile(r"\bWARN(?:ING)?\b|[Ww]arning\b ?[:\]]|\[(?:W|warn)\]|(?:^|[\[ ])W\d{3,4} |\[W |: W ")
+WARNING = re.compile(r"\bWARN(?:ING)?\b|[Ww]arning\b ?[:\]]|\[(?:W|warn)\]|(?:^|[\[ ])W\d{3,4} |\[W |: W ")
 RETRYING = re.compile(
     r"\b(?:re-?trying|will (?:be )?retr|retry(?: in| \d+ ?(?:/|of))|retried|trying (?:again|port|another|to resume"
     r"|next|the next|\d)|falling back|fall(?:s)? back to|ignor(?:ing|ed)\b|non-?fatal|continuing\b"
-    r"|(?:using|switching to) (?:another |a free )?port|backing off)",
+    r"|(?:using|switching to) (?:another |a free )?port|backing off|(?:reducing|halving) (?:the )?batch)",
     re.IGNORECASE,
 )
 GIVING_UP = re.compile(
@@ -73,7 +78,7 @@ CHAINED = re.compile(r"During handling of the above exception|The above exceptio
 _HOSTS = re.compile(
     r"(?P<a>[A-Za-z][\w.-]*):\d+:\d+ \[\d+\] |\[(?P<b>[A-Za-z][\w.-]*):\d+(?::\d+)*\]"
     r"|\d (?P<c>[A-Za-z][\w.-]*) kernel: |\b(?:slurmstepd-|on (?:node|host) |(?:node|host(?:name)?)=)"
-    r"(?P<d>[A-Za-z][\w.-]*\d\w*)|srun: error: (?P<e>[\w.-]+): task"
+    r"(?P<d>[A-Za-z][\w.-]*\d\w*)|srun: error: (?P<e>[\w.-]+): task|^(?P<f>[a-z][\w.-]*\d): "
 )
 _TASK_EXIT = re.compile(r"srun: error: (?P<node>[\w.-]+): tasks? (?P<tasks>[\d,-]+): (?:Exited|Aborted)")
 
@@ -84,10 +89,6 @@ class Line:
     text: str
     speaker: str  # the prefixes that tell one process from another
     body: str  # what follows every prefix, with its own indentation
-
-    @property
-    def is_warning(self) -> bool:
-        return _WARNING.search(self.text) is not None
 
     @property
     def words(self) -> str:
@@ -105,7 +106,7 @@ class Line:
         match = _EXCEPTION.match(self.body) or (_ANY_EXCEPTION.match(self.body) if in_traceback else None)
         if match and (in_traceback or match["name"] != "Error"):
             return match["name"]
-        return "AssertionError" if re.search(r"(?:^| )E {3,}assert ", self.text) else None
+        return "AssertionError" if re.search(r"\bE {3,}assert ", self.text) else None
 
     def only_mentions(self, phrase: str) -> bool:
         """Source code, a command, a setting, advice or a counter at zero."""
@@ -116,7 +117,7 @@ class Line:
         about = _ABOUT_FAILURES.search(self.text)
         if about and (about.start() < end or about[0].isupper() or about[0].endswith("ok")):
             return True
-        return _ZERO_COUNTER.match(self.text, end) is not None and not phrase.endswith(": ")
+        return _AT_ZERO.match(self.text, end) is not None and not phrase.endswith(": ")
 
     def node_that_ran(self, speaker: str) -> str | None:
         """From srun's report of a failed task, if it is the speaker's or the speaker has no number."""

@@ -12,7 +12,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u
 
 
 def read_blocks(log: BinaryIO) -> Iterator[tuple[int, bytes]]:
-    """Whole lines without colour codes, with the number of the first. Only a line feed starts a line.
+    """Whole lines, with the number of the first. Only a line feed starts a line.
 
     A line longer than a block comes in overlapping pieces, so no sign falls between two of them.
     """
@@ -25,18 +25,18 @@ def read_blocks(log: BinaryIO) -> Iterator[tuple[int, bytes]]:
         else:
             block, rest = data, data[-_OVERLAP:]
         if block:
-            yield number, _without_escapes(block)
+            yield number, block
             number += block.count(b"\n")
     if rest:
-        yield number, _without_escapes(rest)
+        yield number, rest
 
 
-def _without_escapes(block: bytes) -> bytes:
+def without_escapes(block: bytes) -> bytes:
     return _ESCAPES.sub(b"", block) if b"\x1b" in block else block
 
 
 def decode(line: bytes) -> str:
-    return _CONTROLS.sub("", line.decode("utf-8", "replace")).rstrip()
+    return _CONTROLS.sub("", without_escapes(line).decode("utf-8", "replace")).rstrip()
 
 
 def shorten(text: str, around: int = 0) -> str:

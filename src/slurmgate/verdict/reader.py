@@ -11,8 +11,8 @@ from slurmgate.verdict.signatures import SIGNATURES, Signature, Weight
 
 # Lines that hold none of these, and follow no failure, need not be read.
 PHRASES = frozenset(
-    {signature.phrase for signature in SIGNATURES}
-    | {grammar.TRACEBACK.lower(), "error: ", "exception: ", "assertion", "e   assert", "exception ignored"}
+    {signature.phrase for signature in SIGNATURES if signature.weight is not Weight.HARMLESS}
+    | {grammar.TRACEBACK.lower(), "error: ", "exception: ", "assertion", "   assert ", "exception ignored"}
     | {"giving up", "gave up", "failed after", "attempts failed", "from versions: none"}
 )
 
@@ -24,6 +24,7 @@ LONGEST_TRACEBACK = 2000
 _EXCEPTION = Signature("user_code", "user", Weight.GENERIC, "")
 _ASSERTION = Signature("user_code", "user", Weight.FATAL, "assert")
 _INTERRUPT = Signature(None, "user", Weight.SYMPTOM, "")
+_WAITED_IN_VAIN = Signature("user_code", "user", Weight.WRAPPER, "")
 _CONSEQUENCES = (Weight.WRAPPER, Weight.SYMPTOM)
 
 
@@ -32,6 +33,7 @@ class _Failure:
     signature: Signature
     line: Line
     raised: bool  # as an exception
+    ends_traceback: bool
     node: str | None
     chained: bool = False  # the speaker's next exception belongs to this one
     age: int = 0  # lines since
@@ -44,6 +46,23 @@ class _Failure:
         enough = 1 if self.signature.blame == "infra" and not self.raised else 2
         went_on = self.progress >= enough or self.quiet >= QUIET_LINES
         return went_on and self.signature.weight is not Weight.FATAL
+
+    def was_harmless(self, finished: bool) -> bool:
+        """With no later failure to take its place, and given whether the log ends well."""
+        only_logged = self.signature.blame == "infra" and not self.raised
+        if self.signature.weight is Weight.FATAL:
+            return only_logged and finished and self.progress > 0
+        return (only_logged and self.progress > 0) or (finished and (only_logged or self.survived))
+
+    @property
+    def is_warning(self) -> bool:
+        if self.signature.weight is Weight.FATAL or grammar.GIVING_UP.search(self.line.text):
+            return False
+        if not self.ends_traceback and grammar.RETRYING.search(self.line.text):
+            return True
+        # In an exception, the word may be part of the message.
+        said = self.line.text.removesuffix(self.line.body) if self.raised else self.line.text
+        return not self.signature.as_warning and grammar.WARNING.search(said) is not None
 
     def finding(self) -> Finding:
         signature, text = self.signature, self.line.text
@@ -76,17 +95,17 @@ class Reader:
         failure = None if self._is_traceback_frame(line) else self._failure_in(line)
         if self._first and not self._first.survived:
             self._follow(self._first, line, failure)
-        if self._retried and not self._first and grammar.GIVING_UP.search(text):
+        just_retried = self._retried and number - self._retried.line.number <= RETRY_NOTICE_WITHIN
+        if just_retried and not self._first and grammar.GIVING_UP.search(text):
             self._first, self._retried = self._retried, None
         if failure:
             self._weigh(failure)
 
     def conclude(self, ending: str) -> Finding | None:
         first = self._first
-        if first and first.signature.weight is not Weight.FATAL and not self.settled:
-            finished = grammar.FINISHED.search(ending.rpartition(first.line.text)[2])
-            doubtful = first.signature.blame == "infra" and not first.raised
-            if (first.progress and doubtful) or (finished and (first.survived or doubtful)):
+        if first and not self.settled:
+            finished = grammar.FINISHED.search(ending.rpartition(first.line.text)[2]) is not None
+            if first.was_harmless(finished):
                 first = None
         failure = first or self._consequence
         return failure.finding() if failure else None
@@ -107,7 +126,8 @@ class Reader:
         return line.speaker in self._tracebacks and indented and not line.exception(in_traceback=False)
 
     def _failure_in(self, line: Line) -> _Failure | None:
-        exception = line.exception(in_traceback=line.speaker in self._tracebacks)
+        in_traceback = line.speaker in self._tracebacks
+        exception = line.exception(in_traceback=in_traceback)
         if exception:
             self._tracebacks.pop(line.speaker, None)
             if line.speaker in self._ignored:
@@ -116,7 +136,10 @@ class Reader:
         signature = _signature_of(line, exception)
         if signature is None or signature.weight is Weight.HARMLESS or self._is_harmless(line.text):
             return None
-        return _Failure(signature, line, exception is not None, signature.node_in(line.text) or line.host)
+        # A failed node does not report itself.
+        speaker = None if signature.cause in ("node_failure", "preemption") else line.host
+        raised, node = exception is not None, signature.node_in(line.text) or speaker
+        return _Failure(signature, line, raised, raised and in_traceback, node)
 
     def _follow(self, first: _Failure, line: Line, failure: _Failure | None) -> None:
         """Learns from what comes after the first failure: its node, and whether the job went on."""
@@ -141,13 +164,7 @@ class Reader:
 
     def _weigh(self, failure: _Failure) -> None:
         signature, line, first = failure.signature, failure.line, self._first
-        warns = line.is_warning and not signature.as_warning and signature.weight is not Weight.FATAL
-        if failure.raised and not grammar.parse_line(0, line.text.removesuffix(line.body)).is_warning:
-            warns = False  # the word is part of the exception's message
-        retrying = signature.weight is not Weight.FATAL and not failure.raised
-        if (warns or (retrying and grammar.RETRYING.search(line.text))) and not grammar.GIVING_UP.search(
-            line.text
-        ):
+        if failure.is_warning:
             self._set_aside(failure)
         elif signature.weight in _CONSEQUENCES:
             if first and first.chained and first.line.speaker == line.speaker:
@@ -171,11 +188,12 @@ def _signature_of(line: Line, exception: str | None) -> Signature | None:
     words = line.words
     lowered = words.lower()
     for signature in SIGNATURES:
-        if signature.phrase in lowered and signature.fits(words):
-            if not line.only_mentions(signature.phrase):
-                return signature
+        if signature.phrase in lowered and signature.fits(words) and not line.only_mentions(signature.phrase):
+            return signature
     if exception in ("KeyboardInterrupt", "SystemExit"):
         return _INTERRUPT
+    if exception in ("Empty", "TimeoutError"):
+        return _WAITED_IN_VAIN
     return _EXCEPTION if exception else None
 
 

@@ -1,11 +1,14 @@
 """Finds the few lines of a log that are worth reading, at the speed of a substring search."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable
+from functools import cache
 from typing import BinaryIO
 
 from slurmgate.verdict.finding import Finding
-from slurmgate.verdict.lines import decode, read_blocks
+from slurmgate.verdict.grammar import AT_ZERO
+from slurmgate.verdict.lines import decode, read_blocks, without_escapes
 from slurmgate.verdict.reader import PHRASES, Reader
 
 _REACH = 1000  # bytes of a very long line that are read on each side of a phrase
@@ -43,6 +46,7 @@ def scan(log: BinaryIO, is_harmless: Callable[[str], bool] = lambda text: False)
 def _phrases_in(block: bytes) -> list[bytes]:
     # Without their digits, most lines of a log repeat an earlier one.
     shapes = b"\n".join(set(block.translate(_FOLD, _DIGITS).split(b"\n")))
+    shapes = without_escapes(shapes)
     return [
         phrase
         for stem, phrases in _PHRASES_BY_STEM.items()
@@ -56,8 +60,9 @@ def _read_block(reader: Reader, number: int, block: bytes) -> None:
     phrases = _phrases_in(block)
     if not phrases and not reader.wants_every_line:
         return
+    block = without_escapes(block)
     folded = block.translate(_FOLD)
-    hits = sorted(hit for phrase in phrases for hit in _positions(folded, phrase))
+    hits = sorted(hit.start() for phrase in phrases for hit in _finder(phrase).finditer(folded))
     position = counted = line_end = 0
     while position < len(block) and not reader.settled:
         index = bisect_left(hits, position)
@@ -76,10 +81,9 @@ def _read_block(reader: Reader, number: int, block: bytes) -> None:
         position = end if end == line_end else end - _REACH // 4
 
 
-def _positions(folded: bytes, phrase: bytes) -> list[int]:
-    found = []
-    position = folded.find(phrase)
-    while position >= 0:
-        found.append(position)
-        position = folded.find(phrase, position + len(phrase))
-    return found
+@cache
+def _finder(phrase: bytes) -> re.Pattern[bytes]:
+    """Passes over measurements and counters at zero, which some logs have on every line."""
+    if phrase == b"error: ":
+        return re.compile(rb"error: (?:(?<=[a-z]error: )|(?![-\d]))")
+    return re.compile(re.escape(phrase) + (b"" if phrase.endswith(b" ") else f"(?!{AT_ZERO})".encode()))

@@ -52,7 +52,7 @@ def _xid(*codes: int) -> tuple[str, str]:
 def _status(codes: str, context: str = "") -> list[tuple[str, str]]:
     """The ways in which HTTP clients report one of these codes, on a line that also has `context`."""
     reply = (
-        rf"(?:\b(?:{codes}) (?:Client|Server) Error|(?:HTTP ?Error|error ?:?|status(?:[ _]code)?:?|code"
+        rf"(?:\b(?:{codes}) (?:Client|Server) Error|(?:HTTP ?Error|error ?:?|status(?:[ _]code)?:?|code:?"
         rf"|too many|HTTP(?:/[\d.]+)?)[ =(']{{1,2}}(?:{codes})\b(?![.]\d))"
     )
     phrases = (
@@ -72,10 +72,11 @@ def _status(codes: str, context: str = "") -> list[tuple[str, str]]:
     return [(phrase, rf"^(?=.*?(?:{context})).*?{reply}") for phrase in phrases]
 
 
-# From NVIDIA's Xid catalogue. Left out: 45 follows another fault or a kill, and 63 and 92 only inform.
-_HARDWARE_XIDS = (32, 38, 46, 48, 54, 58, 61, 62, 64, 74, 79, 81, 94, 95, 110, 119, 120, 123, 136, 140, 143)
-_NVLINK_XIDS = (144, 145, 146, 147, 148, 149, 150, 155, 156, 158)
-_APPLICATION_XIDS = (13, 31, 43)
+# From NVIDIA's Xid catalogue: memory errors, and codes whose remedy is to reset the GPU or the machine.
+# Those it says to ignore, such as 63 and 92, are left out; so is 45, which follows a fault or a kill.
+_HARDWARE_XIDS = (46, 48, 54, 62, 64, 74, 79, 94, 95, 109, 110, 119, 120, 136, 140, 143, 158, 171, 172)
+_NVLINK_XIDS = (144, 145, 146, 147, 148, 149, 150, 155)
+_APPLICATION_XIDS = (13, 25, 31, 43)
 
 _BUSY = "429|500|502|503|504"
 _REFUSED = "400|401|403|404"
@@ -102,6 +103,7 @@ _HARMLESS = _rows(
     "failed call to cuInit",  # TensorFlow, in a data loader that was given no GPU
     ("leaked", r"leaked (?:semaphore|shared_memory|\d+ (?:instances|types|functions))"),
     "NCCL INFO",
+    "Pyspy failed",  # SGLang's attempt to dump stacks after a hang
 )
 
 _SLURM = [
@@ -131,6 +133,7 @@ _SLURM = [
 ]
 
 _GPU = [
+    *_rows("gpu_oom", "user", Weight.FATAL, ("out of memory", r"NCCL WARN .*out of memory")),
     *_rows(
         "gpu_hardware",
         "infra",
@@ -181,7 +184,7 @@ _GPU = [
         "gpu_oom",
         "user",
         Weight.SURVIVABLE,
-        ("out of memory", r"(?:CUDA|HIP|GPU|XPU|RESOURCE.EXHAUSTED|Allocator \(GPU).{0,80}out of memory"),
+        ("out of memory", r"(?:CUDA|HIP|GPU|XPU|RESOURCE.EXHAUSTED|Allocator \(GPU).{0,200}out of memory"),
         ("OutOfMemoryError", r"^(?!.*java\.lang).*OutOfMemoryError"),
         ("ERROR_OUT_OF_", r"(?:CUDA|HIP)_ERROR_OUT_OF_MEMORY|HSA_STATUS_ERROR_OUT_OF_RESOURCES"),
         ("RESOURCE_EXHAUSTED", r"RESOURCE_EXHAUSTED.{0,80}allocat"),
@@ -193,9 +196,8 @@ _GPU = [
         ("KV cache", r"Error: .*larger than the (?:available KV cache|maximum number of tokens that)"),
         "less than desired GPU memory",
         ("Not enough memory", r"mem.fraction.static"),  # SGLang
-        "Cuda Runtime (out of memory",  # TensorRT
+        ("OutOfMemory (", r"Error Code \d"),  # TensorRT
     ),
-    *_rows("gpu_oom", "user", Weight.FATAL, ("out of memory", r"NCCL WARN .*out of memory"), as_warning=True),
     *_rows(
         "user_code",
         "user",
@@ -208,26 +210,32 @@ _GPU = [
         "no kernel image is available",
         "Memory access fault by GPU",
         "hipErrorNoBinaryForGpu",
+        ("HSA_STATUS_ERROR_", r"HSA_STATUS_ERROR_(?:EXCEPTION|MEMORY_|ILLEGAL_)"),
+        ("NCCL error", r"invalid (?:usage|argument)"),
         "Duplicate GPU detected",
-        as_warning=True,
     ),
 ]
 
-_INTERCONNECT = _rows(
-    "interconnect",
-    "infra",
-    Weight.SURVIVABLE,
-    # Status 5 only flushes a queue after some other error, and 1 and 4 are the caller's mistakes.
-    ("NET/IB", r"Got (?:completion|CQE)(?!.*(?:error |status=(?:\w+\()?)[145]\b).*(?:error|status)"),
-    ("NET/IB", r"Got async (?:event|error) ?: ?(?:port error|.*catastrophic|.*fatal)|async fatal event"),
-    ("NET/IB", r"encountered a fatal error|ibv_modify_qp failed.*(?:timed out|unreachable)"),
-    ("ibv_modify_qp failed", r"timed out|unreachable"),
-    ("NET/OFI", r"completed with error.*(?:unresponsive|unreachable|timeout|timed out)"),
-    ("retry count", r"retry count(?:er)? exceeded"),
-    "RETRY EXCEEDED ERROR",
-    "IBV_WC_RETRY_EXC_ERR",
-    as_warning=True,
-)
+_INTERCONNECT = [
+    *_rows(
+        "interconnect",
+        "infra",
+        Weight.FATAL,
+        ("NET/IB", r"Got (?:completion|CQE).*(?:error|status)|async fatal event|The error is fatal"),
+        ("NET/OFI", r"completed with error.*(?:unresponsive|unreachable|timeout|timed out)"),
+        ("retry count", r"retry count(?:er)? exceeded"),
+        "RETRY EXCEEDED ERROR",
+        "IBV_WC_RETRY_EXC_ERR",
+    ),
+    *_rows(
+        "interconnect",
+        "infra",
+        Weight.SURVIVABLE,
+        ("NET/IB", r"Got async (?:error )?(?:event|error) ?: ?(?:port error|.*catastrophic|.*fatal)"),
+        ("ibv_modify_qp failed", r"timed out|unreachable"),
+        as_warning=True,
+    ),
+]
 
 _CONTAINER = [
     *_rows(
@@ -240,6 +248,7 @@ _CONTAINER = [
         ("squashfs", r"invalid squashfs|doesn't look like a squashfs|squashfs.*(?:corrupt|truncated)"),
         "filesystem failed because",  # unsquashfs, on a cut-off image
         ("checksum mismatch", _REGISTRY),
+        ("Invalid image format", r"\[ERROR\] Invalid image format"),  # enroot, on a damaged file
         ("pyxis", rf"curl: \((?:7|18|28|35|52|56|92)\)|pyxis.*(?:{_NETWORK})"),
         "TLS handshake timeout",
     ),
@@ -321,10 +330,11 @@ _SYMPTOMS = [
         "ncclSystemError",
         "Connection closed by",
         "Connection reset by peer",
-        "Broken pipe",
-        ("error: ", r"Dist(?:Backend|Network|Store)Error|SignalException|EOFError|Socket Timeout"),
-        ("error: ", r"ConnectionRefused|Connection refused|Cannot connect to host|ServerDisconnected"),
-        ("error: ", r"DEADLINE_EXCEEDED|UNAVAILABLE: |CancelledError|Timed out waiting|killed by signal"),
+        "Watchdog timeout",  # SGLang
+        "Received sigquit from a child",
+        "JAX distributed service detected",
+        ("error: ", r"Dist(?:Backend|Network|Store)Error|Socket Timeout"),
+        ("error: ", r"DEADLINE_EXCEEDED|UNAVAILABLE: |CancelledError|Timed out waiting"),
         ("error: ", r"srun: error: \S+ tasks? [\d,-]+: (?!Segm)"),
         ("Exception: ", r"SignalException"),
     ),
@@ -346,6 +356,8 @@ _SYMPTOMS = [
         ("Error: ", r"Engine (?:core initialization|process) failed|See (?:root cause|stack trace)"),
         ("Error: ", r"ActorDiedError|exited unexpectedly|died unexpectedly|Executor worker returned error"),
         ("Exception: ", r"WorkerProc initialization failed"),
+        ("Error: ", r"EOFError|BrokenPipeError|killed by signal"),
+        ("Error: ", r"ConnectionRefusedError|Error: .*(?:Connection refused|Cannot connect to host)"),
         "No matching distribution found",
     ),
 ]

@@ -1,0 +1,97 @@
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, fields
+from pathlib import Path
+
+import click
+
+from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.errors import ExitCode, InputError
+from slurmgate.model.config import CustomSignature
+from slurmgate.verdict.excerpt import excerpt
+from slurmgate.verdict.explain import Finding, explain_log
+
+_CAUSES = {
+    "gpu_hardware": "A GPU or its driver failed",
+    "interconnect": "The network between the nodes failed",
+    "container": "The container could not be imported or started",
+    "filesystem": "A filesystem failed or is full",
+    "download": "A download failed",
+    "port_in_use": "A port was already in use",
+    "node_failure": "A node failed",
+    "preemption": "The job was preempted",
+    "gpu_oom": "The job ran out of GPU memory",
+    "host_oom": "The job ran out of host memory",
+    "time_limit": "The job ran out of time",
+    "user_code": "The workload's own code or arguments failed",
+}
+
+
+@click.command("explain")
+@click.argument("log", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@click.option("--suite", type=click.Path(path_type=Path), help="Also apply this suite's signatures.")
+def command(log: str, as_json: bool, suite: Path | None) -> int:
+    """Say what went wrong in LOG (- for standard input), and whose fault it is."""
+    masker = Masker(find_secrets(os.environ).values())
+    with _as_file(log) as path:
+        finding = explain_log(path, _signatures_of(suite) if suite else ())
+        if as_json:
+            facts = dict.fromkeys(field.name for field in fields(Finding)) | {"retriable": False}
+            if finding:
+                facts = asdict(finding) | {"line": masker.mask_text(finding.line)}
+            click.echo(json.dumps(facts))
+        else:
+            click.echo(masker.mask_text("\n".join(_in_words(finding, path))))
+    return ExitCode.PASSED
+
+
+def _signatures_of(path: Path) -> list[CustomSignature]:
+    """Those for the whole suite. A log does not say which job it is from."""
+    from slurmgate.plan.judging import resolve_signatures
+    from slurmgate.plan.scope import Environment, Scope
+    from slurmgate.suite.loader import load_suite
+    from slurmgate.suite.problems import Problems
+
+    suite = load_suite(path)
+    scope = Scope(Environment(os.environ, suite.secret_names), Problems(), {})
+    signatures = resolve_signatures(suite.header.signatures, scope)
+    scope.problems.raise_if_any()
+    return signatures
+
+
+@contextmanager
+def _as_file(log: str) -> Iterator[Path]:
+    """A pipe can be read only once, so it is copied."""
+    if log != "-" and os.path.isfile(log):
+        yield Path(log)
+        return
+    with tempfile.NamedTemporaryFile(prefix="slurmgate-log-") as copy:
+        try:
+            with click.open_file(log, "rb") as source:
+                shutil.copyfileobj(source, copy)
+            copy.flush()
+        except OSError as error:
+            raise InputError(f"{log}: {error.strerror}") from error
+        yield Path(copy.name)
+
+
+def _in_words(finding: Finding | None, path: Path) -> Iterator[str]:
+    if finding is None:
+        yield "No failure is recognised in this log."
+        return
+    if finding.cause is None:
+        yield "The log shows a failure, but no cause that is recognised."
+    else:
+        where = f" on {finding.node}" if finding.node else ""
+        yield f"{_CAUSES.get(finding.cause, 'A signature matched')}{where} ({finding.cause})."
+    advice = "Another try may pass." if finding.retriable else "It would not be retried."
+    yield f"Blame: {finding.blame}. {advice}"
+    yield ""
+    for number, text in excerpt(path, finding.line_number):
+        mark, text = (">", finding.line) if number == finding.line_number else (" ", text)
+        yield f"{mark} {number:>6}  {text}".replace("##[", "# #[")  # not a command to a CI runner
