@@ -1,0 +1,1 @@
+"""Mending what interrupted jobs leave in a CI checkout."""

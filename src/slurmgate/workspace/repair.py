@@ -1,0 +1,107 @@
+"""Makes a CI checkout, and its submodules at every depth, fit to check out into."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from slurmgate.errors import ExitCode, InputError, SlurmgateError
+from slurmgate.files import write_atomically
+from slurmgate.workspace.folder import BeyondRepairError, Workspace, files_below, is_folder, read, real
+from slurmgate.workspace.git import Git
+from slurmgate.workspace.objects import mend_objects
+from slurmgate.workspace.repository import clear_debris, mend_repository
+from slurmgate.workspace.submodules import declared_submodules, git_folder_of, remove_orphans
+
+
+class RepairError(SlurmgateError):
+    exit_code = ExitCode.NOT_THE_WORKLOAD
+
+
+def repair_workspace(folder: Path, report: Callable[[str], None]) -> None:
+    """Calls `report` with one line for each change, as it is made."""
+    workspace = Workspace(real(folder), report)
+    if not os.path.lexists(workspace.root / ".git"):
+        return
+    if real(Path.home()).is_relative_to(workspace.root):
+        raise InputError(f"{folder} holds your home folder; name the CI checkout itself")
+    if shutil.which("git") is None:
+        raise InputError("repair-workspace needs git, which is not on PATH")
+    try:
+        _repair(workspace)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise RepairError(f"{folder} could not be repaired: {error}. Remove it as its owner.") from error
+
+
+def _repair(workspace: Workspace) -> None:
+    root, entry = workspace.root, workspace.root / ".git"
+    folder = real(entry) if entry.is_symlink() or entry.is_dir() else git_folder_of(root)
+    if folder is None or not workspace.holds(folder) or folder == root or not folder.is_dir():
+        workspace.remove(entry, f"it leads to {folder or 'nothing'}, which is no repository in the workspace")
+        return
+    if any(path.suffix == ".lock" for path in files_below(folder)) and (pid := _git_at_work(root)):
+        raise RepairError(f"git (process {pid}) is still at work in {root}. Wait for it, or end it.")
+    try:
+        _mend(workspace, folder, root)
+    except BeyondRepairError as error:
+        workspace.empty(root, f"{error}, so it must be cloned again")
+
+
+def _mend(workspace: Workspace, folder: Path, tree: Path) -> None:
+    clear_debris(workspace, folder)
+    with tempfile.TemporaryDirectory(prefix="slurmgate-git-") as scratch:
+        git = Git(folder, Path(scratch))
+        if git.config.get("extensions.refstorage", "files") != "files":
+            mend_objects(workspace, git)  # without its refs, nothing else can be judged
+            return
+        commit = mend_repository(workspace, git, tree)
+        if tree != workspace.root and commit is None:
+            raise BeyondRepairError("its clone was never finished")
+        if commit is None:
+            return
+        declared = declared_submodules(workspace, git, tree, commit)
+        remove_orphans(workspace, git, tree, declared)
+    for name, path in declared.items():
+        _mend_submodule(workspace, folder / "modules" / name, tree / path)
+
+
+def _mend_submodule(workspace: Workspace, stored: Path, tree: Path) -> None:
+    for step in reversed((tree, *tree.parents)):
+        if workspace.root in step.parents and not is_folder(step):
+            workspace.remove(step, "it stands where a submodule belongs")
+    folder = tree / ".git" if is_folder(tree / ".git") else stored
+    if not is_folder(folder):
+        workspace.empty(tree, "a submodule without its repository")
+        return
+    try:
+        _mend(workspace, folder, tree)
+    except BeyondRepairError as error:
+        workspace.empty(tree, f"{error}, so the submodule must be cloned again")
+        workspace.remove(stored, str(error))
+        return
+    if folder != stored or not _has_files(tree):
+        return
+    if not (folder / "index").exists():
+        # Git would take the submodule for up to date, and leave it without its files.
+        workspace.empty(tree, "the submodule's checkout was never finished")
+    elif git_folder_of(tree) != folder:
+        workspace.remove(tree / ".git", "it does not lead to the submodule's repository")
+        write_atomically(tree / ".git", os.fsencode(f"gitdir: {os.path.relpath(folder, tree)}\n"))
+        workspace.tell("reconnected", tree, "to its repository")
+
+
+def _has_files(folder: Path) -> bool:
+    return is_folder(folder) and any(folder.iterdir())
+
+
+def _git_at_work(root: Path) -> str | None:
+    """The id of a git process in the workspace. Its locks are not stale."""
+    for process in Path("/proc").glob("[0-9]*"):
+        try:
+            if read(process / "comm") == "git\n" and (process / "cwd").readlink().is_relative_to(root):
+                return process.name
+        except OSError:  # it has ended, or is another user's
+            continue
+    return None
