@@ -5,7 +5,6 @@ import re
 import subprocess
 
 import pytest
-
 from support.containers import PASSWORD, USER, Registry, make_runner, needs_apptainer
 from support.gpu_tools import stand_in
 

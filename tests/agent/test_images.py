@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.containers import PASSWORD, USER, Enroot, Registry, make_runner, needs_apptainer
 
 from slurmgate.agent.images import UNPINNED_FRESH_S, is_whole
 from slurmgate.agent.images_registry import DOCKER_HUB, parse_reference
-from support.containers import PASSWORD, USER, Enroot, Registry, make_runner, needs_apptainer
+from slurmgate.verdict.explain import explain_log
 
 DIGEST = "sha256:" + "ab" * 32
 
@@ -129,7 +130,7 @@ def test_a_cancelled_import_leaves_no_image_and_blocks_nobody(tmp_path, registry
 
 def test_an_import_that_claims_success_is_checked(tmp_path, registry, enroot):
     (enroot.folder / "cut").touch()
-    assert "left no whole image" in prepare(tmp_path, registry.image, expect=1)
+    assert "left an invalid squashfs" in prepare(tmp_path, registry.image, expect=1)
     assert not [*tmp_path.glob("cache/*.sqsh"), *tmp_path.glob("cache/partial/*")]
 
 
@@ -203,8 +204,8 @@ def test_enroot_gets_the_password_without_it_touching_a_file(tmp_path, registry,
     ("image", "message"),
     [
         ("Team/App:1", "invalid image reference 'Team/App:1'"),
-        ("missing.sqsh", "work/missing.sqsh does not exist"),
-        ("./cut.sqsh", "work/cut.sqsh is cut off after 4 bytes"),
+        ("missing.sqsh", "work/missing.sqsh: it does not exist"),
+        ("./cut.sqsh", "work/cut.sqsh: it is cut off after 4 bytes"),
     ],
 )
 def test_a_bad_image_is_named(tmp_path, enroot, image, message):
@@ -214,12 +215,16 @@ def test_a_bad_image_is_named(tmp_path, enroot, image, message):
 
 
 @needs_apptainer
-def test_apptainer_with_a_wrong_password(tmp_path, registry):
-    registry.private = True
+@pytest.mark.parametrize(("status", "blame"), [(None, "user"), (404, "user"), (429, "infra")])
+def test_apptainers_failures_are_blamed_rightly(tmp_path, registry, status, blame):
+    registry.private, registry.status = True, status
     secrets = {"REGISTRY_USER": USER, "REGISTRY_PASSWORD": "not-the-password"}
     output = prepare(tmp_path, registry.image, expect=1, runtime="apptainer", secrets=secrets)
-    assert "401" in output
     assert "not-the-password" not in output
+    (tmp_path / "image.log").write_text(output)
+    finding = explain_log(tmp_path / "image.log")
+    assert (finding.cause, finding.blame) == ("container", blame)
+    assert str(status or 401) in finding.line
 
 
 @needs_apptainer

@@ -8,11 +8,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.gpu_tools import nvidia_smi, stand_in
 
 from slurmgate.agent.power import PowerLog
 from slurmgate.agent.power_sources import Reading, allocated, choose_source
 from slurmgate.agent.probes import ToolError
-from support.gpu_tools import nvidia_smi, stand_in
 
 EXPORTED = rb"""# TYPE DCGM_FI_DEV_POWER_USAGE gauge
 DCGM_FI_DEV_POWER_USAGE{gpu="10",UUID="GPU-c",modelName="a \"gpu=\"7\"} b"} 9.2e+18

@@ -6,9 +6,9 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.gpu_tools import nvidia_smi, stand_in
 
 from slurmgate.agent import probes
-from support.gpu_tools import nvidia_smi, stand_in
 
 
 @pytest.fixture(autouse=True)

@@ -52,11 +52,11 @@ def main(argv: list[str]) -> int:
 def check_file(path: str) -> None:
     """An image of the user's own may be of any kind that the runtime reads, a folder too."""
     if not os.path.exists(path):
-        raise ImageError(f"the image file {path} does not exist on {os.uname().nodename}")
+        raise ImageError(f"could not open image {path}: it does not exist on {os.uname().nodename}")
     if os.path.isfile(path):
         size = os.path.getsize(path)
         if size < (_declared_size(path) or 1):
-            raise ImageError(f"the image file {path} is cut off after {size} bytes")
+            raise ImageError(f"could not open image {path}: it is cut off after {size} bytes")
 
 
 def fetch(importer: Importer, cache: str, suffix: str, run: str) -> str:
@@ -122,7 +122,7 @@ def _import(importer: Importer, path: str, partial: str) -> None:
         fresh = os.path.join(folder, name)
         importer.write(fresh)
         if not is_whole(fresh):
-            raise ImageError(f"damaged image cache: the import of {importer.image} left no whole image")
+            raise ImageError(f"the import of {importer.image} left an invalid squashfs or SIF file")
         with open(fresh, "rb") as file:
             os.fsync(file.fileno())
         os.replace(fresh, path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from .containers import PASSWORD_VARIABLE
 from .images_registry import DIGEST, Credentials, NoDigest, Reference, Registry, parse_reference
 
 _OTHER_SOURCES = ("docker-archive:", "oci-archive:", "docker-daemon:", "oci:")
+_TAIL_BYTES = 4096
 
 
 class ImageError(Exception):
@@ -60,12 +62,27 @@ class Importer:
             self.token_host = registry.token_host
 
     def _run(self, argv: list[str], env: dict[str, str]) -> None:
+        """A failure repeats the runtime's last words, which by themselves may not mention an image."""
         try:
-            code = subprocess.run(argv, env={**os.environ, **env}, stdin=subprocess.DEVNULL).returncode
+            runtime = subprocess.Popen(
+                argv, env={**os.environ, **env}, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, bufsize=0
+            )
         except FileNotFoundError:
             raise ImageError(f"{argv[0]}: command not found on {os.uname().nodename}") from None
-        if code:
-            raise ImageError(f"{argv[0]} could not import {self.image} (exit code {code})")
+        tail = b""
+        with runtime:
+            try:
+                while runtime.stderr and (data := runtime.stderr.read(_TAIL_BYTES)):
+                    sys.stderr.buffer.write(data)
+                    sys.stderr.buffer.flush()
+                    tail = (tail + data)[-_TAIL_BYTES:]
+            except BaseException:
+                runtime.terminate()
+                raise
+        if runtime.returncode:
+            last_words = tail.decode(errors="replace").strip().rpartition("\n")[2]
+            reason = last_words or f"exit code {runtime.returncode}"
+            raise ImageError(f"{argv[0]} could not import {self.image}: {reason}")
 
 
 class Apptainer(Importer):
