@@ -161,8 +161,9 @@ def _by_metric(good: Sequence[Sample], bad: Sequence[Sample], focus: Focus, repe
         return taken + repeat
     best = (worse or options)[0]
     raise EndsError(
-        f"the bad end is not measurably worse: {best.name} is {number(best.bad)} there and {number(best.good)} "
-        f"at the good end, with noise {number(best.noise)} over {plural(taken, 'probe')} each.\n"
+        f"the bad end is not measurably worse: {best.name} is {number(best.bad)} there "
+        f"and {number(best.good)} at the good end, with noise {number(best.noise)} "
+        f"over {plural(taken, 'probe')} each.\n"
         "The cause may lie outside these candidates. Widen the range, or raise --repeat."
     )
 

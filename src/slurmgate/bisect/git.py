@@ -60,7 +60,7 @@ class Repository:
             return None
 
     def export(self, commit: str, target: Path) -> None:
-        """A checkout of its own that borrows this repository's objects, with the submodules that are here."""
+        """A checkout that borrows this repository's objects, with the submodules that are here."""
         target.mkdir(parents=True, exist_ok=True)
         _git(
             target,
@@ -88,7 +88,7 @@ class Repository:
             return _git(self.root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
         except GitError:
             raise InputError(
-                f"--git: {self.root} has no commit {name}. If the clone is shallow, run git fetch --unshallow."
+                f"--git: {self.root} has no commit {name}. In a shallow clone, run git fetch --unshallow."
             ) from None
 
     def _log(self, *arguments: str) -> list[Candidate]:

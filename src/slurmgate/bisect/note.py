@@ -43,18 +43,19 @@ def _finding(question: Question, answer: Answer) -> Iterator[str]:
     else:
         yield f"# The first bad {kind} is one of {len(answer.suspects)}"
         yield (
-            f"{inert(bad)} is bad, but the {plural(len(answer.suspects) - 1, kind)} before it had to be skipped. "
-            "If the infrastructure was at fault, `--retry-skipped` probes again."
+            f"{inert(bad)} is bad, but the {plural(len(answer.suspects) - 1, kind)} before it "
+            "had to be skipped. If the infrastructure was at fault, `--retry-skipped` probes again."
         )
         suspects = [question.candidates[at] for at in answer.suspects[:_MOST_SUSPECTS]]
         yield "\n".join(f"- {inert(one.short)} {inert(one.subject or '')}".rstrip() for one in suspects)
     yield (
-        f"The last good {kind} is {inert(good)}. The shard is {inert(qualified(shard['job'], shard['point']))} "
-        f"on {inert(shard['pool'])} ({inert(shard['id'])}); bad means that it {inert(str(answer.criterion))}."
+        f"The last good {kind} is {inert(good)}. The shard is {inert(shard['id'])}: "
+        f"{inert(qualified(shard['job'], shard['point']))} on {inert(shard['pool'])}. "
+        f"Bad means that it {inert(str(answer.criterion))}."
     )
     if answer.good_again:
         later = ", ".join(inert(question.candidates[at].short) for at in answer.good_again)
-        yield f"**Take care:** {later} came later and was good. The fault is flaky, or it came more than once."
+        yield f"**Take care:** {later} came later and was good. The fault is flaky, or came twice."
 
 
 def _evidence(answer: Answer, samples: _Samples, out: Path) -> Iterator[str]:
@@ -64,12 +65,14 @@ def _evidence(answer: Answer, samples: _Samples, out: Path) -> Iterator[str]:
         before, after = (median(criterion.values(samples[at])) for at in (answer.last_good, answer.first_bad))
         change = f" ({(after - before) / abs(before):+.1%})" if before else ""
         yield (
-            f"{inert(criterion.name)} went from {number(before)} to {number(after)}{change}. From end to end "
-            f"it changed by {criterion.gap:+.1%}, and single probes vary by about {number(criterion.noise)}."
+            f"{inert(criterion.name)} went from {number(before)} to {number(after)}{change}. "
+            f"From end to end "
+            f"it changed by {criterion.gap:+.1%}, "
+            f"and single probes vary by about {number(criterion.noise)}."
         )
         share = (after - before) / (criterion.bad - criterion.good)
         if share < _WHOLE_GAP:
-            yield f"**Take care:** this step is only {share:.0%} of the change. Bisect the rest on both sides."
+            yield f"**Take care:** this step is only {share:.0%} of the change. Bisect both sides of it."
         return
     sample = samples[answer.first_bad][-1]
     assert sample.record is not None and sample.error is not None

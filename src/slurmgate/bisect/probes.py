@@ -28,7 +28,7 @@ _WITHHELD = ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT", *REPOSITORY_VARIABLES)
 
 
 class ProbeRun:
-    """The probe's process holds a lock for as long as it lives, so one that outlived its bisection is seen."""
+    """The probe's process holds a lock while it lives, so one that outlived its bisection is seen."""
 
     def __init__(
         self, question: Question, out: Path, token: str, probe: Probe, environ: Mapping[str, str]

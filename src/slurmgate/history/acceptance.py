@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from statistics import median
@@ -10,6 +10,7 @@ from statistics import median
 from slurmgate.errors import InputError
 from slurmgate.history.archive import Archive, StoredRun, read_archive, read_series
 from slurmgate.history.band import LEVEL_RUNS, NOISE_RUNS, noise
+from slurmgate.history.packing import pack
 from slurmgate.history.series import FIT, REGRESSED, Series, observe
 from slurmgate.history.store import span, suite_folder, write
 from slurmgate.model.record import Record, timestamp
@@ -94,7 +95,7 @@ def accept(
         key = regression.series.key
         old = run.archive.eras(key, highest=False)[-1][-NOISE_RUNS:]
         lowest, highest = zip(*_at_same_level(run, regression, noise(old)), strict=True)
-        seeds[key] = [lowest, highest]
+        seeds[key] = [pack(lowest), pack(highest)]
         before = median(old[-LEVEL_RUNS:]) if old else None
         levels.append(NewLevel(regression.series, before, median(lowest), len(lowest)))
     head = {
@@ -107,7 +108,7 @@ def accept(
         "reason": reason,
         "seeds": seeds,
     }
-    write(folder, head, {"series": [str(level.series) for level in levels]})
+    write(folder, head, {"levels": list(map(asdict, levels))})
     return levels
 
 

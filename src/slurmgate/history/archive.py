@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from slurmgate.errors import InputError
 from slurmgate.history.band import LEVEL_RUNS, SETBACK_RUNS
+from slurmgate.history.packing import unpack
 from slurmgate.history.series import FIT, REGRESSED, Series
 from slurmgate.history.store import HISTORY_VERSION, SUFFIX, StoredShard, epoch
 from slurmgate.model.config import Better
@@ -118,7 +119,7 @@ def read_archive(suite_folder: Path) -> Archive:
 
 def read_series(run: StoredRun) -> dict[str, Series]:
     """By key."""
-    named = _read_details(run, "series", lambda fields: Series(*fields))
+    named = _read_details(run, "series", _series)
     return {series.key: series for series in named}
 
 
@@ -183,8 +184,8 @@ def _read_head(path: Path) -> Any:
 
 def _run(path: Path, head: Any, layouts: _Layouts) -> StoredRun:
     positions = layouts.index(head["keys"])
-    lowest = _numbers(head["lowest"])
-    highest = lowest if head["highest"] is None else _numbers(head["highest"])
+    lowest = unpack(head["lowest"])
+    highest = lowest if head["highest"] is None else unpack(head["highest"])
     if not len(positions) == len(head["status"]) == len(lowest) == len(highest):
         raise ValueError("its columns differ in length")
     return StoredRun(
@@ -204,10 +205,14 @@ def _run(path: Path, head: Any, layouts: _Layouts) -> StoredRun:
 
 
 def _acceptance(head: Any) -> Acceptance:
-    seeds = {key: (list(_numbers(low)), list(_numbers(high))) for key, (low, high) in head["seeds"].items()}
+    seeds = {key: (list(unpack(low)), list(unpack(high))) for key, (low, high) in head["seeds"].items()}
     if not all(low and high for low, high in seeds.values()):
         raise ValueError("a level has no value")
     return Acceptance(epoch(head["started_at"]), epoch(head["accepted_at"]), seeds)
+
+
+def _series(entry: Any) -> Series:
+    return Series(entry["job"], dict(entry["point"]), entry["pool"], entry["metric"], dict(entry["labels"]))
 
 
 def _shard(shard: Any) -> StoredShard:
@@ -220,12 +225,6 @@ def _shard(shard: Any) -> StoredShard:
         tries=[{"nodes": entry["nodes"], "failure": entry["failure"]} for entry in shard["tries"]],
         environment=dict(shard["environment"]),
     )
-
-
-def _numbers(values: Any) -> Sequence[float]:
-    if not math.isfinite(sum(values)) and not all(map(math.isfinite, values)):
-        raise ValueError("a value is not finite")
-    return array("d", values)
 
 
 def _joined(recordings: Iterable[StoredRun]) -> StoredRun:

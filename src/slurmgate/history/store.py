@@ -9,6 +9,7 @@ import json
 import re
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypedDict
@@ -16,6 +17,7 @@ from typing import Any, TypedDict
 from slurmgate.errors import InputError
 from slurmgate.files import write_atomically
 from slurmgate.history.environment import Environment, environment_of
+from slurmgate.history.packing import pack
 from slurmgate.history.series import observe
 from slurmgate.model.config import Scalar
 from slurmgate.model.manifest import Manifest
@@ -60,13 +62,11 @@ def record_run(folder: Path, manifest: Manifest, records: Sequence[Record]) -> P
         "ended_at": timestamp(ended),
         "keys": " ".join(key for key, _ in observed),
         "status": "".join(seen.status for _, seen in observed),
-        "lowest": lowest,
-        "highest": None if highest == lowest else highest,
+        "lowest": pack(lowest),
+        "highest": None if highest == lowest else pack(highest),
     }
-    series = [
-        [series.job, series.point, series.pool, series.metric, series.labels]
-        for series in (seen.series for _, seen in observed)
-    ]
+    # The range is repeated here for people and scripts.
+    series = [{**asdict(seen.series), "range": [min(seen.values), max(seen.values)]} for _, seen in observed]
     return write(folder, head, {"series": series, "shards": [stored_shard(record) for record in reported]})
 
 

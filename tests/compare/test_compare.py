@@ -1,0 +1,117 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from support.runs import manifest_of, metric, planned, record_of, store
+
+from slurmgate.cli.compare import command
+from slurmgate.compare.difference import compare
+from slurmgate.errors import InputError
+from slurmgate.model.record import make_error
+
+CRASH = make_error("run", "JobFailed", "exit 3")
+
+
+def record(job, *metrics, error=None, run="1", pool="h100", chunk=0, **changes):
+    shard = planned(f"{job}-{chunk}", job, pool=pool)
+    return record_of(manifest_of(shard, run_id=run), shard, error, metrics=list(metrics), **changes)
+
+
+def invoke(*arguments):
+    words = list(map(str, arguments))
+    return CliRunner().invoke(command, words, catch_exceptions=False, standalone_mode=False).stdout
+
+
+@pytest.fixture
+def runs(tmp_path):
+    def on(driver):
+        return {"environment": {"gpu-01": {"driver": driver}}}
+
+    for one in (
+        record("serve", metric("output_throughput", 100, "tok/s"), metric("steady", 5), **on("550")),
+        record("breaks"),
+        record("mends", error=CRASH),
+    ):
+        store(tmp_path / "a/artifact", one)
+    for one in (
+        record(
+            "serve", metric("output_throughput", 90, "tok/s"), metric("steady", 5.05), run="2", **on("560")
+        ),
+        record("breaks", error=CRASH, run="2"),
+        record("mends", error=CRASH, run="2"),
+        record("mends", run="2", attempt=2),
+    ):
+        store(tmp_path / "b", one)
+    return tmp_path / "a", tmp_path / "b"
+
+
+def test_words(runs):
+    assert invoke(*runs) == (
+        "From A to B: 1 newly failing, 1 newly passing, 1 metric changed and 1 within 2%.\n\n"
+        "|    suite    run  commit        passed\n"
+        "| A  nightly  1    9f2c41d7be03  2 of 3\n"
+        "| B  nightly  2    9f2c41d7be03  2 of 3\n\n"
+        "Newly failing\n| shard   in B\n| breaks  JobFailed: exit 3\n\n"
+        "Newly passing\n| shard  in A\n| mends  JobFailed: exit 3\n\n"
+        "Changed metrics\n"
+        "| shard  metric             A          B         change\n"
+        "| serve  output_throughput  100 tok/s  90 tok/s  -10.0% worse\n\n"
+        "Environment\n| what    A    B    jobs\n| driver  550  560  serve\n"
+    )
+
+
+def test_json_with_every_change(runs):
+    found = json.loads(invoke(*runs, "--json", "--threshold", "0"))
+    assert [(m["metric"], m["verdict"]) for m in found["metrics"]] == [
+        ("output_throughput", "worse"),
+        ("steady", "changed"),
+    ]
+    assert found["environment"] == [{"name": "driver", "a": "550", "b": "560", "jobs": ["serve"]}]
+
+
+def test_a_message_stays_text_in_markdown(runs):
+    message = "<b>|`x` @team\n# no\x1b[31m"
+    store(runs[1], record("breaks", error=make_error("run", "JobFailed", message), run="2"))
+    assert "| breaks | `` JobFailed: <b>¦`x` @team # no `` |\n" in invoke(*runs, "--markdown")
+
+
+def test_a_planned_shard_without_a_record_is_newly_failing(runs):
+    manifest = manifest_of(planned("serve-0", "serve"), planned("breaks-9", "breaks"), run_id="2")
+    (runs[1] / "manifest.json").write_text(json.dumps(manifest))
+    assert "| breaks  NoRecord" in invoke(*runs)
+
+
+def test_a_folder_must_hold_one_run(runs, tmp_path):
+    with pytest.raises(InputError, match=r"several runs \(nightly 1, nightly 2\)"):
+        invoke(tmp_path, runs[1])
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(InputError, match="has no job_event"):
+        invoke(tmp_path / "empty", runs[1])
+
+
+@pytest.mark.parametrize("threshold", ["0.02", "-1%", "nan%", "much"])
+def test_a_threshold_must_be_a_percentage(runs, threshold):
+    assert CliRunner().invoke(command, [*map(str, runs), "--threshold", threshold]).exit_code == 2
+
+
+def test_rechunking_changes_nothing():
+    x, y = metric("time", 1, case="x"), metric("time", 2, case="y")
+    found = compare([record("gemm", x, y)], [record("gemm", y), record("gemm", x, chunk=1)], 0)
+    assert (found.metrics, found.unchanged_metrics, found.only_in_b) == ([], 2, [])
+
+
+def test_two_pools_are_held_against_each_other():
+    found = compare([record("j", metric("m", 1))], [record("j", metric("m", 2), pool="b200")], 0)
+    assert [change.change for change in found.metrics] == [1.0]
+    assert [(change.name, change.b) for change in found.environment] == [("pool", "b200")]
+
+
+def test_what_one_run_alone_has():
+    a = [record("j", metric("old", 1), metric("zero", 0)), record("gone")]
+    found = compare(a, [record("j", metric("new", 1), metric("zero", 1)), record("come")], 0.02)
+    assert [(m.metric, m.verdict) for m in found.metrics] == [
+        ("zero", "changed"),
+        ("old", "removed"),
+        ("new", "added"),
+    ]
+    assert [shard.name for shard in found.only_in_a + found.only_in_b] == ["gone", "come"]

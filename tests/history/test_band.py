@@ -1,0 +1,90 @@
+import math
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurmgate.history.band import estimate, noise
+from slurmgate.history.shifts import latest_shift
+
+SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=60)
+
+
+def test_catches_85_percent_of_8_percent_drops_with_at_most_1_percent_false_alarms():
+    rng = random.Random(7)
+    caught = alarms = 0
+    for _ in range(5000):
+        history = [
+            rng.gauss(100, 2) * (rng.choice([0.6, 1.4]) if rng.random() < 0.03 else 1) for _ in range(12)
+        ]
+        band = estimate([history], 0.03)
+        caught += sum(band.is_worse(0.92 * rng.gauss(100, 2)) for _ in range(4))
+        alarms += sum(band.is_worse(rng.gauss(100, 2)) for _ in range(4))
+    assert caught / 20_000 >= 0.85
+    assert alarms / 20_000 <= 0.01
+
+
+@pytest.mark.parametrize("outliers", [[], [10], [900], [10, 900, 20]])
+def test_outliers_move_neither_level_nor_noise(outliers):
+    band = estimate([[99, 101, 100, 99, *outliers, 101, 100, 99, 101, 100]], 0.03)
+    assert band.level == pytest.approx(100)
+    assert band.noise == pytest.approx(0.866, abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("level", "passes", "fails"),
+    [(100, 97, 96.99), (0.1, 0.097, 0.0969), (-100, -103, -103.01), (0, 0, -1e-9)],
+)
+def test_a_constant_history_leaves_exactly_the_tolerance(level, passes, fails):
+    band = estimate([[level] * 8], 0.03)
+    assert (band.is_worse(passes), band.is_worse(fails)) == (False, True)
+
+
+def test_a_step_is_not_taken_for_noise():
+    rng = random.Random(1)
+    assert noise([rng.gauss(level, 1) for level in [100] * 15 + [130] * 15]) < 2
+
+
+def test_a_standing_regression_must_come_half_the_way_back():
+    history = [[97, 103, 100, 98, 102] * 3]
+    assert not estimate(history, 0.03, [92]).is_worse(95)
+    assert estimate(history, 0.03, [92, 92]).is_worse(95)
+    assert not estimate(history, 0.03, [92, 92]).is_worse(97)
+
+
+def test_noise_from_before_an_accepted_level_is_scaled_to_it():
+    band = estimate([[990, 1010, 1000] * 4, [100]], 0.03)
+    assert (band.level, band.runs) == (100, 1)
+    assert band.noise == pytest.approx(0.8, abs=0.05)
+
+
+@SEEDED
+@given(st.lists(st.floats(-1e100, 1e100), min_size=5, max_size=70), st.floats(0, 0.5))
+def test_any_history_gives_a_finite_band_no_tighter_than_the_tolerance(values, tolerance):
+    band = estimate([values], tolerance)
+    assert math.isfinite(band.bound)
+    assert band.margin >= tolerance * abs(band.level)
+    assert not band.is_worse(max(values) + abs(max(values)) * 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("values", "trust_last", "expected"),
+    [
+        ([100] * 6 + [90] * 4, False, (6, 100, 90)),
+        ([100] * 6 + [50] * 6 + [60] * 3, False, (12, 50, 60)),
+        ([100] * 6 + [40] + [100] * 6, False, None),
+        ([100] * 6 + [90], False, None),
+        ([100] * 6 + [90], True, (6, 100, 90)),
+        ([100] * 6 + [90] * 3, True, (6, 100, 90)),
+        ([100] * 6 + [100.1] * 6, False, None),
+        ([100], True, None),
+    ],
+)
+def test_latest_shift(values, trust_last, expected):
+    assert latest_shift(values, trust_last=trust_last) == expected
+
+
+def test_noise_alone_seldom_makes_a_shift():
+    rng = random.Random(3)
+    assert sum(latest_shift([rng.gauss(100, 2) for _ in range(40)]) is not None for _ in range(200)) <= 2

@@ -1,0 +1,176 @@
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.history import Nightly
+from support.runs import check, metric, planned
+
+from slurmgate.history.gate import open_gate
+from slurmgate.model.record import make_error
+
+CONFIG = {"job": "bench", "point": {}, "pool": {"name": "h100"}}
+
+
+@pytest.fixture
+def nightly(tmp_path):
+    return Nightly(tmp_path / "history")
+
+
+def test_too_short_a_history_decides_nothing_and_says_so(nightly):
+    nightly.run(100, 100, 100, 100)
+    result = nightly.judge(1)
+    assert (result["passed"], result["history_runs"]) == (None, 4)
+    assert "too short" in result["reason"] and "4 of the 5" in result["reason"]
+
+
+def test_a_regression_gives_the_value_the_bound_and_the_command_that_accepts_it(nightly):
+    nightly.run(*[100] * 5)
+    result = nightly.judge(90)
+    assert (result["passed"], result["expect"], result["bound"], result["change"]) == (False, 100, 97, -0.1)
+    assert result["reason"] == (
+        "speed regressed: it is 90, 10.0% worse than 100, the level of its history (bound 97, from tolerance "
+        "3%, noise 0.0% and 5 runs). If that is intended, run "
+        f"`slurmgate accept --history {nightly.folder} --run-id night-5`"
+    )
+
+
+@pytest.mark.parametrize(
+    ("better", "level", "worse", "improved"),
+    [("higher", 50, 45, 55), ("lower", 50, 55, 45), ("higher", -50, -55, -45), ("lower", 0, 0.5, -0.5)],
+)
+def test_direction(tmp_path, better, level, worse, improved):
+    nightly = Nightly(tmp_path, better)
+    nightly.run(*[level] * 5)
+    results = [nightly.judge(value) for value in (worse, level, improved)]
+    assert [(one["passed"], one["improved"]) for one in results] == [
+        (False, False),
+        (True, False),
+        (True, True),
+    ]
+    assert "-0.0" not in json.dumps(results, allow_nan=False)
+
+
+def test_a_drop_within_the_noise_passes(nightly):
+    nightly.run(*[90, 110, 100, 95, 105] * 2)
+    assert nightly.judge(90)["passed"] is True
+
+
+def test_a_value_that_is_not_finite_fails_without_any_history(nightly):
+    assert nightly.judge(metric("speed", None))["passed"] is False
+
+
+def test_a_lasting_regression_keeps_failing_until_it_is_mended(nightly):
+    nightly.run(*[100] * 6)
+    assert nightly.run(*[90] * 30, 100) == [False] * 30 + [True]
+
+
+def test_a_regression_recorded_without_the_gate_is_not_absorbed(nightly):
+    nightly.run(*[100] * 6, *[90] * 40, gated=False)
+    result = nightly.judge(90)
+    assert result["passed"] is False
+    assert "drifted" in result["reason"]
+
+
+def test_a_creep_fails_once_it_adds_up(nightly):
+    rng = random.Random(2)
+    verdicts = nightly.run(*[rng.gauss(100 - 0.1 * night, 0.2) for night in range(60)])
+    assert False not in verdicts[:25]
+    assert True not in verdicts[45:]
+
+
+def test_an_improvement_that_held_is_defended(nightly):
+    nightly.run(*[100] * 20, *[120] * 5)
+    assert nightly.judge(100)["passed"] is False
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"error": make_error("run", "JobFailed", "exit 1")},
+        {"error": make_error("collect", "ResultInvalid", "requests failed"), "job_passed": True},
+    ],
+)
+def test_values_of_a_failed_job_or_an_invalid_result_are_no_baseline(nightly, changes):
+    for _ in range(6):
+        nightly.keep(nightly.record(500, **changes))
+    assert nightly.judge(100)["history_runs"] == 0
+
+
+def test_a_failed_check_discards_its_own_value_only(nightly):
+    failed = {"error": make_error("collect", "CheckFailed", "loss"), "job_passed": True}
+    for _ in range(5):
+        nightly.keep(nightly.record(100, metric("loss", 9), checks=[check("loss", 9, False)], **failed))
+    assert nightly.judge(100)["history_runs"] == 5
+    assert nightly.judge(metric("loss", 9))["history_runs"] == 0
+
+
+def test_a_series_survives_reordering_and_rechunking(nightly):
+    for _ in range(5):
+        shard = planned("a-c0", point={"tp": 8, "size": "s"}, chunk=0)
+        nightly.keep(nightly.record(metric("speed", 100, case="x", n=8), shard=shard))
+    moved = planned("b-c3", point={"size": "s", "tp": "8"}, chunk=3)
+    assert nightly.judge(metric("speed", 90, n=8.0, case="x"), shard=moved)["passed"] is False
+
+
+@pytest.mark.parametrize(
+    ("value", "shard"),
+    [
+        (metric("speed", 100, n=1), planned("s")),
+        (metric("other", 100), planned("s")),
+        (100, planned("s", job="other")),
+        (100, planned("s", pool="other")),
+        (100, planned("s", point={"n": 1})),
+    ],
+)
+def test_each_part_of_a_series_keeps_it_apart(nightly, value, shard):
+    nightly.run(100)
+    assert nightly.judge(value, shard=shard)["history_runs"] == 0
+
+
+def test_suites_keep_apart(nightly):
+    nightly.run(100)
+    gate = open_gate(nightly.folder, nightly.manifest(suite="Nightly"))
+    assert gate(CONFIG, metric("speed", 1), 0.03, "higher")["history_runs"] == 0
+
+
+def test_a_run_is_never_compared_with_itself(nightly):
+    nightly.run(*[100] * 5)
+    assert nightly.judge(100, night=4)["history_runs"] == 4
+
+
+def test_several_values_of_a_series_count_as_one_run_and_their_spread_is_no_regression(nightly):
+    for _ in range(5):
+        nightly.keep(nightly.record(80, 100, 100, 120))
+    checks = nightly.record(80, 120, 70, 130)["checks"]
+    assert [one["passed"] for one in checks] == [True, True, False, True]
+    assert [one["improved"] for one in checks] == [False, False, False, True]
+    assert checks[0]["history_runs"] == 5
+
+
+def test_threads_get_the_same_answers(nightly):
+    nightly.run(*[99, 101] * 4)
+    gate = open_gate(nightly.folder, nightly.manifest())
+
+    def judge(value):
+        return gate(CONFIG, metric("speed", value), 0.03, "higher")
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(judge, range(80, 120))) == list(map(judge, range(80, 120)))
+
+
+def test_the_environment_is_held_against_the_last_good_run(nightly):
+    def on(driver, value, image):
+        return nightly.record(value, environment={"gpu-01": {"driver": driver, "cuda": "12"}}, image=image)
+
+    for driver, value in [("535", 100)] * 4 + [("550", 100), ("560", 90)]:
+        nightly.keep(on(driver, value, "a:1"))
+    record = on("560", 90, "a:2") | {"nodes": "gpu-02"}
+    assert open_gate(nightly.folder, nightly.manifest()).difference(record) == (
+        "Since the last good run (night-4, commit 000000000000): "
+        "driver 550 -> 560; image a:1 -> a:2; nodes gpu-01 -> gpu-02"
+    )
+
+
+def test_without_a_good_run_there_is_no_difference(nightly):
+    assert open_gate(nightly.folder, nightly.manifest()).difference(nightly.record(1)) is None
