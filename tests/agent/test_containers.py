@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from support.containers import PASSWORD, USER, Registry, make_runner, needs_apptainer
+from support.containers import OPTIONS, PASSWORD, USER, Registry, make_runner, needs_apptainer
 from support.gpu_tools import stand_in
 
 IMAGE = "registry.example/team/app:1.0"
@@ -120,7 +120,7 @@ def run_inside(wrapping, script, **host):
 @pytest.mark.parametrize("options", [[], ["--containall"]])
 def test_variables_arrive_as_text_and_win_over_the_images(image, folder, options):
     text = "$(echo no) `echo no` 'a' \"b\" c,d=e\nsecond line \\ é"
-    runner = make_runner("apptainer", folder, options=["--userns", *options])
+    runner = make_runner("apptainer", folder, options=[*OPTIONS, *options])
     wrapping = runner.wrap(image, "run", {"MODE": "ours", "text": text, "empty": ""}, True, False)
     script = 'printf "%s|" "$MODE" "$KEPT" "$text" "${empty?}" "$SLURM_PROCID" "$PWD" "$(cat /version)"'
     assert run_inside(wrapping, script, SLURM_PROCID="3") == f"ours|from-image|{text}||3|{folder}/work|one|"
@@ -130,7 +130,7 @@ def test_variables_arrive_as_text_and_win_over_the_images(image, folder, options
 def test_mounts(image, folder):
     (folder / "work/models").mkdir()
     (folder / "work/models/weights").write_text("42\n")
-    runner = make_runner("apptainer", folder, options=["--userns", "--containall"], mounts=["models:/m:ro"])
+    runner = make_runner("apptainer", folder, options=[*OPTIONS, "--containall"], mounts=["models:/m:ro"])
     script = 'cat /m/weights >"$OUT/copy"; echo >made; echo >/m/new || echo read-only'
     wrapping = runner.wrap(image, "run", {"OUT": f"{folder}/try-1"}, False, False)
     assert run_inside(wrapping, script) == "read-only\n"
@@ -140,7 +140,7 @@ def test_mounts(image, folder):
 
 @needs_apptainer
 def test_later_steps_and_all_their_ranks_see_what_earlier_ones_did(image, folder, tmp_path):
-    runner = make_runner("apptainer", folder, options=["--userns"])
+    runner = make_runner("apptainer", folder, options=OPTIONS)
     install, change, use = (runner.wrap(image, name, {}, False, True) for name in ("a", "b", "c"))
     run_inside(install, "mkdir /pkg; echo old >/pkg/version; echo kept >/pkg/other")
     run_inside(change, "echo new >/pkg/version; rm /version")
@@ -148,7 +148,7 @@ def test_later_steps_and_all_their_ranks_see_what_earlier_ones_did(image, folder
         script = "cat /pkg/version /pkg/other; [[ ! -e /version ]]; echo >/pkg/cache"
         assert run_inside(use, script, SLURM_LOCALID=rank) == "new\nkept\n"
 
-    retry = make_runner("apptainer", folder, run="run-2", options=["--userns"])
+    retry = make_runner("apptainer", folder, run="run-2", options=OPTIONS)
     assert run_inside(retry.wrap(image, "a", {}, False, True), "[[ ! -e /pkg ]]; cat /version") == "one"
     for finished in (runner, retry):
         subprocess.run(finished.cleanup(), check=True)

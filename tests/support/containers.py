@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import io
 import json
+import os
 import platform
 import re
 import shutil
@@ -23,6 +24,8 @@ needs_apptainer = pytest.mark.skipif(
     not shutil.which("apptainer"), reason="apptainer is not on PATH (conda-forge has it)"
 )
 USER, PASSWORD, TOKEN = "robot-account", "correct-horse-battery", "granted-token"
+# Root may lack capabilities that Apptainer asks for, and others may not be allowed to use FUSE.
+OPTIONS = ["--userns"] if os.access("/dev/fuse", os.W_OK) else ["--userns", "--unsquash"]
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 
 
