@@ -69,8 +69,8 @@ def command(
     count = len(manifest["shards"])
     if count > max_shards:
         raise InputError(
-            f"the plan has {count:,} shards and --max-shards is {max_shards:,}; narrow it with --select or --set,"
-            " raise `cases.chunk` or --max-shards, or execute it in one CI job with `slurmgate run`"
+            f"the plan has {count:,} shards and --max-shards is {max_shards:,}; narrow it with --select or"
+            " --set, raise `cases.chunk` or --max-shards, or execute it in one CI job with `slurmgate run`"
         )
     matrix = ci_matrix(manifest, identity.attempt, runner_labels)
     write_manifest(manifest_path, manifest)

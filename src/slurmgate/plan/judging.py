@@ -32,7 +32,10 @@ def resolve_check(check: sections.Check, sources: list[MetricSource], scope: Sco
     better = scope.maybe(check.better)
     if metric and not check.better and (check.regression or check.hypothesis):
         better = _direction(metric, sources)
-        if better is None:
+        is_unresolved = not scope.environment.is_known and any(
+            not (s["regex"] or s["format"]) for s in sources
+        )
+        if better is None and not is_unresolved:
             message = f"nothing says which way `{metric}` improves; add `better: higher` or `better: lower`"
             scope.problems.add(check.place, message)
     return Check(
@@ -70,8 +73,6 @@ def _hypothesis(test: sections.Hypothesis, scope: Scope) -> Hypothesis:
 def _direction(metric: str, sources: list[MetricSource]) -> Better | None:
     from slurmgate.metrics.formats import direction
 
-    if metric == "duration_s":
-        return "lower"
     for source in sources:
         if source["better"] and source["regex"] and metric in re.compile(source["regex"]).groupindex:
             return source["better"]

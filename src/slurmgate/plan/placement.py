@@ -6,7 +6,7 @@ from slurmgate.agent.protocol import Placement
 from slurmgate.plan.scope import Scope
 from slurmgate.suite.sections import Job
 
-MAX_REPLICA_NODES = 10_000
+MAX_REPLICA_NODES = 4096
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _pack(needs: dict[str, _Need], capacity: int) -> dict[str, list[Placement]]:
 
 
 def _spread(needs: dict[str, _Need], node_limit: int | None, gpus: list[int]) -> dict[str, list[Placement]]:
-    """Without GPUs to keep apart, replicas that name their `nodes` take them in turn; others use the first."""
+    """With no GPUs to keep apart, replicas that give `nodes` take them in turn; others use the first."""
     replicas: dict[str, list[Placement]] = {}
     turn = 0
     for name, need in needs.items():

@@ -27,10 +27,13 @@ from slurmgate.plan.selection import Globs, Overrides
 from slurmgate.suite.loader import Suite, no_such_pool
 from slurmgate.suite.problems import Problems, quote, suggest
 from slurmgate.suite.sections import Job, Priority
+from slurmgate.suite.setting import Variable
 from slurmgate.suite.values import scalar
 from slurmgate.version import __version__
 
 MAX_SHARDS = points.MAX_POINTS
+
+_NO_CASES: Mapping[int | None, int | None] = {None: None}
 
 
 def make_plan(
@@ -52,6 +55,8 @@ def make_plan(
     jobs, shards = planner.plan()
     badge_label = scope.get(suite.header.badge_label, suite.name)
     rehearse(suite, shards, scope)
+    if scope.environment.missing:
+        planner.note_other_missing_names()
     scope.problems.raise_if_any()
     planner.refuse_empty_selection(shards)
     return Manifest(
@@ -126,6 +131,31 @@ class _Planner:
                 shards += own
         return jobs, shards
 
+    def note_other_missing_names(self) -> None:
+        """The plan has failed for a missing name: say now which ones the next try would stumble on."""
+        environment, problems = self._scope.environment, self._scope.problems
+        for name, job in self._suite.jobs.items():
+            if not self._is_wanted(name, job):
+                continue
+            pools = (
+                [self._pool]
+                if self._pool
+                else [pool.text for pool in job.pool] or [default_pool_name(self._suite)]
+            )
+            needed = [(secret.place, str(secret)) for secret in job.secrets if secret not in job.env]
+            needed += [
+                (setting.place, variable.name)
+                for pool in pools
+                for setting in self._suite.templates(name, pool)
+                for variable in setting.template or ()
+                if isinstance(variable, Variable) and not variable.from_matrix and variable.default is None
+            ]
+            for place, variable in needed:
+                if variable not in environment.environ and variable not in environment.missing:
+                    problems.add(
+                        place, f"${{{variable}}} is not set either; export it where the job is executed"
+                    )
+
     def refuse_empty_selection(self, shards: list[PlannedShard]) -> None:
         """Also where the rest of the selection matches: a mistyped name must not pass by running nothing."""
         where = f" on pool `{self._pool}`" if self._pool else ""
@@ -149,6 +179,7 @@ class _Planner:
         return may_use_pool and self.globs.may_select(name, f"{_id_prefix(name)}-")
 
     def _job_shards(self, name: str, job: Job) -> Iterator[PlannedShard]:
+        switchables = job.switchables
         for point, chunks in self._points(name, job):
             scope = self._scope.at(point)
             for pool in self._pools(job, scope):
@@ -159,6 +190,8 @@ class _Planner:
                     continue
                 layout = lay_out(job, self._machines[pool], scope)
                 labels = scope.table(job.labels)
+                for part in switchables:
+                    scope.is_on(part)  # so that the manifest keeps the variables which decide it
                 for chunk in selected:
                     yield PlannedShard(
                         id=ids[chunk],
@@ -177,12 +210,12 @@ class _Planner:
 
     def _points(self, name: str, job: Job) -> Iterator[tuple[Point, Mapping[int | None, int | None]]]:
         """Each point, with the number of cases in each of its chunks."""
-        problems_before = len(self._scope.problems)
+        problems_before = self._scope.problems.times_added
         expanded = list(
             filter(self.overrides.keeps, points.expand(job.matrix, self.overrides.values, self._scope))
         )
         if job.cases is None:
-            yield from ((point, {None: None}) for point in expanded)
+            yield from ((point, _NO_CASES) for point in expanded)
             return
         has_cases = False
         for point in expanded:
@@ -192,7 +225,7 @@ class _Planner:
                 if self.overrides.keeps(grouped):
                     chunks = group.chunks(self._scope.at(grouped).maybe(job.cases.chunk))
                     yield grouped, {chunk: part.stop - part.start for chunk, part in chunks.items()}
-        if expanded and not has_cases and len(self._scope.problems) == problems_before:
+        if expanded and not has_cases and self._scope.problems.times_added == problems_before:
             excluded = self._testlists.excluded(name)
             self._scope.problems.add(
                 job.cases.place, f"`where` excludes all {excluded} cases; check its keys and values"

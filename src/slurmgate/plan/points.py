@@ -16,6 +16,7 @@ Values = dict[str, str]
 def expand(matrix: Matrix | None, overrides: Mapping[str, list[str]], scope: Scope) -> list[Values]:
     if matrix is None:
         return [{}]
+    problems_before = scope.problems.times_added
     axes: dict[str, Sequence[Any]] = {}
     for name, axis in matrix.axes.items():
         if name in overrides and matrix.axis_variables(name) == [name]:
@@ -24,19 +25,20 @@ def expand(matrix: Matrix | None, overrides: Mapping[str, list[str]], scope: Sco
             axes[name] = _numbers(axis, scope)
         else:
             axes[name] = [scope.table(entry) for entry in axis]
+    excluded = [scope.table(entry) for entry in matrix.exclude]
+    included = [scope.table(entry) for entry in matrix.include]
     size = math.prod(len(axis) for axis in axes.values())
     if size > MAX_POINTS:
         scope.problems.add(
             matrix.place, f"the matrix is over the limit of {MAX_POINTS:,} points; shorten an axis"
         )
-    if not 0 < size <= MAX_POINTS:
+    if scope.problems.times_added > problems_before:
         return []
     points: list[Values] = [{}] if axes or not matrix.include else []
     for name, items in axes.items():
         entries = [item if isinstance(item, dict) else {name: str(item)} for item in items]
         points = [point | entry for point in points for entry in entries]
-    points = _without(points, [scope.table(entry) for entry in matrix.exclude])
-    points = _with(points, [scope.table(entry) for entry in matrix.include])
+    points = _with(_without(points, excluded), included)
     if not points:
         scope.problems.add(matrix.place, "`exclude` leaves no point; exclude less")
     return list({frozenset(point.items()): point for point in points}.values())

@@ -27,7 +27,7 @@ def resolve_shards(
     """In the manifest's order. Shards share the parts that are equal, so nothing in them may be changed."""
     problems = Problems()
     planned = Scope(Environment(manifest["selection"]["variables"], ()), problems, {})
-    resolver = _Resolver(suite, planned, Scope(Environment(environ, suite.secret_names), problems, {}))
+    resolver = _Resolver(suite, planned, Environment(environ, suite.secret_names))
     shards = [resolver.resolve(shard) for shard in _chosen(manifest, shard_ids)]
     problems.raise_if_any()
     return shards
@@ -51,7 +51,7 @@ def resolve_pools(
 
 def rehearse(suite: Suite, shards: Iterable[PlannedShard], planned: Scope) -> None:
     """Finds at `plan` the faults that do not depend on the executing machine's environment."""
-    resolver = _Resolver(suite, planned, Scope(Environment({}, (), is_known=False), planned.problems, {}))
+    resolver = _Resolver(suite, planned, Environment({}, (), is_known=False))
     for shard in shards:
         resolver.shared_part(shard)
         if len(resolver.shared) >= MOST_REHEARSED:
@@ -74,13 +74,13 @@ def _chosen(manifest: Manifest, shard_ids: Collection[str] | None) -> list[Plann
 class _Resolver:
     """`planned` holds the variables as they were at `plan`, and serves whatever shaped the plan."""
 
-    def __init__(self, suite: Suite, planned: Scope, here: Scope) -> None:
+    def __init__(self, suite: Suite, planned: Scope, here: Environment) -> None:
         self.shared: dict[tuple[str | None, ...], ResolvedShard] = {}
         self._suite = suite
         self._planned = planned
-        self._here = here
+        self._here = Scope(here, planned.problems, {}, at_plan=planned.environment)
         self._pools: dict[str, Pool] = {}
-        self._relevant: dict[str, list[str]] = {}
+        self._relevant: dict[tuple[str, str], list[str]] = {}
         self._testlists = Testlists(suite.folder)
         self._golden = GoldenTables(suite.folder)
 
@@ -96,21 +96,21 @@ class _Resolver:
 
     def shared_part(self, shard: PlannedShard) -> ResolvedShard:
         """Built once for all points that differ only in variables which the commands alone read."""
-        names = self._relevant_variables(shard["job"])
+        names = self._relevant_variables(shard["job"], shard["pool"])
         point = shard["point"]
         key = (shard["job"], shard["pool"], *[str(point[name]) if name in point else None for name in names])
         if key not in self.shared:
             self.shared[key] = self._build(shard)
         return self.shared[key]
 
-    def _relevant_variables(self, job_name: str) -> list[str]:
-        if job_name not in self._relevant:
-            templates = [*self._suite.job_templates[job_name], *self._suite.common_templates]
+    def _relevant_variables(self, job_name: str, pool: str) -> list[str]:
+        if (job_name, pool) not in self._relevant:
+            templates = self._suite.templates(job_name, pool)
             names = {each.name for setting in templates for each in variables_in(setting.template or ())}
             for part in self._suite.jobs[job_name].switchables:
                 names.update(part.if_ if isinstance(part.if_, dict) else ())
-            self._relevant[job_name] = sorted(names)
-        return self._relevant[job_name]
+            self._relevant[job_name, pool] = sorted(names)
+        return self._relevant[job_name, pool]
 
     def _build(self, shard: PlannedShard) -> ResolvedShard:
         suite, job, pool = self._suite, self._suite.jobs[shard["job"]], shard["pool"]
@@ -144,7 +144,7 @@ class _Resolver:
             ),
             workload=workload,
             metrics=sources,
-            checks=[resolve_check(check, sources, scope) for check in job.checks if planned.is_on(check)],
+            checks=[resolve_check(check, sources, scope) for check in job.checks if scope.is_on(check)],
             signatures=resolve_signatures([*job.signatures, *suite.header.signatures], scope),
             golden_acceptance_length=length,
         )

@@ -28,6 +28,7 @@ class Environment:
         self.is_known = is_known  # False stands for that of a machine which will execute the plan
         self.environ = environ
         self.used: dict[str, str] = {}
+        self.missing: set[str] = set()
         self._secrets = find_secrets(environ) | {
             name: environ[name] for name in secret_names if environ.get(name)
         }
@@ -52,9 +53,10 @@ class Scope:
     environment: Environment
     problems: Problems
     point: Point
+    at_plan: Environment | None = None  # decides each `if`, where `environment` is a later one
 
     def at(self, point: Point) -> "Scope":
-        return Scope(self.environment, self.problems, point)
+        return Scope(self.environment, self.problems, point, self.at_plan)
 
     def get(self, setting: Setting[T] | None, default: T) -> T:
         if setting is None:
@@ -94,6 +96,8 @@ class Scope:
             return "", set()
 
     def is_on(self, part: Switchable) -> bool:
+        if self.at_plan:
+            return Scope(self.at_plan, self.problems, self.point).is_on(part)
         if isinstance(part.if_, dict):
             return all(self.point.get(name) in self.each(wanted) for name, wanted in part.if_.items())
         return self.get(part.if_, True)
@@ -125,6 +129,7 @@ class Scope:
         if not value and variable.default is not None:
             return self._expand(variable.default, place, secrets)
         if value is None:
+            self.environment.missing.add(name)
             self.problems.add(place, _missing(variable))
         return value
 

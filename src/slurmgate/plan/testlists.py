@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,6 +19,7 @@ MAX_BYTES = 64 * 2**20
 MAX_YAML_BYTES = 4 * 2**20  # YAML is some hundred times slower to read than JSON
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
+_LOCAL_NUMBER = re.compile(r"-?[0-9]+,[0-9]+|-?[0-9]{1,3}([., \u00a0\u202f'][0-9]{3})+[.,][0-9]+")
 _WORDS = {"true": True, "false": False}
 
 
@@ -44,7 +46,15 @@ def _finite(text: str) -> float:
     return float(text) if math.isfinite(float(text)) else _refuse_constant(text)
 
 
-_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite)
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {quote(key)} twice; keep one")
+    return table
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite, object_pairs_hook=_unique)
 
 
 def _json(source: str, path: Path, line: int | None = None) -> Any:
@@ -124,6 +134,10 @@ def _row(columns: list[list[str]], cells: list[str]) -> dict[str, Any]:
             continue
         if position >= len(columns) or not columns[position]:
             raise ValueError(f"{quote(cell)} stands under no name; the first row must name every column")
+        if _LOCAL_NUMBER.fullmatch(cell):
+            raise ValueError(
+                f"{quote(cell)} is ambiguous; write a number as 1234.5, or a list in a JSON testlist"
+            )
         *parents, name = columns[position]
         table = case
         for parent in parents:

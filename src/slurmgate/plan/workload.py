@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from graphlib import TopologicalSorter
+from typing import Any
 
-from slurmgate.agent.masking import looks_secret
+from slurmgate.agent.masking import SHORTEST_GUESSED_SECRET, looks_secret
 from slurmgate.agent.protocol import (
     CaseRules,
     Container,
@@ -83,12 +84,12 @@ class WorkloadBuilder:
             srun=scope.each([*self._pool.srun, *job.srun]),
         )
 
-    def _pass_secret(self, name: Text) -> None:
+    def _pass_secret(self, name: Text, shortest_masked: int = 1) -> None:
         if name in self._job.env:
             return  # `env` gives its value
         value = self._scope.environment.environ.get(name)
         if value:
-            self._set_aside(name, value, {value})
+            self._set_aside(name, value, {value} if len(value) >= shortest_masked else set())
         elif self._scope.environment.is_known:
             # CI systems give a secret that they lack, or withhold from a fork, as empty.
             self._scope.problems.add(name.place, f"the secret {name} is unset or empty; export it")
@@ -203,7 +204,7 @@ class WorkloadBuilder:
 
     def _power(self, power: sections.Power, steps: list[Step]) -> PowerRules | None:
         step = str(power.step or steps[0]["name"])
-        source = self._scope.get(power.source, "dcgm" if power.url else "auto")
+        source: Any = self._scope.get(power.source, "dcgm" if power.url else "auto")
         if source is None or all(each["name"] != step for each in steps):
             return None
         required = self._scope.get(power.required, False)
@@ -218,7 +219,7 @@ class WorkloadBuilder:
             return None
         registry = container.registry
         if registry:
-            self._pass_secret(registry.user)
+            self._pass_secret(registry.user, shortest_masked=SHORTEST_GUESSED_SECRET)  # such as `ci`
             self._pass_secret(registry.password)
         return Container(
             runtime=scope.get(container.runtime, "pyxis"),

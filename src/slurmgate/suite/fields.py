@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, GetJsonSchemaHandler, model_validator
 from pydantic_core import CoreSchema, core_schema
@@ -66,7 +66,7 @@ class Read:
 class Short:
     """Marks a field as having a short form, which `expand` rewrites as the long one."""
 
-    expand: Callable[[Node], Node]
+    expand: Callable[[Node], Any]
     json: Callable[[dict[str, Any]], dict[str, Any]]  # from the long form's schema
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
@@ -118,13 +118,15 @@ def name(pattern: str, remedy: str) -> Read:
 
 
 class Section(BaseModel):
-    """A mapping with fixed keys. A key with no value counts as left out."""
+    """A mapping with fixed keys."""
 
     model_config = ConfigDict(
         frozen=True, defer_build=True, extra="forbid", json_schema_extra=lambda schema: _hide_place(schema)
     )
 
-    place: Annotated[Place, Read(lambda place, *_: place, dict)] = Field(Place(""), alias=_PLACE)
+    null_is_absent: ClassVar[bool] = True
+
+    place: Annotated[Place, Read(lambda place, *_: place, dict)] = Field(Place(""), alias="@")
 
     @model_validator(mode="before")
     @classmethod
@@ -136,7 +138,7 @@ class Section(BaseModel):
         for key, item in node.items():
             if key not in known:
                 info.context.problems.add(key.place, f"unknown key {quote(key)}; {suggest(key, known)}")
-            elif not (isinstance(item, Text) and item.is_null):
+            elif not (cls.null_is_absent and isinstance(item, Text) and item.is_null):
                 kept[str(key)] = item
         return kept
 

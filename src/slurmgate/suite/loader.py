@@ -34,7 +34,10 @@ class Suite:
     pools: dict[str, Pool]  # those that are defined
     jobs: dict[str, Job]
     job_templates: dict[str, list[Setting[Any]]]  # each job's values that hold a variable
-    common_templates: list[Setting[Any]]  # likewise, of the top level and the pools
+    pool_templates: dict[str, list[Setting[Any]]]
+
+    def templates(self, job: str, pool: str) -> list[Setting[Any]]:
+        return [*self.job_templates[job], *self.pool_templates.get(pool, ())]
 
     @property
     def secret_names(self) -> frozenset[str]:
@@ -55,16 +58,18 @@ def load_suite(path: Path, pools_file: Path | None = None) -> Suite:
 class _Loader:
     def __init__(self) -> None:
         self._problems = Problems()
-        self._common = Reading(self._problems)
         self._digest = hashlib.sha256()
-        self._templates: dict[str, list[Setting[Any]]] = {}
+        self._job_templates: dict[str, list[Setting[Any]]] = {}
+        self._pool_templates: dict[str, list[Setting[Any]]] = {}
 
     def load(self, path: Path, pools_file: Path | None) -> Suite:
         root = self._document(path)
         if not isinstance(root, Table):
             raise InputError(f"{root.place}: a suite is a mapping with `jobs`, and perhaps `pools`")
         keys = Table(root.place, (item for item in root.items() if not item[0].startswith("x-")))
-        header = self._section(Header, keys, self._common) or Header.model_construct()
+        reading = Reading(self._problems)
+        header = self._section(Header, keys, reading) or Header.model_construct()
+        self._note(rules.shared_faults(reading.templates))
         pool_nodes = self._pool_nodes(root.get("pools"), path, pools_file)
         job_nodes = self._named("job", root.get("jobs"))
         if not job_nodes:
@@ -84,8 +89,8 @@ class _Loader:
             header=header,
             pools=pools,
             jobs=jobs,
-            job_templates=self._templates,
-            common_templates=self._common.templates,
+            job_templates=self._job_templates,
+            pool_templates=self._pool_templates,
         )
 
     def _document(self, path: Path) -> Node:
@@ -124,9 +129,12 @@ class _Loader:
     def _pools(self, nodes: dict[Text, Node]) -> dict[str, Pool]:
         pools = {}
         for name, node in nodes.items():
-            if pool := self._section(Pool, node, self._common):
+            reading = Reading(self._problems)
+            if pool := self._section(Pool, node, reading):
+                self._note(rules.shared_faults(reading.templates))
                 self._note(rules.pool_faults(name, pool))
                 pools[str(name)] = pool
+                self._pool_templates[str(name)] = reading.templates
         return pools
 
     def _jobs(self, nodes: dict[Text, Node], pool_names: list[str]) -> dict[str, Job]:
@@ -141,7 +149,7 @@ class _Loader:
                 if pool.value and pool.value not in pool_names:
                     self._problems.add(pool.place, no_such_pool(pool.value, pool_names))
             jobs[str(name)] = job
-            self._templates[str(name)] = reading.templates
+            self._job_templates[str(name)] = reading.templates
         return jobs
 
     def _section(self, kind: type[S], node: Node, reading: Reading) -> S | None:

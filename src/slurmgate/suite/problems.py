@@ -19,11 +19,10 @@ class Place(NamedTuple):
 class Problems:
     def __init__(self) -> None:
         self._found: dict[tuple[Place, str], None] = {}
-
-    def __len__(self) -> int:
-        return len(self._found)
+        self.times_added = 0  # a problem is listed once, however often it is met
 
     def add(self, place: Place, message: str) -> None:
+        self.times_added += 1
         self._found[place, message] = None
 
     def raise_if_any(self) -> None:

@@ -12,6 +12,7 @@ from slurmgate.suite.setting import MATRIX_NAME, Setting, variables_in
 Faults = Iterator[tuple[Place, str]]
 
 _SLURM_ONLY = ("ssh", "ssh_options", "partition", "account", "qos", "exclude", "sbatch", "srun")
+_RESOLVED_PER_SHARD = ("env", "mounts", "srun", "options", "cache")
 _NEEDS_THE_AGENT = ("services", "cases", "probes", "power", "fail_on")
 
 
@@ -20,6 +21,18 @@ def pool_faults(name: str, pool: Pool) -> Faults:
     for key in _SLURM_ONLY:
         if is_local and getattr(pool, key):
             yield pool.place, f"pool `{name}` runs on this machine, so `{key}` means nothing; remove it"
+
+
+def shared_faults(templates: Iterable[Setting[Any]]) -> Faults:
+    """Of a pool or the top level, which serve all points alike."""
+    for setting in templates:
+        for variable in variables_in(setting.template or ()):
+            if variable.from_matrix and setting.key not in _RESOLVED_PER_SHARD:
+                remedy = "names from the environment are upper-case"
+                yield (
+                    setting.place,
+                    f"`{setting.key}` cannot use the matrix variable `{variable.name}` here; {remedy}",
+                )
 
 
 def job_faults(job: Job, place: Place, templates: Iterable[Setting[Any]]) -> Faults:
@@ -81,9 +94,6 @@ def _variable_faults(job: Job, templates: Iterable[Setting[Any]]) -> Faults:
         if name not in known:
             remedy = suggest(name, known) if known else "names from the environment are upper-case"
             yield place, f"`{name}` is not in the job's matrix; {remedy}"
-    for name in job.env:
-        if name in known:
-            yield name.place, f"`{name}` is a matrix variable, which the job gets already; rename one"
     if job.cases:
         for key, name in zip(job.cases.group_by, job.cases.group_variables, strict=True):
             if not MATRIX_NAME.fullmatch(name):
@@ -140,6 +150,6 @@ def _check_faults(check: Check) -> Faults:
         yield check.place, "`within` needs `expect` or `baseline`"
     if check.hypothesis and not check.expect:
         yield check.place, "`hypothesis` needs `expect`"
-    low, high = check.min and check.min.value, check.max and check.max.value
+    low, high = (bound.value if bound else None for bound in (check.min, check.max))
     if low is not None and high is not None and low > high:
         yield check.place, "`min` is above `max`, so no value could pass; swap them"

@@ -1,5 +1,7 @@
 """Every key of a suite. docs/suite.md describes them."""
 
+# ruff: noqa: RUF012 (pydantic copies a default for each instance)
+
 import math
 from typing import Annotated, Any
 
@@ -162,6 +164,8 @@ class Hypothesis(Section):
 
 
 class Check(Switchable):
+    null_is_absent = False  # a bound that was left empty must not let everything pass
+
     metric: f.Line
     where: dict[f.Key, f.Label] = {}
     count: f.Count | None = None

@@ -196,9 +196,9 @@ def metric_pattern(text: str) -> str:
 
 
 def metric_format(text: str) -> str:
-    from slurmgate.metrics.formats import format_names
+    from slurmgate.metrics.formats import BUILT_IN, format_names
 
-    return choice(*format_names(), "junit")(text)
+    return text if text in BUILT_IN else choice(*format_names())(text)
 
 
 def mount(text: str) -> str:
