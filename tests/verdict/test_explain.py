@@ -50,6 +50,7 @@ def write(tmp_path):
 LOGS = {
     "the last line of a traceback": (traceback("KeyError: 'a'"), "user_code", "'a'"),
     "an exception of any name": (traceback("a.BadShape: 3"), "user_code", "3"),
+    "an unknown prefix": (traceback("KeyError: 1", "<a> ", "raise E(GPU is lost)"), "user_code", "Error: 1"),
     "quoted source": (traceback("KeyError: 1", source="fail(GPU is lost)"), "user_code", "KeyError: 1"),
     "the end of a chain": (
         [*traceback("KeyError: 1"), *CHAIN, *traceback("ValueError: 2")],
@@ -92,6 +93,11 @@ LOGS = {
         ],
         "download",
         "/simple/a/",
+    ),
+    "no address is left": (
+        ["[W a.cpp:1] (errno: 98 - Address already in use)", "[E a.cpp:2] failed to listen on any address"],
+        "port_in_use",
+        "use)",
     ),
     "a survived fault": ([*traceback(STALE), *STEPS, *traceback("KeyError: 1")], "user_code", "1"),
     "a survived exception": ([*traceback("ImportError: a"), *STEPS, ECC], "gpu_hardware", ECC),

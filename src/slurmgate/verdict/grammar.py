@@ -14,17 +14,19 @@ _PREFIX = re.compile(
     | [^|]{{0,80}}%\|[^|]*\|[^\]]{{0,200}}\]                           # a progress bar, cut short
     | \s*\[(?!Errno)[^\[\]]{{1,80}}\]:?
     | \s*(?:ERROR|WARNING|INFO|DEBUG|CRITICAL):?(?=\s|$)
+    | -\ (?:[\w.]+\ -\ )?[A-Z]{{4,8}}\ -(?=\ |$)                      # Python's logging
     | E(?=\ {{3}}) | \s*\|(?=\ )                                       # pytest, exception groups
     )\ ?""",
     re.VERBOSE,
 )
 _EXCEPTION = re.compile(r"\s*(?:\w+\.)*(?P<name>\w*(?:Error|Exception))(?:\([\w.]+\))?(?::\s|:?$)")
 _ANY_EXCEPTION = re.compile(r"(?:\w+\.)*(?P<name>_?[A-Z][a-z]+[A-Z]\w+|(?<=\.)\w+|Failed)(?::\s|:?$)")
+_EXCEPTION_AFTER_PREFIX = re.compile(r"(?<!except) (?:\w+\.)*(?P<name>[A-Z]\w+Error): ")
 _QUOTING = re.compile(
     r"""\s*(?:
       \++\ | \#(?!\#\[) | \$\ | >\ {3} | │                     # set -x, comments, pytest's and rich's source
-    | (?:raise|except|assert|return|if|elif|with|def|echo|grep|export)\ [^ ]
-    | (?:print|[\w.]+\.\w+|[A-Z_]{4,})\( | [rfb]?["']          # calls, and their arguments on later lines
+    | (?:>\ )?(?:raise|except|assert|return|if|elif|with|def|echo|grep|export)\ [^ ]
+    | (?:print|[\w.]+\.\w+|[A-Z_]{4,})\( | (?!"message":)[rfb]?["']  # calls and their arguments
     | [\w.-]+\ ?=\ ?[\[({"'] | [A-Z][A-Z0-9_]+= | -\ ["']      # assignments, env, YAML lists
     | File\ ".*",\ line\ \d
     )""",
@@ -32,28 +34,33 @@ _QUOTING = re.compile(
 )
 _ABOUT_FAILURES = re.compile(
     r"\b(?:PASSED|XFAIL|SKIPPED)\b|\.\.\. ok$|\[ +(?:OK|RUN) +\]|Namespace\(|Args\(|non-default args"
-    r"|(?i:\b(?:fail_on|retry_on|\w*patterns?|regex|prompt|generated[ _]text|config|known_errors)['\"]? ?[:=]"
+    r"|(?i:\b(?:fail_on|retry_on|\w*patterns?|regex|prompt|generated[ _]text|known_errors)['\"]? ?[:=]"
+    r"|\bconfig(?:=|: \{)|\braise [\w.]+\("
     r"|\b(?:check(?:ing|ed)?|scann(?:ing|ed)|watching|looking) (?:\w+ )?for\b"
     r"|\b(?:no|0|zero|without) (?:new )?(?:uncorrectable|xid|ecc|oom|gpu hang|stale)"
     r"|\b(?:if you (?:see|get|hit|encounter|run)|to avoid|in case of)\b(?<!\. to avoid)(?<!\. if you see))"
 )
 # What follows a phrase that only names a counter, in lower case.
 AT_ZERO = (
-    r"(?:[ _()]{0,2}(?:errors?|count(?:er)?|total|events?|detected|ecc|volatile|aggregate|s)){0,4}"
-    r"[)'\"]?(?: *[:=] *(?:0|none|false|no|n/a)| 0)(?![\w.:])"
+    r"(?:[ _()]{0,2}(?:errors?|count(?:er)?|total|events?|detected|ecc|volatile|aggregate|s"
+    r"|exceeded|on gpu \d+)){0,4}"
+    r"[)'\"]?(?: *[:=] *(?:0|none|false|no|n/a)| +0)(?![\w.:])"
 )
 _AT_ZERO = re.compile(AT_ZERO, re.IGNORECASE)
+_BAD_VALUE = ("KeyError", "ValueError", "TypeError", "AttributeError", "NameError")  # these quote it
 _TEST_NAME = re.compile(r"(?<!\S)\S+\.py::[^\s\[]+(?:\[.*?\](?=\s|$))?|\btest_\w+(?:\[.*?\])?")
 WARNING = re.compile(r"\bWARN(?:ING)?\b|[Ww]arning\b ?[:\]]|\[(?:W|warn)\]|(?:^|[\[ ])W\d{3,4} |\[W |: W ")
 RETRYING = re.compile(
-    r"\b(?:re-?trying|will (?:be )?retr|retry(?: in| \d+ ?(?:/|of))|retried|trying (?:again|port|another|to resume"
-    r"|next|the next|\d)|falling back|fall(?:s)? back to|ignor(?:ing|ed)\b|non-?fatal|continuing\b"
-    r"|(?:using|switching to) (?:another |a free )?port|backing off|(?:reducing|halving) (?:the )?batch)",
+    r"\b(?:re-?trying|will (?:be )?retr|retry(?: in| \d+ ?(?:/|of))|retried|backing off"
+    r"|attempt (?:(\d+) ?(?:/|of) ?(?!\1\b)\d|1\b(?! ?(?:/|of)))"
+    r"|trying (?:again|port|another|to resume|next|the next|\d)|fall(?:s|ing)? back"
+    r"|(?:using|switching to) (?:another |a free )?port|(?:reducing|halving) (?:the )?batch)",
     re.IGNORECASE,
 )
+SHRUGGING = re.compile(r"\b(?:ignor(?:ing|ed)|non-?fatal|continuing|skipping)\b", re.IGNORECASE)
 GIVING_UP = re.compile(
     r"giving up|gave up|failed after \d+|retries exhausted|all \d* ?(?:retries|attempts) failed"
-    r"|from versions: none",
+    r"|from versions: none|failed to listen on any",
     re.IGNORECASE,
 )
 PROGRESS = re.compile(
@@ -64,11 +71,12 @@ PROGRESS = re.compile(
 RECOVERED = re.compile(
     r"download(?:ed)? (?:complete|succe|finished|ok)|successfully (?:install|download|pull|import|load)"
     r"|(?:retry|attempt \d+(?:/\d+)?) succeeded|succeeded (?:on|after)|\brecovered\b|imported docker image"
-    r"|startup complete|Uvicorn running|fired up and ready|(?<!not )listening on",
+    r"|startup complete|Uvicorn running|fired up and ready|(?:model|weights) loaded|(?<!not )listening on",
     re.IGNORECASE,
 )
 FINISHED = re.compile(
-    r"(?:training|benchmark|run|job|evaluation) (?:is )?(?:complete|finished|done|succeeded)(?!.*(?:error|fail))"
+    r"(?:training|benchmark|run|job|evaluation) (?:is )?(?:complete|finished|done|succeeded)"
+    r"(?!.*(?:error|fail))"
     r"|(?:completed|finished) successfully|all tests passed|^=* ?\d+ passed(?!.*(?:error|fail))|^done\W*$",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -103,7 +111,9 @@ class Line:
 
     def exception(self, *, in_traceback: bool) -> str | None:
         """The class of the Python exception that this line reports."""
-        match = _EXCEPTION.match(self.body) or (_ANY_EXCEPTION.match(self.body) if in_traceback else None)
+        match = _EXCEPTION.match(self.body)
+        if in_traceback and not match:
+            match = _ANY_EXCEPTION.match(self.body) or _EXCEPTION_AFTER_PREFIX.search(self.body)
         if match and (in_traceback or match["name"] != "Error"):
             return match["name"]
         return "AssertionError" if re.search(r"\bE {3,}assert ", self.text) else None
@@ -114,6 +124,8 @@ class Line:
             return True
         start = self.text.lower().find(phrase)
         end = start + len(phrase)
+        if self.body.startswith(_BAD_VALUE) and re.search(r" ['\"][\w ]{0,12}$", self.text[:start]):
+            return True
         about = _ABOUT_FAILURES.search(self.text)
         if about and (about.start() < end or about[0].isupper() or about[0].endswith("ok")):
             return True

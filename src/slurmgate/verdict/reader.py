@@ -13,7 +13,8 @@ from slurmgate.verdict.signatures import SIGNATURES, Signature, Weight
 PHRASES = frozenset(
     {signature.phrase for signature in SIGNATURES if signature.weight is not Weight.HARMLESS}
     | {grammar.TRACEBACK.lower(), "error: ", "exception: ", "assertion", "   assert ", "exception ignored"}
-    | {"giving up", "gave up", "failed after", "attempts failed", "from versions: none"}
+    | {"giving up", "gave up", "failed after", "attempts failed", "retries failed", "retries exhausted"}
+    | {"from versions: none", "failed to listen on any"}
 )
 
 RETRY_NOTICE_WITHIN = 3  # lines after a failure
@@ -58,7 +59,8 @@ class _Failure:
     def is_warning(self) -> bool:
         if self.signature.weight is Weight.FATAL or grammar.GIVING_UP.search(self.line.text):
             return False
-        if not self.ends_traceback and grammar.RETRYING.search(self.line.text):
+        excused = grammar.RETRYING.search(self.line.text) or grammar.SHRUGGING.search(self.line.text)
+        if excused and not self.ends_traceback:
             return True
         # In an exception, the word may be part of the message.
         said = self.line.text.removesuffix(self.line.body) if self.raised else self.line.text
@@ -207,7 +209,7 @@ def _replaces(later: _Failure, first: _Failure) -> bool:
     """Whether a later failure is the better account of the first."""
     if later.signature is _ASSERTION and first.signature.blame == "infra":
         # Infrastructure that only complained, and left the job able to reach an assertion.
-        return not first.raised and first.signature.cause in ("download", "port_in_use", "container")
+        return not first.ends_traceback and first.signature.cause in ("download", "port_in_use", "container")
     if later.line.speaker != first.line.speaker or first.signature.weight is not Weight.GENERIC:
         return False
     continues_message = first.spoken <= 2 and first.line.text.endswith(":")

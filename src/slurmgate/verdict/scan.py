@@ -43,10 +43,18 @@ def scan(log: BinaryIO, is_harmless: Callable[[str], bool] = lambda text: False)
     return reader.conclude("\n".join(map(decode, ending.splitlines())))
 
 
+def _shapes_in(block: bytes) -> bytes:
+    """Each different line once. Without their digits, most lines of a log repeat an earlier one."""
+    lines = list(set(block.translate(_FOLD, _DIGITS).split(b"\n")))
+    shapes = b"\n".join(lines)
+    if len(shapes) > len(block) // 8:  # perhaps they differ in hexadecimal ids alone
+        keys = shapes.translate(None, b"abcdef").split(b"\n")
+        shapes = b"\n".join(dict(zip(keys, lines, strict=True)).values())
+    return without_escapes(shapes)
+
+
 def _phrases_in(block: bytes) -> list[bytes]:
-    # Without their digits, most lines of a log repeat an earlier one.
-    shapes = b"\n".join(set(block.translate(_FOLD, _DIGITS).split(b"\n")))
-    shapes = without_escapes(shapes)
+    shapes = _shapes_in(block)
     return [
         phrase
         for stem, phrases in _PHRASES_BY_STEM.items()

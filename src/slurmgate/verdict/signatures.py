@@ -81,7 +81,7 @@ _APPLICATION_XIDS = (13, 25, 31, 43)
 _BUSY = "429|500|502|503|504"
 _REFUSED = "400|401|403|404"
 _REGISTRY = (
-    r"pyxis|enroot|docker|registry|nvcr\.io|ghcr\.io|quay\.io|/v2/\S+/(?:manifests|blobs)/"
+    r"pyxis|enroot|docker|from daemon|registry|nvcr\.io|ghcr\.io|quay\.io|/v2/\S+/(?:manifests|blobs)/"
     r"|apptainer|singularity|oci image|pull(?:ing)? image|\[ERROR\] URL "
 )
 # An error from the server under test is no failed download, so a download must be named.
@@ -93,7 +93,7 @@ _NETWORK = (
     r"timed out|timeout|connection (?:reset|broken|aborted)|temporary failure in name"
     r"|IncompleteRead|unexpected EOF"
 )
-_NODE = r"(?P<node>[a-z][\w.-]*\w)"
+_NODE = r"(?P<node>[a-z][\w.-]*\w)(?![\w.-]*\[)"
 
 _HARMLESS = _rows(
     None,
@@ -104,6 +104,7 @@ _HARMLESS = _rows(
     ("leaked", r"leaked (?:semaphore|shared_memory|\d+ (?:instances|types|functions))"),
     "NCCL INFO",
     "Pyspy failed",  # SGLang's attempt to dump stacks after a hang
+    "memory limit at some point",  # older Slurm, also in jobs that succeed
 )
 
 _SLURM = [
@@ -113,9 +114,11 @@ _SLURM = [
         "node_failure",
         "infra",
         Weight.FATAL,
-        ("Node failure on", rf"Node failure on {_NODE}"),
+        ("Node failure on", rf"Node failure on (?:{_NODE})?"),
         "DUE TO NODE FAILURE",
-        ("prolog", rf"(?<!task)(?<!task )prolog (?:launch )?(?:fail\w*|hung)(?: on (?:node )?{_NODE})?"),
+        ("prolog fail", rf"(?<!task)(?<!task )prolog fail(?:ed|ure)\b(?! check)(?: on (?:node )?{_NODE})?"),
+        ("prolog hung", rf"prolog hung(?: on node {_NODE})?"),
+        "prolog launch failure",
         ("error: Nodes ", r"srun: error: Nodes \S+ are still not ready"),
         ("Task launch for", rf"failed on node {_NODE}: (?:Communication conn|Socket timed|Job credential)"),
     ),
@@ -149,7 +152,8 @@ _GPU = [
         "RmInitAdapter failed",
         "Unable to determine the device handle",
         "over nvlink or a hardware error",
-        "GPU Hang",
+        ("GPU Hang", r"GPU Hang\b(?! (?:detection|detector|watchdog|timeout|check))"),
+        ("bit ECC error", r"double.bit ECC error"),
         ("amdgpu", r"amdgpu.*(?:GPU reset begin|ring \S+ timeout|device lost from bus)"),
     ),
     *_rows(
@@ -157,7 +161,7 @@ _GPU = [
         "infra",
         Weight.SURVIVABLE,
         "CUDA unknown error",
-        ("unknown error", r"(?:CUDA (?:runtime )?(?:error|failure)|Error 999)\W+(?:999\W+)?unknown error"),
+        ("unknown error", r"(?:CUDA (?:\w+ )?(?:error|failure)|Error 999)\W+(?:999\W+)?unknown error"),
         "system not yet initialized",  # the fabric manager is down
         as_warning=True,
     ),
@@ -170,6 +174,7 @@ _GPU = [
         ("nvml error", r"nvml error: (?:driver|unknown)"),
         ("NVMLError_", r"NVMLError_(?:DriverNotLoaded|GpuIsLost|LibRmVersionMismatch|Unknown)"),
         "busy or unavailable",
+        ("CUDA error", r"CUDA error:? \(?999\b"),
         ("CUDA_ERROR_", r"CUDA_ERROR_(?:UNKNOWN|NO_DEVICE|SYSTEM_NOT_READY|DEVICE_UNAVAILABLE)\b"),
         ("cudaError", r"cudaError(?:Unknown|NoDevice|SystemNotReady|DevicesUnavailable)\b"),
         "error: device not ready",
@@ -302,7 +307,7 @@ _HOST = [
         # A small /dev/shm is the container's setting, and is as small on the next try.
         ("No space left on device", r"^(?!.*(?:/dev/shm|shared memory|</torch_|inotify))"),
         "Disk quota exceeded",
-        "Input/output error",
+        ("Input/output error", r"Input/output error(?!: ?\d)"),
         "Remote I/O error",
         ("transport endpoint", r"after transport endpoint shutdown|is not connected: '/"),  # Lustre, FUSE
     ),
@@ -330,6 +335,7 @@ _SYMPTOMS = [
         "ncclSystemError",
         "Connection closed by",
         "Connection reset by peer",
+        "EngineDeadError",  # vLLM, also at a normal shutdown
         "Watchdog timeout",  # SGLang
         "Received sigquit from a child",
         "JAX distributed service detected",
@@ -343,6 +349,7 @@ _SYMPTOMS = [
         "user",
         Weight.WRAPPER,
         ("pyxis", r"failed to import docker image|couldn't start container|failed to create container"),
+        ("FATAL: ", r"While making image|Unable to (?:pull|handle) docker|container creation failed"),
     ),
     *_rows(
         "user_code",
@@ -352,9 +359,8 @@ _SYMPTOMS = [
         "CalledProcessError",
         "ProcessExitedException",
         "ProcessRaisedException",
-        "EngineDeadError",
         ("Error: ", r"Engine (?:core initialization|process) failed|See (?:root cause|stack trace)"),
-        ("Error: ", r"ActorDiedError|exited unexpectedly|died unexpectedly|Executor worker returned error"),
+        ("Error: ", r"ActorDiedError|exited unexpectedly|Executor worker returned error"),
         ("Exception: ", r"WorkerProc initialization failed"),
         ("Error: ", r"EOFError|BrokenPipeError|killed by signal"),
         ("Error: ", r"ConnectionRefusedError|Error: .*(?:Connection refused|Cannot connect to host)"),
@@ -381,6 +387,7 @@ _USER = [
         ("No such file or directory", r": line \d+: |can't open file|^(?:ba)?sh: "),
         ("Permission denied", r": line \d+: |^(?:ba)?sh: "),
         ("syntax error", r": line \d+: "),
+        ("error: ", r"Error: (?:No such (?:option|command)|Missing (?:option|argument)|Invalid value for)"),
         "unbound variable",
         "error while loading shared libraries",
         ("FAILED ", r"(?-i:\bFAILED (?:<test>|\((?:failures|errors)=))"),
