@@ -11,6 +11,7 @@ import slurmgate.agent
 from slurmgate.agent.sealing import seal
 
 START = Path(slurmgate.agent.__file__).with_name("start.py")
+AGENT_PYTHON = os.environ.get("AGENT_PYTHON", sys.executable)  # nodes may have an older one
 PATIENCE_S = 60
 
 
@@ -95,7 +96,7 @@ class Try:
             key, sealed = seal(json.dumps({"env": {"shard-1": secrets}, "mask": []}).encode())
             self.env["SLURMGATE_KEY"] = key
             (self.batch / "secrets").write_bytes(sealed)
-        self.argv = [sys.executable, "-I", "-S", str(START), str(self.batch), "1"]
+        self.argv = [AGENT_PYTHON, "-I", "-S", str(START), str(self.batch), "1"]
 
     def start(self, **options):
         with (self.folder / "slurm.log").open("ab") as log:
@@ -136,3 +137,54 @@ class Try:
     @property
     def statuses(self):
         return [each["status"] for each in self.result["steps"]]
+
+
+# Answers 200, or 503 on /loading, until it is asked for /quit.
+SERVER = """$PYTHON -IS -c '
+import os, socket
+listener = socket.create_server(("127.0.0.1", int(os.environ["PORT"])))
+print("listening on", os.environ["PORT"], flush=True)
+request = b""
+while b"/quit" not in request:
+    with listener.accept()[0] as client, client.makefile("rb") as lines:
+        request = b"".join(iter(lambda: lines.readline().strip(), b""))
+        if request:
+            status = b"503 Wait" if b"/loading" in request else b"200 OK"
+            client.sendall(b"HTTP/1.0 %s\\r\\n\\r\\n" % status)
+'"""
+
+
+def fetch(host, port, path="/"):
+    return f"exec 3<>/dev/tcp/{host}/{port}; printf 'GET {path} HTTP/1.0\\r\\n\\r\\n' >&3; head -1 <&3"
+
+
+# Does with each case what the case says.
+CASE_SERVER = r"""
+: >"$SLURMGATE_RESULTS"
+answer() { echo "{\"id\": \"$1\", \"status\": \"$2\", \"metrics\": {\"us\": 1.5}}" >>"$SLURMGATE_RESULTS"; }
+while IFS='"' read -r _ _ _ id _ _ _ action _; do
+  case $action in
+    crash) kill -SEGV $$ ;;
+    torn) printf '{"id": "' >>"$SLURMGATE_RESULTS"; kill -SEGV $$ ;;
+    hang) sleep 300 ;;
+    skip) ;;
+    leave) exit 0 ;;
+    twice) answer "$id" ok; answer "$id" error ;;
+    stranger) answer "$id" ok; answer 999 ok ;;
+    *) answer "$id" "$action" ;;
+  esac
+done <"$SLURMGATE_CASES"
+"""
+
+
+def with_cases(root, *cases, before="", after="", timeout_s=None, startup_s=30, tasks=None, **more):
+    rules = {"step": "run", "timeout_s": timeout_s, "startup_s": startup_s}
+    script = f"ulimit -c 0; echo started\n{before}\n{CASE_SERVER}{after}"
+    job = Try(root, step(script, tasks=tasks), cases=rules, **more)
+    lines = (json.dumps({"id": str(at), "case": case}) + "\n" for at, case in enumerate(cases))
+    (job.folder / "cases.jsonl").write_text("".join(lines))
+    return job
+
+
+def answers(job):
+    return {answer["id"]: answer for answer in map(json.loads, job.text("answers.jsonl").split("\n")[:-1])}

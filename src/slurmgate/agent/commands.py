@@ -13,18 +13,26 @@ _STRICT_BASH = '"$BASH" -e -o pipefail -c "$1" "$0"'
 # What srun starts on every rank; a container may hold nothing but bash. With --kill-on-bad-exit, srun's own
 # code is that of the ranks it killed, so the first rank to fail leaves a note.
 _RANK_VARIABLES = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID\n"
-_RANK = f"""\
+_RANK = """\
 export SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-$SLURM_PROCID.jsonl
 trap : TERM USR1 USR2
 [ "$SLURM_PROCID" != 0 ] || echo "$SLURM_JOB_ID.$SLURM_STEP_ID" >"$SLURMGATE_NOTES.step"
-{_STRICT_BASH}
+me=$SLURMGATE_NOTES/$SLURM_PROCID/
+SLURMGATE_RANK_MARK=$me {bash}
 code=$?
-"""
-_SUCCESS_IS_FINE = '[ "$code" != 0 ] || exit 0\n'
-_NOTE_FAILURE = """\
+status=$(({status}))
 set -C
-{ echo "$code $SLURM_PROCID $SLURMD_NODENAME" >"$SLURMGATE_NOTES.exit"; } 2>/dev/null
-exit "$((code ? code : 1))"
+exec 2>/dev/null
+[ "$status" = 0 ] || echo "$code $SLURM_PROCID $SLURMD_NODENAME" >"$SLURMGATE_NOTES.exit"
+"""
+# Without cgroups, Slurm loses track of a rank's daemons and srun waits for them to close its output.
+_END_LEFTOVERS = """\
+for signal in 0 TERM KILL; do
+  left=$(grep -lsF "SLURMGATE_RANK_MARK=$me" /proc/[0-9]*/environ)
+  [ -n "$left" ] || break
+  kill -$signal ${left//[!0-9]/ }; sleep 0.2
+done
+exit "$status"
 """
 
 # Runs on the replica's node, since each node numbers the allocation's GPUs in its own way. On AMD, the
@@ -89,7 +97,8 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
         preamble = _PICK_GPUS.format(indexes=" ".join(map(str, command.gpus)), renumbered=renumbered)
     if under_srun:
         preamble += _RANK_VARIABLES if command.tasks else ""
-        wrapper = preamble + _RANK + ("" if command.is_service else _SUCCESS_IS_FINE) + _NOTE_FAILURE
+        status = "code ? code : 1" if command.is_service else "code"  # a service must not end at all
+        wrapper = preamble + _RANK.format(bash=_STRICT_BASH, status=status) + _END_LEFTOVERS
         return ["bash", "-c", wrapper, command.name, command.run]
     if preamble:
         return ["bash", "-c", f"{preamble}exec {_STRICT_BASH}", command.name, command.run]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .commands import srun_argv
 from .containers import ContainerRunner
 from .failures import Ended, Exit
-from .launcher import Task
+from .tasks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

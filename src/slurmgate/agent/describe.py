@@ -38,5 +38,4 @@ def _describe(command: Command, workload: Workload, launch: Launch, runner: Cont
         nodes = [f"<node-{index}>" for index in command.nodes]
         share = max(1, cpus // tasks) if cpus else f"<cpus/{tasks}>"
         argv = [*srun_argv(command.name, nodes, tasks, share), *flags, *workload["srun"], *argv]
-    times = f", {command.ranks} ranks" if command.ranks > 1 else ""
-    return f"# {command.name}{times}\n{shell_line(argv)}"
+    return f"# {command.name}\n{shell_line(argv)}"

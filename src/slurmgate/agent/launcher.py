@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-import time
 
 from . import disk
 from .commands import bash_argv, shell_line, srun_argv
-from .failures import Ended, Exit
+from .failures import Ended
 from .output import Stream
+from .tasks import SrunTask, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,59 +24,7 @@ if TYPE_CHECKING:
     Sink = Callable[[bytes], object]
 
 GRACE_S = 1.0
-LAST_OUTPUT_WAIT_S = 0.25
-
-
-class Task:
-    """A command that has been started: one child, one for each local rank, or one srun."""
-
-    def __init__(
-        self, job: Job, children: list[Child], has_ranks: bool = False, notes: str | None = None
-    ) -> None:
-        self.children = children
-        self._job = job
-        self._has_ranks = has_ranks
-        self._notes = notes  # where the ranks under srun leave word
-
-    def exit(self, any_rank: bool = False) -> Exit | None:
-        """None until a rank fails or all succeed; with `any_rank`, until one ends."""
-        ended = [child for child in self.children if child.code or (any_rank and child.code == 0)]
-        if not ended:
-            return Exit(0) if all(child.code == 0 for child in self.children) else None
-        first = min(ended, key=lambda child: child.ended_at)
-        code = first.code or 0
-        if self._notes is None:
-            return Exit(
-                code, self._job.allocation.here, self.children.index(first) if self._has_ranks else None
-            )
-        note = self._note("exit")
-        if len(note) != 3:
-            return Exit(code)
-        return Exit(int(note[0]), note[2], int(note[1]) if self._has_ranks else None)
-
-    def wait(self) -> Exit:
-        self._job.wait(self.exit)
-        ending = self.exit() or Exit(1)
-        ending.at = time.monotonic()
-        self.await_last_output()
-        self._job.rule_out_cancellation(ending.code)
-        return ending
-
-    def await_last_output(self) -> None:
-        """A `tee` may still be writing; a daemon may hold the pipe for ever."""
-        streams = [stream for child in self.children if child.code is not None for stream in child.streams]
-        self._job.loop.wait(lambda: all(stream.closed for stream in streams), LAST_OUTPUT_WAIT_S)
-
-    def slurm_step(self) -> str | None:
-        """JOB.STEP, while it runs."""
-        running = self._notes is not None and self.children[0].code is None
-        return "".join(self._note("step")) or None if running else None
-
-    def _note(self, kind: str) -> list[str]:
-        try:
-            return disk.read(f"{self._notes}.{kind}").decode().split()
-        except OSError:
-            return []
+SRUN_GRACE_S = 10.0
 
 
 class Launcher:
@@ -85,7 +33,7 @@ class Launcher:
         self.shared_env: dict[str, str] = {}  # the services' addresses
         self.images: Images | None = None
         self._network: Network | None = None
-        self._sruns: list[Task] = []
+        self._sruns: list[SrunTask] = []
         self._echoed: set[str] = set()
 
     @property
@@ -172,9 +120,10 @@ class Launcher:
             pass
 
     def stop(self, task: Task) -> None:
-        grace_s = self._warn_ranks([task], GRACE_S)
+        if isinstance(task, SrunTask):
+            self._warn_ranks([task], GRACE_S)
         # srun killed outright would leave its ranks running beside whatever starts next.
-        self.job.loop.stop(task.children, 2 * GRACE_S if task in self._sruns else grace_s)
+        self.job.loop.stop(task.children, SRUN_GRACE_S if isinstance(task, SrunTask) else GRACE_S)
 
     def stop_everything(self, grace_s: float) -> None:
         # A signal from Slurm has reached the ranks already.
@@ -184,9 +133,9 @@ class Launcher:
         for path, _ in disk.files_below(self.job.path("ranks")) if self._sruns else ():
             disk.remove(path)
 
-    def _warn_ranks(self, tasks: Sequence[Task], grace_s: float) -> float:
+    def _warn_ranks(self, tasks: Sequence[SrunTask], grace_s: float) -> float:
         """srun answers TERM by killing its ranks, so they get theirs from scancel. Returns the grace left."""
-        running = {step: task for task in tasks if (step := task.slurm_step())}
+        running = {step: task for task in tasks if (step := task.running_step())}
         if not running:
             return grace_s
         env = {name: value for name, value in self.job.environ.items() if not name.startswith("SCANCEL_")}
@@ -194,7 +143,9 @@ class Launcher:
             self.job.loop.spawn(["scancel", "--signal=TERM", *running], env, Stream(len, self.job.masker))
         except OSError:
             return grace_s
-        self.job.loop.wait(lambda: all(task.exit() for task in running.values()), grace_s)
+        self.job.loop.wait(
+            lambda: all(task.children[0].code is not None for task in running.values()), grace_s
+        )
         return grace_s / 2
 
     def _start_with_srun(self, command: Command, own: dict[str, str], out: Sink, err: Sink | None) -> Task:
@@ -207,7 +158,7 @@ class Launcher:
         srun = srun_argv(command.name, nodes, tasks, max(1, cpus // tasks))
         argv = [*srun, *flags, *job.workload["srun"], *prefix, *bash_argv(command, under_srun=True)]
         self.echo(command.name, argv)
-        self._sruns.append(Task(job, [self.spawn(argv, env, out, err)], bool(command.tasks), notes))
+        self._sruns.append(SrunTask(job, self.spawn(argv, env, out, err), bool(command.tasks), notes))
         return self._sruns[-1]
 
     def _in_image(self, command: Command, env: dict[str, str]) -> tuple[list[str], list[str], dict[str, str]]:

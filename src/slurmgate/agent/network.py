@@ -8,7 +8,7 @@ import time
 
 from . import disk
 from .failures import Ended
-from .launcher import Task
+from .tasks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,9 +12,10 @@ from .readiness import await_ready, tcp_problem
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .commands import Command
-    from .launcher import Launcher, Task
+    from .launcher import Launcher
     from .loop import Child
     from .protocol import Service
+    from .tasks import Task
 
 # A dying server drops its connections first, and may then take seconds to let go of its GPUs and exit.
 DEATH_WAIT_S = 1.0

@@ -8,7 +8,8 @@ import time
 from . import disk, survey
 from .commands import step_command
 from .failures import Ended
-from .launcher import Launcher, Task
+from .launcher import Launcher
+from .tasks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ else:
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from typing import BinaryIO
+    from typing import Any, BinaryIO
 
 WINDOW_BYTES = 100 * 1024
 CHUNK_BYTES = 1 << 20
@@ -80,9 +80,10 @@ def _holds(data: bytes, needle: bytes) -> bool:
     return all(byte in data for byte in needle) and needle in data
 
 
-def _needles(items: sre_parse.SubPattern, lower: bool) -> list[bytes]:
+def _needles(items: Any, lower: bool) -> list[bytes]:
     """Strings of which every match holds at least one; none if that cannot be said."""
     choices, run = [], b""
+    argument: Any
     for operation, argument in [*items, ("END", None)]:
         if str(operation) == "LITERAL" and argument < 128:
             run += bytes([argument])

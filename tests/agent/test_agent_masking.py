@@ -1,0 +1,187 @@
+import base64
+import json
+import os
+import shlex
+import subprocess
+import urllib.parse
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurmgate.agent import jsonio
+from slurmgate.agent.allocation import expand_hostlist
+from slurmgate.agent.masking import CHUNK_BYTES, Masker, looks_secret, mask_file
+from slurmgate.agent.sealing import seal, unseal
+
+QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+AWKWARD = "zq9 'xk\"7$w/\\+é&jv"
+PEM = "-----BEGIN KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEF\nAASCBKcwggSjAgEAAoIBAQC7\nQ==\n-----END KEY-----\n"
+
+
+def streamed(masker, pieces):
+    return b"".join(map(masker.feed, pieces)) + masker.flush()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("HF_TOKEN", "hf_abcdefgh", True),
+        ("aws_secret_id", "abcdefgh", True),
+        ("API_KEY", "abcdefgh", True),
+        ("KEY_NAME", "abcdefgh", False),
+        ("HF_TOKEN", "short", False),
+        ("MAX_NUM_TOKENS", "163840000", False),
+        ("TOKEN_LIMIT", "163840000", False),
+        ("TOKENIZERS_PARALLELISM", "certainly", False),
+        ("GOOGLE_CREDENTIALS", "/etc/passwd", False),
+    ],
+)
+def test_what_looks_secret(name, value, expected):
+    assert looks_secret(name, value) is expected
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        str,
+        repr,
+        shlex.quote,
+        json.dumps,
+        lambda text: json.dumps(text, ensure_ascii=False),
+        urllib.parse.quote,
+        urllib.parse.quote_plus,
+    ],
+)
+def test_quoted_spellings(spell):
+    assert Masker([AWKWARD]).mask_text(spell(AWKWARD)).strip("'\"") == "***"
+
+
+@pytest.mark.parametrize("locale", ["C", "C.UTF-8"])
+@pytest.mark.parametrize("secret", [AWKWARD, "zq9\txk7'jv\nxk", "zq9\nxk7\njv"])
+def test_what_bash_prints(secret, locale):
+    script = 'set -x; : "$S"; T=$S; : "Bearer $S"; set +x; declare -p S; printf "%q\\n" "$S"; echo $S; env'
+    env = {"S": secret, "LC_ALL": locale, "PATH": "/usr/bin:/bin"}
+    printed = subprocess.check_output(["bash", "-c", script], env=env, stderr=subprocess.STDOUT, cwd="/")
+    assert b"zq9" in printed
+    assert not any(part in Masker([secret]).mask(printed) for part in (b"zq9", b"xk", b"jv"))
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+@pytest.mark.parametrize("user", ["", "a:", "ab:", "abc:"])
+def test_base64_at_any_alignment(user, encode):
+    secret = "s3cr3t>>>???~~~-value"
+    masked = Masker([secret]).mask(encode(f"{user}{secret}\n".encode()))
+    before, after = masked.split(b"***")
+    assert len(before) <= len(user) * 4 / 3 + 1
+    assert len(after) <= 4
+
+
+def test_base64_broken_into_lines():
+    secret = "".join(f"{number:x}-" for number in range(80))
+    assert len(Masker([secret]).mask(base64.encodebytes(secret.encode())).translate(None, b"*\n")) < 12
+
+
+def test_lines_of_a_secret():
+    masker = Masker([PEM])
+    assert masker.mask_text(PEM) == "***\n"
+    assert masker.mask_text(PEM.replace("\n", "\r\n")) == "***\r\n"
+    assert masker.mask_text(json.dumps(PEM)) == '"***\\n"'
+    prefixed = "".join(f"3: {line}\n" for line in PEM.splitlines())
+    assert masker.mask_text(prefixed) == "3: ***\n3: ***\n3: ***\n3: Q==\n3: ***\n"
+
+
+def test_overlapping_secrets_leave_nothing_of_either():
+    assert Masker(["abcdefgh", "efghijklm", "cd"]).mask(b"<abcdefghijklm>") == b"<***>"
+
+
+def test_blank_values_are_no_secrets():
+    assert not Masker(["", " \n"])
+
+
+def test_only_a_possible_start_is_held_back():
+    masker = Masker(["hunter2hunter2"])
+    assert masker.feed(b"progress 10%") == b"progress 10%"
+    assert masker.feed(b" hunt") == b" "
+    assert masker.feed(b"ing") == b"hunting"
+
+
+@pytest.mark.parametrize(("ending", "shown"), [(b"hunter2hu", b"***"), (b"hu", b"hu")])
+def test_a_stream_cut_inside_a_secret(ending, shown):
+    assert streamed(Masker(["hunter2hunter2"]), [b"token " + ending]) == b"token " + shown
+
+
+@QUICK
+@given(
+    st.lists(st.text("ab\n", min_size=1, max_size=9), min_size=1, max_size=3),
+    st.lists(st.text("ab\n.", max_size=12), max_size=8),
+)
+def test_cuts_change_nothing_and_no_secret_survives(secrets, pieces):
+    pieces = [piece.encode() for piece in [*pieces, "."]]
+    masked = streamed(Masker(secrets), pieces)
+    assert masked == Masker(secrets).mask(b"".join(pieces))
+    assert not any(secret.strip().encode() in masked for secret in secrets if secret.strip())
+
+
+def test_a_file_is_masked_across_chunks_and_keeps_its_mode(tmp_path):
+    path = tmp_path / "big.txt"
+    path.write_bytes(b"x" * (CHUNK_BYTES - 3) + b"hunter2hunter2 \xff\n")
+    path.chmod(0o750)
+    os.link(path, tmp_path / "original")
+    mask_file(path, Masker(["hunter2hunter2"]))
+    assert path.read_bytes() == b"x" * (CHUNK_BYTES - 3) + b"*** \xff\n"
+    assert path.stat().st_mode & 0o777 == 0o750
+    assert b"hunter2" in (tmp_path / "original").read_bytes()
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_binary_linked_and_clean_files_are_untouched(tmp_path):
+    files = {"binary": b"\0hunter2hunter2", "target": b"hunter2hunter2", "clean": b"nothing\n"}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    (tmp_path / "link").symlink_to("target")
+    inode = (tmp_path / "clean").stat().st_ino
+    for name in ("binary", "link", "clean"):
+        mask_file(tmp_path / name, Masker(["hunter2hunter2"]))
+    assert {name: (tmp_path / name).read_bytes() for name in files} == files
+    assert (tmp_path / "clean").stat().st_ino == inode
+
+
+@QUICK
+@given(st.binary(max_size=300))
+def test_sealing_round_trips(data):
+    key, sealed = seal(data)
+    assert unseal(key, sealed) == data
+    assert len(data) < 8 or data not in sealed.partition(b"\n")[2]
+
+
+def test_a_wrong_key_or_a_damaged_file_is_refused():
+    key, sealed = seal(b"secret")
+    for attempt in ((seal(b"")[0], sealed), (key, sealed[:-1]), ("", sealed), (key, b"other" + sealed)):
+        with pytest.raises(ValueError, match="damaged"):
+            unseal(*attempt)
+
+
+SCALARS = (
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+)
+
+
+@settings(QUICK, max_examples=60)
+@given(st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=8))
+def test_json_agrees_with_the_standard_library(value):
+    assert json.loads(jsonio.dumps(value)) == value
+    assert jsonio.loads(json.dumps(value, ensure_ascii=False, indent=1).encode()) == value
+
+
+@pytest.mark.parametrize(
+    ("hostlist", "names"),
+    [
+        ("", ""),
+        ("n1", "n1"),
+        ("a[08-10,3],b", "a08 a09 a10 a3 b"),
+        ("r[1-2]n[1,4]-ib", "r1n1-ib r1n4-ib r2n1-ib r2n4-ib"),
+    ],
+)
+def test_hostlists(hostlist, names):
+    assert expand_hostlist(hostlist) == names.split()

@@ -1,0 +1,113 @@
+"""What differs on Slurm: ranks and services through srun, and cancellation by the controller."""
+
+import json
+import shlex
+
+import pytest
+from support.agent import SERVER, Try, answers, eventually, fetch, is_alive, service, step, with_cases
+
+ON_SLURM = {"launching": {"scheduler": "slurm"}, "nodes": 2}
+
+
+@pytest.fixture
+def submit(cluster):
+    def submit(job, *flags):
+        script = job.folder / "job.sh"
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in job.env.items())
+        script.write_text(f"#!/bin/bash\n{exports}exec {shlex.join(job.argv)}\n")
+        output = f"--output={job.folder}/slurm.log"
+        job.id = cluster.run("sbatch", "--parsable", "-N2", "-c2", output, *flags, str(script)).strip()
+        return job
+
+    return submit
+
+
+def finished(job):
+    eventually((job.root / "signals" / "0.done").exists)
+    return job
+
+
+def test_ranks_span_the_nodes_and_see_all_their_gpus(tmp_path, submit):
+    script = 'echo "$RANK $LOCAL_RANK $WORLD_SIZE $SLURMD_NODENAME $MASTER_ADDR $CUDA_VISIBLE_DEVICES $S"'
+    steps = step(script + '; echo {} >"$SLURMGATE_RESULTS"', tasks=2), step("echo $SLURMD_NODENAME", "once")
+    job = finished(
+        submit(Try(tmp_path, *steps, secrets={"S": "hunter2"}, gpus=2, **ON_SLURM), "--gres=gpu:2")
+    )
+    nodes = job.result["nodes"]
+    assert (job.failure, job.result["job_id"], job.text("slurm.log")) == (None, job.id, "")
+    expected = [f"{rank} {rank % 2} 4 {nodes[rank // 2]} 127.0.0.1 0,1 ***" for rank in range(4)]
+    assert sorted(job.text().splitlines()) == expected
+    assert job.text("once.log") == nodes[0] + "\n"
+    assert sorted(job.result["environment"]) == nodes
+    assert {f"results/run-{rank}.jsonl" for rank in range(4)} <= job.result["files"].keys()
+
+
+@pytest.mark.parametrize(("ending", "code"), [("exit 6", 6), ("exit 128", 128), ("kill -KILL $$", 137)])
+def test_the_first_failing_rank_is_named(tmp_path, submit, ending, code):
+    script = f'[ "$RANK" != 3 ] || {ending}; sleep 300'
+    job = finished(submit(Try(tmp_path, step(script, tasks=2), **ON_SLURM)))
+    assert (job.failure["kind"], job.failure["exit_code"]) == ("exit", code)
+    assert job.failure["node"] == job.result["nodes"][1]
+    assert "rank 3" in job.failure["message"]
+
+
+def test_a_ranks_daemon_does_not_hold_the_step(tmp_path, submit):
+    job = finished(submit(Try(tmp_path, step("sleep 300 & echo $! >>pids", tasks=1), **ON_SLURM)))
+    assert job.failure is None
+    eventually(lambda: not any(map(is_alive, job.pids())))
+
+
+@pytest.mark.parametrize("tasks", [None, 1])
+def test_cancellation_is_a_signal_whatever_the_handler_does(tmp_path, submit, cluster, tasks):
+    script = "trap 'exit 0' TERM; echo ready; sleep 300 & wait"
+    job = submit(Try(tmp_path, step(script, tasks=tasks), **ON_SLURM)).await_text("ready")
+    cluster.run("scancel", job.id)
+    assert finished(job).failure["kind"] == "signal"
+
+
+def test_ranks_get_term_when_the_job_is_stopped(tmp_path, submit):
+    script = "trap 'echo bye $RANK; exit 0' TERM; echo ready $RANK; sleep 300 & wait"
+    job = submit(Try(tmp_path, step(script, tasks=1), **ON_SLURM)).await_text("ready 0").await_text("ready 1")
+    (job.folder / "stop").touch()
+    assert finished(job).failure["kind"] == "stopped"
+    assert {"bye 0", "bye 1"} <= set(job.text().splitlines())
+
+
+def test_replicas_run_on_their_nodes_and_gpus(tmp_path, submit, cluster):
+    places = [{"nodes": [0], "gpus": [1]}, {"nodes": [1], "gpus": [0]}, {"nodes": [1], "gpus": [1]}]
+    run = f"echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES; echo $$ >>pids; {SERVER}"
+    workers = service(run, "worker", ("http", "/health"), replicas=places)
+    client = step(f"for port in $WORKER_PORTS; do {fetch('$WORKER_HOST', '$port')}; done", tasks=1)
+    job = finished(submit(Try(tmp_path, client, services=[workers], gpus=2, **ON_SLURM), "--gres=gpu:2"))
+    first, second = job.result["nodes"]
+    assert (job.failure, job.text().count("200 OK")) == (None, 6)
+    seen = [job.text(f"worker-{index}.log").splitlines()[0] for index in range(3)]
+    assert seen == [f"{first} 1", f"{second} 0", f"{second} 1"]
+    eventually(lambda: not cluster.live_jobs() and not any(map(is_alive, job.pids())))
+
+
+def test_a_services_rank_on_another_node_exiting_0_ends_the_job(tmp_path, submit):
+    server = service('[ "$RANK" = 1 ] || sleep 300', replicas=[{"nodes": [0, 1], "gpus": []}])
+    job = finished(submit(Try(tmp_path, "sleep 300", services=[server], **ON_SLURM)))
+    assert (job.failure["kind"], job.failure["exit_code"]) == ("service", 0)
+    assert job.failure["node"] == job.result["nodes"][1]
+
+
+def test_cases_restart_all_ranks(tmp_path, submit):
+    others_wait = 'if [ "$RANK" != 0 ]; then until [ -e over ]; do sleep 0.1; done; exit; fi'
+    cases = "ok", "crash", "ok", "hang", "ok"
+    job = with_cases(
+        tmp_path, *cases, before=others_wait, after="touch over", timeout_s=2, tasks=1, **ON_SLURM
+    )
+    assert finished(submit(job)).failure is None
+    assert [answer["status"] for answer in answers(job).values()] == ["ok", "error", "ok", "error", "ok"]
+
+
+def test_a_batch_scripts_handler_gets_slurms_own_grace(tmp_path, submit, cluster):
+    script = "trap 'trap \"\" TERM; sleep 1.5; echo saved; exit' TERM; echo ready; sleep 300 & wait"
+    launching = {"scheduler": "slurm", "script": {"argv": ["bash", "-c", script]}}
+    job = submit(Try(tmp_path, "", launching=launching, nodes=2), "--array=5").await_text("ready")
+    cluster.run("scancel", job.id)
+    assert finished(job).failure["kind"] == "signal"
+    assert "saved" in job.text("slurm.log")
+    assert json.loads(job.text("claim"))["job_id"] == f"{job.id}_5"
