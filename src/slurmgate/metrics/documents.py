@@ -49,6 +49,13 @@ def dig(value: Any, *keys: str) -> Any:
     return value
 
 
+def syntax_problem(error: json.JSONDecodeError) -> str:
+    found = error.doc[error.pos : error.pos + 30].partition("\n")[0]
+    if error.msg.startswith("Unterminated") or error.pos >= len(error.doc):
+        return "it is cut off"
+    return f"{error.msg.removesuffix(' at')} at {found!r}"
+
+
 def _printed(path: Path) -> Iterator[tuple[int, Any]]:
     """Objects on a line of their own, or indented from a `{` down to the `}` below it."""
     held: list[str] = []
@@ -94,9 +101,7 @@ class _Stream:
             value, end = _DECODER.raw_decode(self._text, self._at)
         except json.JSONDecodeError as error:
             if self._ended or opener not in ("[", "{"):
-                raise self._damaged(
-                    error.msg.removesuffix(" at").removesuffix(" starting"), error.pos
-                ) from None
+                raise self._damaged(error) from None
             return self._container(opener, keep=keep)
         if keep:
             self._kept += end - self._at
@@ -125,7 +130,7 @@ class _Stream:
 
     def _expect(self, character: str) -> None:
         if self._peek() != character:
-            raise self._damaged(f"Expecting {character!r}", self._at)
+            raise self._damaged(json.JSONDecodeError(f"Expecting {character!r}", self._text, self._at))
         self._at += 1
 
     def _peek(self) -> str:
@@ -145,5 +150,5 @@ class _Stream:
         self._counted = position
         return self._line
 
-    def _damaged(self, reason: str, position: int) -> InvalidResult:
-        return InvalidResult(f"the JSON is cut off or damaged: {reason}", self._line_at(position))
+    def _damaged(self, error: json.JSONDecodeError) -> InvalidResult:
+        return InvalidResult(f"not valid JSON: {syntax_problem(error)}", self._line_at(error.pos))

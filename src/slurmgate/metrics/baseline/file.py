@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
 from slurmgate.errors import InputError
+from slurmgate.metrics.documents import syntax_problem
 from slurmgate.metrics.text import open_text
 from slurmgate.metrics.values import Labels, matches, shorten, to_number
 from slurmgate.model.config import Better, Scalar, Tolerance
@@ -50,7 +51,8 @@ def read_baseline(path: Path) -> Baseline:
             raise InputError(f"{path}: a baseline may have at most {MAX_BYTES >> 20} MiB")
         return _read(path, status.st_mtime_ns, status.st_size)
     except FileNotFoundError:
-        raise InputError(f"{path}: there is no such baseline; `slurmgate baseline` makes one") from None
+        remedy = "make it with `slurmgate baseline`, from a run without the check"
+        raise InputError(f"{path}: there is no such baseline; {remedy}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot read the baseline: {error.strerror}") from None
 
@@ -85,7 +87,9 @@ def _read(path: Path, *_version: int) -> Baseline:
         with open_text(path) as file:
             document = json.load(file, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: the baseline is not JSON: {error.msg}") from None
+        raise InputError(
+            f"{path}:{error.lineno}: the baseline is not JSON: {syntax_problem(error)}"
+        ) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: the baseline cannot be read: {error}") from None
     if problems := _file_problems(document):

@@ -133,10 +133,13 @@ def _store(item: _Measured) -> None:
         entry.pop("steps", None)
         entry["value"] = means[at_step] if at_step in means else _mean_of_runs([list(means.values())])
         return
-    # Steps that people thinned out stay thinned out, as long as the run has all that they kept.
-    kept = {to_number(step) for step in entry.get("steps", {})}
-    steps = kept if kept and kept <= means.keys() else set(means)
-    entry["steps"] = {str(step): means[step] for step in sorted(steps, key=lambda step: step or 0)}
+    # Steps that people took out stay out, unless the runs no longer log those that were kept.
+    steps = sorted(step for step in means if step is not None)
+    kept = {to_number(step) or 0 for step in entry.get("steps", {})}
+    if kept and kept <= set(steps):
+        last = max(kept)
+        steps = [step for step in steps if step in kept or step > last]
+    entry["steps"] = {str(step): means[step] for step in steps}
 
 
 def _mean_of_runs(runs: Iterable[list[float]]) -> float:

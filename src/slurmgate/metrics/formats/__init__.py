@@ -40,7 +40,8 @@ BUILT_IN = {
     "trtllm-bench": "trtllm_bench",
 }
 
-_LOWER_EVERYWHERE = ("duration_s",)
+# What slurmgate measures itself.
+_OWN_COSTS = ("duration_s", "energy_j", "avg_power_w", "avg_power_per_gpu_w")
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def require_format(name: str) -> Format:
 
 def direction(metric_name: str, format_names: Iterable[str]) -> Better | None:
     """Which way is better, where one of those formats or slurmgate itself says."""
-    if metric_name in _LOWER_EVERYWHERE:
+    if metric_name in _OWN_COSTS or metric_name.startswith("joules_per_"):
         return "lower"
     formats = filter(None, map(find_format, format_names))
     return next(filter(None, (format.better(metric_name) for format in formats)), None)

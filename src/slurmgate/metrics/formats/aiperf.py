@@ -145,7 +145,7 @@ def _tables(path: Path) -> Iterator[tuple[int, list[Row] | str]]:
 
 
 def _put_row(run: Run, row: Row) -> None:
-    title = _TITLE.fullmatch(row[0].strip())
+    title = _TITLE.fullmatch(" ".join(row[0].split()))
     assert title
     key = "_".join(title[1].lower().split())
     # With a spread it is "Output Token Throughput Per User", less the wrapped half of its title.

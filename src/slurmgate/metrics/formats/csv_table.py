@@ -14,6 +14,7 @@ from slurmgate.model.record import Metric
 
 _DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+)?")
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand and more, or one and a bit
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 _SPACED = re.compile(r"(?<=\d)[ \xa0\u202f'](?=\d{3}\b)")
 _WITH_UNIT = re.compile(r"([-+\d.,eE]+)(?: *(%)| +([A-Za-z][A-Za-z/]{0,7}))")  # as nvidia-smi writes them
 _LOOK_AHEAD = 20
@@ -59,7 +60,7 @@ class _Table:
         text, unit = _split_unit(cell)
         if _EITHER.fullmatch(text) and (len(self._marks) == 2 or (not self._marks and "," in text)):
             raise InvalidResult(f"{cell} could be read in two ways; write decimals with a point", number)
-        if "," in self._marks and (_DECIMAL_COMMA.fullmatch(text) or _EITHER.fullmatch(text)):
+        if "," in self._marks and (_DECIMAL_COMMA.fullmatch(text) or _GROUPED.fullmatch(text)):
             text = text.replace(".", "").replace(",", ".")
         return to_number(text), unit
 

@@ -16,6 +16,7 @@ _HEADER = re.compile(r"\s*# +size +count .*?(root)? +((?:cpu)?time .*?)(?: +time
 _COLLECTIVE = re.compile(r"# Collective test starting: (\S+)")
 _AVERAGE = re.compile(r"# Avg bus bandwidth *: *(\S+)")
 _VERDICT = re.compile(r"# Out of bounds values *: *(\d+) *(\w*)")
+_LONGEST_ROW = 1000
 _USUAL = ["time", "algbw", "busbw", "#wrong"] * 2
 # The `error` column of old versions is a rounding difference, not a count.
 _COLUMNS = {
@@ -42,6 +43,8 @@ def _metrics(path: Path) -> Iterator[Metric]:
     header = invalid = None
     test: Labels = {}
     for line in lines(path):
+        if len(line.text) > _LONGEST_ROW:
+            continue
         if row := line.whole and _ROW.fullmatch(line.text):
             for metric in _row(row, header, test):
                 if metric["name"] == "wrong" and metric["value"] != 0 and not invalid:

@@ -11,12 +11,14 @@ from slurmgate.metrics.text import Line, lines
 from slurmgate.metrics.values import to_number
 
 _TITLE = "Serving Benchmark Result"
+_WORDS = (_TITLE, "oncurrency", "Namespace(")
 _ROW = re.compile(r"\s*([A-Za-z][^:]{0,60}):\s*(\S+|not set)")
 _LATENCY_ROW = re.compile(r"(\w+|p[\d.]+) (ttft|tpot|itl|e2el|e2e latency) \(ms\)")
 _CONCURRENCY_ROW = re.compile(r"max(?:imum)? req\w+ concurrency")  # SGLang once spelled it "reqeuest"
 _PREAMBLE = re.compile(r"Namespace\(|Starting (?:initial|main|warmup)|Benchmark with concurrency \d+ done")
 _FINISHED = re.compile(r"Benchmark with concurrency (\d+) done")
-_PROMPTS = re.compile(r"Namespace\(.*\bnum_prompts=(\d+)")
+_PROMPTS = re.compile(r"\bnum_prompts=(\d+)")
+_OWN_SIZE = re.compile(r"dataset_name='(?!random|sharegpt|sonnet)")  # may send another number of prompts
 _ROWS = {
     "successful requests": "completed",
     "failed requests": "failed",
@@ -73,9 +75,11 @@ def _saved_run(number: int, result: dict[str, Any]) -> Run:
 
 def _printed_runs(path: Path) -> Iterator[Run]:
     ranks: dict[str, _Blocks] = {}
-    for line in lines(path, near=(_TITLE, "oncurrency", "Namespace(")):
-        if line.rank not in ranks and (_TITLE in line.text or "oncurrency" in line.text):
+    for line in lines(path, near=_WORDS):
+        if line.rank not in ranks and any(word in line.text for word in _WORDS):
             ranks[line.rank] = _Blocks()
+        if line.rank and "" in ranks and _TITLE in line.text:
+            ranks[line.rank].inherit(ranks[""])
         if line.rank in ranks:
             yield from ranks[line.rank].feed(line)
     for blocks in ranks.values():
@@ -88,7 +92,7 @@ class _Blocks:
     def __init__(self) -> None:
         self._next = Run()
         self._run: Run | None = None  # held past its end, since its concurrency may follow it
-        self._open = False
+        self._open = self._padded = False
 
     def feed(self, line: Line) -> Iterator[Run]:
         if _TITLE in line.text:
@@ -98,6 +102,11 @@ class _Blocks:
         elif not (self._open and self._run and self._take(self._run, line)):
             self._open = False
             yield from self._between(line.text)
+
+    def inherit(self, script: "_Blocks") -> None:
+        """The script that announces a run has no rank prefix, though the run that it launches has."""
+        self._next.labels = self._next.labels or script._next.labels
+        script._next = Run()
 
     def release(self) -> Iterator[Run]:
         run, self._run = self._run, None
@@ -111,13 +120,7 @@ class _Blocks:
         row = _ROW.fullmatch(line.text)
         label = " ".join(row[1].lower().split()) if row else ""
         if row and _CONCURRENCY_ROW.fullmatch(label):
-            # In a block this row is padded and comes early. vLLM also prints it before the next run.
-            early = run.values.keys() <= {"completed", "failed"}
-            if not early or (run.values and ":  " not in line.text and run.labels and _differs(run, row[2])):
-                return False
-            run.labels.clear()
-            run.set_concurrency(row[2] if line.whole else None)
-            return True
+            return self._take_concurrency(run, line, row[2])
         if ANNOUNCEMENT.search(line.text) or (label == "traffic request rate" and run.values):
             return False
         if row and label == "total requests" and not run.values:
@@ -127,6 +130,20 @@ class _Blocks:
             return False
         if row and name and line.whole:
             run.put(name, row[2])
+            self._next, self._padded = Run(), ":  " in line.text
+        return True
+
+    def _take_concurrency(self, run: Run, line: Line, concurrency: str) -> bool:
+        """In a block this row comes early, padded like the rest. vLLM also prints it before the next run."""
+        if run.values.keys() - {"completed", "failed"}:
+            return False
+        if ":  " not in line.text:
+            announced = str(run.labels.get("concurrency", concurrency))
+            if run.values and (self._padded or announced != concurrency):
+                return False
+            self._next.set_concurrency(concurrency)  # until a row shows that this block goes on
+        run.labels.clear()
+        run.set_concurrency(concurrency if line.whole else None)
         return True
 
     def _between(self, text: str) -> Iterator[Run]:
@@ -137,17 +154,13 @@ class _Blocks:
             yield from self.release()
             return
         if text.startswith(("Namespace(", "benchmark_args=Namespace(")):
-            prompts = _PROMPTS.search(text)
+            prompts = None if _OWN_SIZE.search(text) else _PROMPTS.search(text)
             self._next.requested = int(prompts[1]) if prompts else None
         if announced := ANNOUNCEMENT.search(text):
             self._next.set_concurrency(announced[1])
             yield from self.release()
         elif re.search(r"concurrency(?:=|: )None", text):
             self._next.labels.clear()
-
-
-def _differs(run: Run, concurrency: str) -> bool:
-    return str(run.labels["concurrency"]) != concurrency
 
 
 def _name(label: str) -> str | None:

@@ -73,7 +73,10 @@ def _single_value(tensor: dict[int, Field]) -> float | None:
     size = struct.calcsize(layout)
     raw = tensor.get(_CONTENT) or tensor.get(field, bytes(size))
     if not tensor.get(_CONTENT) and layout not in ("<f", "<d"):  # a varint, packed or not
-        raw = (raw if isinstance(raw, int) else _varint(raw, 0)[0]).to_bytes(10, "little")[:size]
+        bits = raw if isinstance(raw, int) else _varint(raw, 0)[0]
+        if size == 2 and bits > 0xFFFF:  # PyTorch stores half precision as the bits of a float32
+            return _unpack("<f", bits.to_bytes(10, "little")[:4])
+        raw = bits.to_bytes(10, "little")[:size]
     return _unpack("<f", b"\0\0" + _bytes(raw)) if dtype == _BFLOAT16 else _unpack(layout, _bytes(raw))
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from slurmgate.metrics.documents import dig, is_json, objects
 from slurmgate.metrics.formats.load_test import Run, serving_format
-from slurmgate.metrics.text import lines
+from slurmgate.metrics.text import Line, lines
 from slurmgate.metrics.values import to_number
 
 _SECTION = re.compile(r"\s*= ([A-Z][A-Z +]+)")
 _RESULTS = ("PERFORMANCE OVERVIEW", "STATISTICS", "LATENCY OVERVIEW")
 _REQUESTS = "REQUEST DETAILS"
-_ROW = re.compile(r"\s*([^:]{1,70}?) *:\s*(\S+)")
+_ROW = re.compile(r"([^:]{1,70}?) *:\s*(\S+)")
 _SPREAD = re.compile(r"\[(latency|ttft|tpot)\] (\w+)")
 # The report's own "Number of concurrent requests" is a measured average, so it makes no label.
 _ANNOUNCED = re.compile(r"(?:--concurrency[= ]|Benchmarking with concurrency[:= ] *)(\d+)(?![\d,])")
@@ -58,16 +58,15 @@ def _runs(path: Path) -> Iterator[Run]:
                 concurrency = None
             if run and title in _RESULTS:
                 run.line_number = line.number
-        elif sections.get(line.rank) in (*_RESULTS, _REQUESTS) and line.whole:
-            if not _take(runs[line.rank], line.text):
-                del sections[line.rank]
+        elif sections.get(line.rank) in (*_RESULTS, _REQUESTS) and not _take(runs[line.rank], line):
+            del sections[line.rank]
     yield from (run for run in runs.values() if run.line_number and run.values)
 
 
-def _take(run: Run, text: str) -> bool:
+def _take(run: Run, line: Line) -> bool:
     """False for a row that the run already has: it belongs to a report whose title was lost."""
-    row = _ROW.fullmatch(text)
-    if not row:
+    row = _ROW.fullmatch(line.text.lstrip())
+    if not row or not line.whole:
         return True
     label = row[1].lower()
     if spread := _SPREAD.fullmatch(label):

@@ -1,0 +1,66 @@
+"""`slurmgate baseline`: make or update a baseline file from runs."""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import click
+
+from slurmgate.compare.runs import read_run
+from slurmgate.errors import ExitCode, InputError
+from slurmgate.metrics.baseline.file import parse_tolerance
+from slurmgate.metrics.baseline.update import update_baseline
+from slurmgate.model.record import Record
+
+
+@click.command()
+@click.argument(
+    "folders",
+    metavar="DIR...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+)
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="baseline.json",
+    show_default=True,
+    help="The baseline file.",
+)
+@click.option("--select", metavar="GLOB", multiple=True, help="Only these jobs or shards. May be repeated.")
+@click.option(
+    "--metric",
+    "metrics",
+    metavar="GLOB",
+    multiple=True,
+    help="Only these metrics. By default, those that the file or a baseline check names, else all.",
+)
+@click.option("--within", metavar="TOLERANCE", help="For what is added, as in 0.01 or 5%. By default 10%.")
+def command(
+    folders: tuple[Path, ...],
+    out: Path,
+    select: tuple[str, ...],
+    metrics: tuple[str, ...],
+    within: str | None,
+) -> int:
+    """Write the mean of the runs in these output folders to a baseline file.
+
+    Tolerances, notes and entries that the runs do not measure are kept.
+    """
+    if within is not None and parse_tolerance(within) is None:
+        raise InputError(f"--within {within}: write a tolerance such as 0.01 or 5%")
+    runs = [_selected(folder, select) for folder in folders]
+    changes = update_baseline(out, runs, metrics=metrics, within=within)
+    click.echo(f"{out}: {changes.added} added, {changes.updated} updated, {changes.kept} kept", err=True)
+    return ExitCode.PASSED
+
+
+def _selected(folder: Path, globs: tuple[str, ...]) -> list[Record]:
+    records = [
+        record
+        for record in read_run(folder)
+        if any(fnmatchcase(name, glob) for name in (record["job"], record["shard"]) for glob in globs or "*")
+    ]
+    if not records:
+        raise InputError(f"{folder}: no job or shard matches {' or '.join(globs)}")
+    return records

@@ -1,0 +1,41 @@
+"""`slurmgate export`: a run's metrics in another tool's layout."""
+
+from pathlib import Path
+
+import click
+
+from slurmgate.compare.runs import read_run
+from slurmgate.errors import ExitCode, InputError
+from slurmgate.files import write_atomically
+from slurmgate.metrics.evaluate import fit_for_baseline
+from slurmgate.metrics.trtllm_csv import render, trtllm_rows
+
+
+@click.command()
+@click.argument("layout", type=click.Choice(["trtllm-csv"]))
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write this file, not stdout.")
+def command(layout: str, folder: Path, out: Path | None) -> int:
+    """Write the serving metrics of the run in DIR as TensorRT-LLM's perf_script_test_results.csv.
+
+    Shards whose job failed, or whose result is invalid, are named and left out.
+    """
+    valid = []
+    for record in read_run(folder):
+        if fit_for_baseline(record):
+            valid.append(record)
+        else:
+            reason = record["error"]["type"] if record["error"] else "its job did not pass"
+            click.echo(f"warning: {record['shard']} is left out: {reason}", err=True)
+    rows = trtllm_rows(valid)
+    if not rows:
+        raise InputError(f"{folder}: no valid shard has a serving metric with a concurrency")
+    if out is None:
+        click.echo(render(rows), nl=False)
+        return ExitCode.PASSED
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(out, render(rows))
+    except OSError as error:
+        raise InputError(f"{out}: {error.strerror}") from None
+    return ExitCode.PASSED
