@@ -99,6 +99,7 @@ LOGS = {
         "port_in_use",
         "use)",
     ),
+    "a flood of warnings": ([f"{STALE}, retrying"] * 300 + [STALE], "filesystem", "handle"),
     "a survived fault": ([*traceback(STALE), *STEPS, *traceback("KeyError: 1")], "user_code", "1"),
     "a survived exception": ([*traceback("ImportError: a"), *STEPS, ECC], "gpu_hardware", ECC),
     "a long survived exception": ([*traceback("ImportError: a"), *["load"] * 200, TIME], "time_limit", "***"),

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from typing import BinaryIO
@@ -13,6 +14,8 @@ from slurmgate.verdict.reader import PHRASES, Reader
 
 _REACH = 1000  # bytes of a very long line that are read on each side of a phrase
 _ENDING = 600
+_FLOOD = 100  # a line that came to nothing so often, its digits aside, is no longer read
+_MOST_REMEMBERED = 10_000
 _DIGITS = b"0123456789"
 # Lower case, with each state of a progress bar on a line of its own.
 _FOLD = bytes(range(256)).lower().replace(b"\r", b"\n")
@@ -35,8 +38,11 @@ _PHRASES_BY_STEM = _by_stem()
 def scan(log: BinaryIO, is_harmless: Callable[[str], bool] = lambda text: False) -> Finding | None:
     reader = Reader(is_harmless)
     ending = b""
+    idle: Counter[int] = Counter()
     for number, block in read_blocks(log):
-        _read_block(reader, number, block)
+        _read_block(reader, number, block, idle)
+        if len(idle) > _MOST_REMEMBERED:
+            idle.clear()
         if reader.settled:
             break
         ending = (ending + block[-_ENDING:])[-_ENDING:]
@@ -64,7 +70,7 @@ def _phrases_in(block: bytes) -> list[bytes]:
     ]
 
 
-def _read_block(reader: Reader, number: int, block: bytes) -> None:
+def _read_block(reader: Reader, number: int, block: bytes, idle: Counter[int]) -> None:
     phrases = _phrases_in(block)
     if not phrases and not reader.wants_every_line:
         return
@@ -84,8 +90,10 @@ def _read_block(reader: Reader, number: int, block: bytes) -> None:
         end = min(line_end, at + _REACH)
         number += block.count(b"\n", counted, at)
         counted = at
-        if text := decode(block[start:end]):
+        shape = hash(folded[start:end].translate(None, _DIGITS))
+        if (idle[shape] < _FLOOD or reader.wants_every_line) and (text := decode(block[start:end])):
             reader.read(number, text)
+            idle[shape] += not reader.wants_every_line
         position = end if end == line_end else end - _REACH // 4
 
 
