@@ -4,7 +4,6 @@ import os
 import re
 
 import pytest
-
 from support.cluster import start_cluster
 
 CLUSTER_FIXTURES = {"cluster", "new_cluster"}

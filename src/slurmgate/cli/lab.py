@@ -46,7 +46,7 @@ def up(folder: Path, accounting: bool, conf: tuple[str, ...], port: int | None) 
     if Layout.exists(folder):
         lab = Lab(folder)
         if lab.is_up:
-            _revive(lab, changed=bool(conf or port) or accounting != lab.layout.accounting)
+            _revive(lab, changed=bool(conf or port) or (lab.layout.accounting and not accounting))
             return
         lab.down()
     install(missing_for_lab(accounting=accounting))

@@ -213,27 +213,16 @@ def _start_daemons(lab: Lab) -> None:
 
 
 def _start_accounting(lab: Lab) -> None:
-    defaults = f"--defaults-file={lab.folder}/mariadb.cnf"
-    lab.run(
-        "mariadb-install-db",
-        defaults,
-        "--skip-test-db",
-        "--skip-name-resolve",
-        "--auth-root-socket-user=" + user_name(),
-    )
+    defaults, user = f"--defaults-file={lab.folder}/mariadb.cnf", user_name()
+    lab.run("mariadb-install-db", defaults, "--skip-test-db", f"--auth-root-socket-user={user}")
     lab.start("mariadbd")
-    grant = (lab.folder / "grant.sql").read_text("utf-8")
-    lab.run(
-        "mariadb",
-        "--no-defaults",
-        f"--socket={lab.layout.socket('mariadbd')}",
-        f"--user={user_name()}",
-        stdin=grant,
-    )
+    server = f"--socket={lab.layout.socket('mariadbd')}"
+    setup = (lab.folder / "setup.sql").read_text("utf-8")
+    lab.run("mariadb", "--no-defaults", server, f"--user={user}", stdin=setup)
     lab.start("slurmdbd")
     lab.run("sacctmgr", "-i", "add", "cluster", CLUSTER_NAME)
     lab.run("sacctmgr", "-i", "add", "account", ACCOUNT)
-    lab.run("sacctmgr", "-i", "add", "user", user_name(), f"account={ACCOUNT}")
+    lab.run("sacctmgr", "-i", "add", "user", user, f"account={ACCOUNT}")
 
 
 def _accepts(family: socket.AddressFamily, address: str | tuple[str, int]) -> bool:

@@ -44,7 +44,9 @@ def _configure_slurm(layout: Layout, extra_conf: str) -> None:
     _write(prolog, f"#!/bin/sh\necho export SLURM_CONF={layout.slurm_conf}\n")
     prolog.chmod(0o755)
     _write(layout.slurm_conf, f"{_slurm_conf(layout, 'localhost')}{extra_conf}\n")
-    _write(layout.renamed_host_conf, f"{LISTEN_ON_HOST_NAME}\nTaskProlog={prolog}\nInclude {layout.slurm_conf}\n")
+    _write(
+        layout.renamed_host_conf, f"{LISTEN_ON_HOST_NAME}\nTaskProlog={prolog}\nInclude {layout.slurm_conf}\n"
+    )
 
 
 def _slurm_conf(layout: Layout, host: str) -> str:
@@ -142,10 +144,14 @@ innodb-log-file-size=8M
 innodb-flush-log-at-trx-commit=0
 innodb-use-native-aio=0
 """
-    grant = f"GRANT ALL ON slurm_acct_db.* TO slurm@'{ADDRESS}' IDENTIFIED BY '{password}';\n"
+    # slurmdbd would create the database itself, but with MariaDB 11.8's client it dies after doing so.
+    setup = f"""\
+CREATE DATABASE slurm_acct_db;
+GRANT ALL ON slurm_acct_db.* TO slurm@'{ADDRESS}' IDENTIFIED BY '{password}';
+"""
     _write(folder / "slurmdbd.conf", slurmdbd, private=True)
     _write(folder / "mariadb.cnf", mariadb)
-    _write(folder / "grant.sql", grant, private=True)
+    _write(folder / "setup.sql", setup, private=True)
 
 
 def _configure_ssh(layout: Layout) -> None:

@@ -1,0 +1,59 @@
+"""Installs the programs that the tests use, where it may. A test whose program is missing says so itself."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from slurmgate.errors import InputError
+from slurmgate.lab.packages import install, missing_for_lab, missing_packages
+
+FROM_DEBIAN = {"git": "git", "jq": "jq", "tcsh": "tcsh", "chromium": "chromium"}
+FROM_CONDA_FORGE = ("actionlint", "shellcheck", "apptainer")
+
+
+def install_from_debian(packages: list[str]) -> None:
+    try:
+        install(packages)
+    except InputError as error:
+        print(f"warning: {error}", file=sys.stderr)
+
+
+def install_from_conda_forge(program: str, tools: Path) -> None:
+    """Links the program alone into tools/path: its environment holds much else, even a Python."""
+    if not shutil.which("micromamba"):
+        print(f"warning: no {program}, and no micromamba to install it with", file=sys.stderr)
+        return
+    print(f"Installing {program} from conda-forge into {tools}", file=sys.stderr)
+    prefix = tools / program
+    create = [
+        "micromamba",
+        "create",
+        "-qy",
+        "-p",
+        prefix,
+        "--override-channels",
+        "-c",
+        "conda-forge",
+        program,
+    ]
+    if subprocess.run(create, stdout=sys.stderr).returncode:
+        print(f"warning: micromamba could not install {program}", file=sys.stderr)
+        return
+    link = tools / "path" / program
+    link.parent.mkdir(exist_ok=True)
+    link.unlink(missing_ok=True)
+    link.symlink_to(prefix / "bin" / program)
+
+
+def main(tools: Path) -> None:
+    # Apart, so that a distribution without one of the extras still gets its cluster.
+    install_from_debian(missing_for_lab())
+    install_from_debian(missing_packages(FROM_DEBIAN))
+    for program in FROM_CONDA_FORGE:
+        if not shutil.which(program):
+            install_from_conda_forge(program, tools)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

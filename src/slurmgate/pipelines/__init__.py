@@ -1,0 +1,1 @@
+"""The starter suite and the CI pipelines that `slurmgate init` writes."""

@@ -1,0 +1,82 @@
+"""Rendering the templates, and writing them into a project."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from slurmgate.errors import InputError
+from slurmgate.files import write_atomically
+
+SUITE_FILE = "slurmgate.yaml"
+# CI system: the files that it gets, each with its template.
+PIPELINES = {
+    "github": {".github/workflows/slurmgate.yml": "github.yml.j2"},
+    "gitlab": {".gitlab-ci.yml": "gitlab.yml.j2", ".gitlab/slurmgate-shards.yml": "gitlab-shards.yml.j2"},
+    "jenkins": {"Jenkinsfile": "Jenkinsfile.j2"},
+}
+# No quote, backslash or dollar: all three systems would read those as their own syntax.
+_URL = re.compile(r"[a-z][a-z0-9+]*://[\w.~:/?#@!&()*+,;=%\[\]-]+", re.ASCII)
+_CREDENTIALS = re.compile(r"(\w+\+)?https?://[^/]*@|[^/]*//[^/:]*:[^/]*@")
+
+
+def starter_suite() -> dict[str, str]:
+    return {SUITE_FILE: _render("suite.yaml.j2")}
+
+
+def pipeline(system: str, url: str | None) -> dict[str, str]:
+    """Each file's text by its path. Without a URL the pipeline reads the CI variable SLURMGATE_URL."""
+    if url is not None:
+        _check_url(url)
+    return {path: _render(template, url=url) for path, template in PIPELINES[system].items()}
+
+
+def write_files(folder: Path, files: Mapping[str, str], *, force: bool) -> None:
+    """Writes nothing if that would replace a file with different text, unless forced."""
+    try:
+        taken = [name for name, text in files.items() if _holds_something_else(folder / name, text)]
+        if taken and not force:
+            raise InputError("\n".join(f"{folder / name} exists; --force replaces it" for name in taken))
+        for name in files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            write_atomically(folder / name, text)
+    except OSError as error:
+        raise InputError(f"{error.filename2 or error.filename}: cannot write: {error.strerror}") from None
+
+
+def _holds_something_else(path: Path, text: str) -> bool:
+    if path.is_file():
+        return path.read_bytes().replace(b"\r\n", b"\n") != text.encode()
+    return path.is_symlink() or path.exists()
+
+
+def _check_url(url: str) -> None:
+    if _CREDENTIALS.match(url):
+        raise InputError(
+            "--url holds credentials, and the pipeline is a file that you commit. "
+            "Give the runners an SSH key, a credential helper or a .netrc instead"
+        )
+    if not _URL.fullmatch(url):
+        raise InputError(
+            "--url takes a URL that pip can install, such as git+https://HOST/slurmgate.git@TAG or "
+            "file:///shared/slurmgate.whl; percent-encode spaces, quotes and `$`"
+        )
+
+
+def _render(template: str, **values: object) -> str:
+    # Braces belong to GitHub's expressions, the shell and Groovy.
+    environment = Environment(
+        loader=PackageLoader("slurmgate.pipelines"),
+        block_start_string="<%",
+        block_end_string="%>",
+        variable_start_string="<=",
+        variable_end_string="=>",
+        comment_start_string="<#",
+        comment_end_string="#>",
+        trim_blocks=True,
+        keep_trailing_newline=True,
+        undefined=StrictUndefined,
+    )
+    return environment.get_template(template).render(values)

@@ -1,0 +1,63 @@
+"""What the stand-ins for CI services share: a project in git, its checkout, and a quick installation."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from slurmgate.pipelines.scaffold import pipeline, write_files
+
+URL = "git+https://git.example/slurmgate.git@v1"
+
+# In place of `python3 -m venv`: its pip "installs" the slurmgate under test, and only from the right URL.
+QUICK_PYTHON = f"""#!/bin/sh
+[ "$*" != "${{*#*-m venv}}" ] || exec {shlex.quote(sys.executable)} "$@"
+for venv; do :; done
+rm -rf "$venv" && mkdir -p "$venv/bin" && cp "$0.pip" "$venv/bin/pip"
+"""
+QUICK_PIP = f"""#!/bin/sh
+for url; do :; done
+[ "$url" = '{URL}' ] && ln -s {shlex.quote(str(Path(sys.executable).with_name("slurmgate")))} "${{0%/*}}/"
+"""
+
+
+def read_yaml(path: Path):
+    return YAML(typ="safe").load(path)
+
+
+def git(folder: Path, *arguments) -> str:
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "commit.gpgsign=false"]
+    argv = ["git", "-C", folder, *identity, *arguments]
+    return subprocess.run(argv, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def commit_all(folder: Path) -> str:
+    git(folder, "init", "-q")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-qm", "Start")
+    return git(folder, "rev-parse", "HEAD")
+
+
+def commit_project(folder: Path, system: str, suite: str) -> str:
+    write_files(folder, {"slurmgate.yaml": suite, **pipeline(system, URL)}, force=False)
+    return commit_all(folder)
+
+
+def check_out(project: Path, workspace: Path) -> None:
+    """As runners do it: into whatever the last job left."""
+    workspace.mkdir(parents=True, exist_ok=True)
+    git(workspace, "init", "-q")
+    git(workspace, "fetch", "-q", project, "HEAD")
+    git(workspace, "checkout", "-qf", "FETCH_HEAD")
+    git(workspace, "clean", "-qffdx")
+
+
+def quick_installer(folder: Path) -> Path:
+    """A folder for the front of PATH. The true installation has a test of its own."""
+    folder.mkdir()
+    for name, text in {"python3": QUICK_PYTHON, "python3.pip": QUICK_PIP}.items():
+        (folder / name).write_text(text)
+        (folder / name).chmod(0o755)
+    return folder

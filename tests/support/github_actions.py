@@ -1,0 +1,219 @@
+"""Runs a workflow's steps in order, by GitHub's documented rules, with stand-ins for three actions."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from support.ci import check_out, git, quick_installer, read_yaml
+
+TOKEN = re.compile(r"'[^']*'|&&|\|\||[=!]=|!|[A-Za-z_][\w.-]*")
+OPERATORS = {"&&": " and ", "||": " or ", "!": " not ", "==": "==", "!=": "!="}
+FUNCTIONS = {"always": lambda: True, "fromJSON": json.loads}
+CANCEL_SIGNALS = ((signal.SIGINT, 7.5), (signal.SIGTERM, 2.5), (signal.SIGKILL, None))
+REFUSED_IN_ARTIFACTS = re.compile(r'["<>:|*?\r\n]')
+
+
+def evaluate(expression, contexts):
+    def to_python(match):
+        word = match[0]
+        if word in OPERATORS or word in FUNCTIONS or word.startswith("'"):
+            return OPERATORS.get(word, word)
+        context, *path = word.split(".")
+        value = contexts[context]
+        for key in path:
+            value = (value or {}).get(key, "")
+        return repr(value)
+
+    return eval(
+        TOKEN.sub(to_python, expression.removeprefix("${{").removesuffix("}}")).strip(), {**FUNCTIONS}
+    )
+
+
+def expand(values, contexts):
+    def text(match):
+        return str(evaluate(match[0], contexts))
+
+    return {key: re.sub(r"\$\{\{.*?\}\}", text, str(value)) for key, value in values.items()}
+
+
+def is_due(node, contexts, all_is_well):
+    condition = node.get("if", "'yes'")
+    return (all_is_well or "always()" in condition) and evaluate(condition, contexts)
+
+
+@dataclass
+class Job:
+    name: str
+    workspace: Path
+    temp: Path
+    result: str = "success"
+    steps_run: list = field(default_factory=list)
+    outputs: dict = field(default_factory=dict)
+
+    @property
+    def log(self):
+        return (self.temp / "job.log").read_text()
+
+    @property
+    def summary(self):
+        return (self.temp / "summary.md").read_text()
+
+
+class WorkflowRun:
+    """One run, over all its attempts. `cancel_when` and `lose_runner_when` are asked while a step runs."""
+
+    def __init__(self, project, folder, *, run_id="4711", event="workflow_dispatch", **inputs):
+        self.project, self.folder = project, folder / f"run-{run_id}"
+        self.workflow = read_yaml(project / ".github/workflows/slurmgate.yml")
+        self.workspace = folder / "self-hosted workspace"
+        self.artifacts = self.folder / "artifacts"
+        self.artifacts.mkdir(parents=True)
+        self.installer = quick_installer(self.folder / "bin")
+        self.github = {"run_id": run_id, "run_attempt": 0, "event_name": event, "repository": "team/project"}
+        self.github["sha"] = git(project, "rev-parse", "HEAD")
+        self.inputs = inputs
+        self.jobs = {}
+        self.cancel_when = self.lose_runner_when = lambda: False
+
+    def start(self):
+        return self._attempt(lambda name: False)
+
+    def rerun_failed_jobs(self):
+        return self._attempt(lambda name: name in self.jobs and self.jobs[name].result == "success")
+
+    def results(self):
+        return {name: job.result for name, job in self.jobs.items()}
+
+    def _attempt(self, keep):
+        self.github["run_attempt"] += 1
+        self.cancelled = False
+        finished = {}
+        for key, definition in self.workflow["jobs"].items():
+            needed = definition.get("needs", [])
+            needs = {name: finished[name] for name in ([needed] if isinstance(needed, str) else needed)}
+            contexts = {"github": self.github, "inputs": self.inputs, "needs": needs, "vars": {}}
+            all_is_well = not self.cancelled and all(need["result"] == "success" for need in needs.values())
+            finished[key] = {"result": "skipped"}
+            if is_due(definition, contexts, all_is_well):
+                finished[key] = self._run_matrix(key, definition, contexts, keep)
+        return self
+
+    def _run_matrix(self, key, definition, contexts, keep):
+        matrix = definition.get("strategy", {}).get("matrix")
+        jobs = []
+        for entry in evaluate(matrix, contexts)["include"] if matrix else [{}]:
+            name = entry.get("id", key)
+            if not keep(name):
+                self.jobs[name] = self._run_job(name, definition, {**contexts, "matrix": entry})
+            jobs.append(self.jobs[name])
+        result = next((job.result for job in jobs if job.result != "success"), "success")
+        return {"result": result, "outputs": jobs[-1].outputs}
+
+    def _run_job(self, name, definition, contexts):
+        temp = self.folder / f"{name}-{self.github['run_attempt']}"
+        job = Job(
+            name, self.workspace if definition["runs-on"] == "self-hosted" else temp / "workspace", temp
+        )
+        if self.cancelled and "always()" not in definition["if"]:
+            job.result = "cancelled"
+            return job
+        for folder in (temp, job.workspace):
+            folder.mkdir(exist_ok=True)
+        for file in ("path", "job.log", "summary.md"):
+            (temp / file).touch()
+        contexts = {**contexts, "runner": {"temp": str(temp)}, "steps": {}}
+        for step in definition["steps"]:
+            outcome = "skipped"
+            (temp / "output").write_text("")
+            if job.result != "lost" and is_due(step, contexts, job.result == "success"):
+                job.steps_run.append(step["name"])
+                env = {**self.workflow["env"], **definition.get("env", {}), **step.get("env", {})}
+                outcome = self._run_step(
+                    job, step, expand(env, contexts), expand(step.get("with", {}), contexts)
+                )
+            outputs = dict(line.split("=", 1) for line in (temp / "output").read_text().splitlines())
+            contexts["steps"][step.get("id")] = {"outcome": outcome, "outputs": outputs}
+            excused = outcome == "failure" and step.get("continue-on-error")
+            if job.result == "success" and outcome not in ("success", "skipped") and not excused:
+                job.result = outcome
+        job.outputs = expand(definition.get("outputs", {}), contexts)
+        print(f"---- {name}: {job.result} after {job.steps_run}\n{job.log}")
+        return job
+
+    def _run_step(self, job, step, env, options):
+        if "run" in step:
+            return self._run_script(job, step["run"], env)
+        action = step["uses"].partition("@")[0].removeprefix("actions/").replace("-", "_")
+        try:
+            getattr(self, f"_{action}")(job, options)
+        except (OSError, subprocess.CalledProcessError) as error:
+            print(f"{step['uses']}: {error}")
+            return "failure"
+        return "success"
+
+    def _run_script(self, job, script, env):
+        (job.temp / "step.sh").write_text(script)
+        path = [*(job.temp / "path").read_text().splitlines(), str(self.installer), os.environ["PATH"]]
+        env = {
+            **os.environ,
+            **{f"GITHUB_{key.upper()}": str(value) for key, value in self.github.items()},
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_WORKSPACE": job.workspace,
+            "GITHUB_PATH": job.temp / "path",
+            "GITHUB_OUTPUT": job.temp / "output",
+            "GITHUB_STEP_SUMMARY": job.temp / "summary.md",
+            "RUNNER_TEMP": job.temp,
+            "PATH": os.pathsep.join(path),
+            **env,
+        }
+        argv = ["bash", "--noprofile", "--norc", "-eo", "pipefail", job.temp / "step.sh"]
+        with (job.temp / "job.log").open("a") as log:
+            process = subprocess.Popen(argv, cwd=job.workspace, env=env, stdout=log, stderr=log)
+        while process.poll() is None:
+            if self.lose_runner_when():
+                self.lose_runner_when = lambda: False
+                process.kill()
+                process.wait()
+                return "lost"
+            if self.cancel_when():
+                self.cancelled, self.cancel_when = True, lambda: False
+                _cancel(process)
+                return "cancelled"
+            time.sleep(0.05)
+        return "failure" if process.returncode else "success"
+
+    def _checkout(self, job, options):
+        check_out(self.project, job.workspace)
+
+    def _upload_artifact(self, job, options):
+        source, artifact = Path(options["path"]), self.artifacts / options["name"]
+        names = [options["name"], *(str(path.relative_to(source)) for path in source.rglob("*"))]
+        assert not any(map(REFUSED_IN_ARTIFACTS.search, names))
+        if options.get("overwrite"):
+            shutil.rmtree(artifact, ignore_errors=True)
+        if source.exists() or options.get("if-no-files-found") == "error":
+            shutil.copytree(source, artifact, ignore=shutil.ignore_patterns(".*"))
+
+    def _download_artifact(self, job, options):
+        if "name" in options:
+            shutil.copytree(self.artifacts / options["name"], options["path"])
+            return
+        for artifact in self.artifacts.glob(options["pattern"]):
+            shutil.copytree(artifact, Path(options["path"], artifact.name))
+
+
+def _cancel(process):
+    """The runner signals the step's own process, and none of its children."""
+    for number, patience in CANCEL_SIGNALS:
+        process.send_signal(number)
+        try:
+            process.wait(patience)
+        except subprocess.TimeoutExpired:
+            continue
+        return
