@@ -42,6 +42,11 @@ def test_every_format_gives_the_same_cases_and_ids(bench, name):
     [
         ("t.json", "[\n{]", "t.json:2: is not valid JSON"),
         ("t.json", "{}", "a list of cases"),
+        ("t.json", "[{},\n]", "comma"),
+        ("t.json", "{}\n{}", "name the file .jsonl"),
+        ("t.jsonl", "[\n{}]", "name the file .json"),
+        ("t.json", "// cases\n[]", "'// cases'"),
+        ("t.yaml", "- a:\u00a01\n  b: 2", "no-break space"),
         ("t.json", "[]", "no case"),
         ("t.json", '[{"a": NaN}]', "not a finite number"),
         ("t.json", '[{"a": 1e999}]', "not a finite number"),
@@ -86,6 +91,13 @@ def test_a_case_that_some_point_takes_is_not_excluded(bench):
         job("run: x", "matrix: {ws: [1, 2, 8]}", "cases: {files: t.json, where: {args.world_size: '${ws}'}}")
     )
     assert (len(manifest["shards"]), manifest["jobs"]["j"]["excluded_cases"]) == (2, 1)
+
+
+@pytest.mark.parametrize("wanted", ["8", "8.0"])
+def test_a_whole_number_matches_however_it_was_written(bench, wanted):
+    ops(bench, [8, 8.0, 80])
+    manifest = bench.plan(job("run: x", f"cases: {{files: t.json, where: {{args.world_size: {wanted}}}}}"))
+    assert manifest["shards"][0]["cases"] == 2
 
 
 def test_ids_are_unique_and_survive_rechunking(bench):

@@ -154,6 +154,11 @@ def test_a_matrix_value_switches_steps_with_their_metrics(bench):
     assert "every step is switched off" in bench.refusal(text, overrides=["mode=none"])
 
 
+def test_a_file_may_be_spelled_from_the_output_folder(bench):
+    (shard,) = bench.resolve(job("run: x", "metrics: [{format: junit, file: '${SLURMGATE_OUT}/*.xml'}]"))
+    assert shard.config["metrics"][0]["file"] == "*.xml"
+
+
 def test_direction_comes_from_the_source(bench):
     text = job(
         "run: x",

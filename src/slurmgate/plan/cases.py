@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -81,7 +82,7 @@ class Testlists:
 
     def groups(self, job: str, rules: Cases, scope: Scope) -> list[Group]:
         files = self.files(rules, scope)
-        where = {str(key): frozenset(scope.each(wanted)) for key, wanted in rules.where.items()}
+        where = {str(key): _spellings(scope.each(wanted)) for key, wanted in rules.where.items()}
         defaults = scope.table(rules.defaults)
         key = (job, *files, *where.values(), *defaults.items())
         if key not in self._groups:
@@ -157,4 +158,11 @@ def _value(case: Any, key: str, defaults: Mapping[str, str]) -> str | None:
         return defaults.get(key, "1" if part == "world_size" else None)
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # a spreadsheet or a data frame writes 8 as 8.0
     return None if isinstance(value, dict | list) else str(value)
+
+
+def _spellings(wanted: list[str]) -> frozenset[str]:
+    """A wanted 8.0 matches that text, and also the number."""
+    return frozenset([*wanted, *(text[:-2] for text in wanted if re.fullmatch(r"-?[0-9]+\.0", text))])

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from slurmgate.errors import InputError
 from slurmgate.suite.document import Items, Node, Table, parse_yaml
-from slurmgate.suite.problems import Problems, quote
+from slurmgate.suite.problems import Place, Problems, quote
 from slurmgate.suite.text import read_text
 
 MAX_BYTES = 64 * 2**20
@@ -61,10 +61,22 @@ def _json(source: str, path: Path, line: int | None = None) -> Any:
     try:
         return _DECODER.decode(source)
     except json.JSONDecodeError as error:
-        hint = "; name a file with one case per line .jsonl" if error.msg == "Extra data" and not line else ""
-        raise InputError(f"{path}:{line or error.lineno}: is not valid JSON: {error.msg}{hint}") from None
+        raise InputError(
+            f"{path}:{line or error.lineno}: is not valid JSON: {_json_fault(error, line)}"
+        ) from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}{f':{line}' if line else ''}: is not valid JSON: {error}") from None
+        raise InputError(f"{Place(str(path), line or 0)}: is not valid JSON: {error}") from None
+
+
+def _json_fault(error: json.JSONDecodeError, line: int | None) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :].partition("\n")[0]
+    if before.endswith(",") and after.startswith(("]", "}")):
+        return f"remove the comma before `{after[0]}`"
+    if line and before == "[" and not after:
+        return "this is one list, not a case per line; name the file .json"
+    if not line and error.msg == "Extra data" and after.startswith("{"):
+        return "this is a case per line, not one list; name the file .jsonl"
+    return f"{error.msg.removesuffix(' at')} at {quote(after) if after else 'the end of the line'}"
 
 
 def _json_lines(source: str, path: Path) -> list[Any]:

@@ -77,6 +77,8 @@ def _explain(error: MarkedYAMLError, source: str, file: str) -> str:
         return f'{message}; inside [...] or {{...}}, a variable needs quotes: "${{name}}"'
     if "\t" in line:
         return f"{message}; indent with spaces, not tabs"
+    if "\u00a0" in "".join(lines[max(number - 1, 0) : number + 1]):
+        return f"{message}; replace the no-break space on this line or the one above with a space"
     if "mapping values" in str(error.problem):
         return f"{message}; check the indentation, and quote text that holds `: `"
     return message

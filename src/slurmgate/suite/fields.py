@@ -1,5 +1,6 @@
 """The kinds of value that the suite's sections are made of, for pydantic and for the JSON Schema."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
@@ -9,7 +10,7 @@ from pydantic_core import CoreSchema, core_schema
 
 from slurmgate.model.config import Scalar
 from slurmgate.suite import flags, values
-from slurmgate.suite.document import Items, Node, Table, Text
+from slurmgate.suite.document import Items, Node, Table, Text, make_text
 from slurmgate.suite.problems import Place, Problems, quote, suggest
 from slurmgate.suite.setting import Setting, parse_template, variables_in
 
@@ -143,6 +144,13 @@ class Section(BaseModel):
         return kept
 
 
+def _read_output_glob(node: Node, key: str, reading: Reading) -> Setting[str]:
+    """It is relative to $SLURMGATE_OUT, so it may as well say so."""
+    if isinstance(node, Text):
+        node = make_text(re.sub(r"^\$(SLURMGATE_OUT|\{SLURMGATE_OUT\})/", "", node), node.place)
+    return reading.setting(node, key, values.inner_glob)
+
+
 def _hide_place(schema: dict[str, Any]) -> None:
     del schema["properties"][_PLACE]
 
@@ -164,6 +172,7 @@ DurationOrOff = Annotated[Setting[float | None], value(values.or_off(values.dura
 TimeLimit = Annotated[Setting[float | None], value(values.time_limit, "integer")]
 Pattern = Annotated[Setting[str], value(values.line_pattern)]
 Glob = Annotated[Setting[str], value(values.inner_glob)]
+OutputGlob = Annotated[Setting[str], Read(_read_output_glob, lambda: {"type": "string"})]
 Better = Annotated[Setting[Any], one_of("higher", "lower")]
 Blame = Annotated[Setting[Any], one_of("user", "infra", "unknown")]
 

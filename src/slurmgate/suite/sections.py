@@ -134,7 +134,7 @@ class Retry(Section):
 
 class FailOn(Section):
     regex: f.Pattern
-    file: f.Glob | None = None
+    file: f.OutputGlob | None = None
     blame: f.Blame | None = None
 
 
@@ -148,7 +148,7 @@ class Signature(Section):
 class Source(Switchable):
     regex: Annotated[Setting[str], value(values.metric_pattern)] | None = None
     format: Annotated[Setting[str], value(values.metric_format)] | None = None
-    file: f.Glob | None = None
+    file: f.OutputGlob | None = None
     reduce: Annotated[Setting[Any], one_of("first", "last", "min", "max", "mean", "median", "sum")] | None = (
         None
     )
