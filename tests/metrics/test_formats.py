@@ -47,6 +47,12 @@ def test_lm_eval_table_twice(tmp_path):
     assert (rows(metrics), invalid) == (once * 2, None)
 
 
+def test_lm_eval_ignores_other_lines_with_bars(tmp_path):
+    log = TASKS.replace("|         |       |strict", "10:00 | INFO | saved\n|         |       |strict")
+    metrics, invalid = parse(tmp_path, "lm-eval", log + "|a|b|c|d|e|f|g|1|2|3|\n")
+    assert (len(metrics), invalid) == (5, None)
+
+
 def test_lm_eval_without_arrows_or_filters(tmp_path):
     table = "|Task|Version|Metric|Value|   |Stderr|\n|--|--|--|--|--|--|\n|quiz|0|acc|0.25|±|0.01|\n"
     assert rows(parse(tmp_path, "lm-eval", table)[0]) == [("acc", "quiz", "none", 0.25)]

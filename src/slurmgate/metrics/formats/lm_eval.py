@@ -55,8 +55,10 @@ class _Table:
     def read(self, line: Line) -> Iterator[Metric]:
         # Counted from the right, since a progress bar may precede the row on its line.
         cells = [cell.strip() for cell in line.text.split("|")[-len(self._columns) - 1 : -1]]
-        if line.text.count("|") <= len(self._columns) or not line.text.endswith("|"):
-            if "%|" not in line.text or line.text.lstrip().startswith("|"):
+        opens, closes = line.text.lstrip().startswith("|"), line.text.endswith("|")
+        spare_bars = line.text.count("|") - len(self._columns) - 1
+        if not closes or spare_bars < 0 or (opens and spare_bars):
+            if opens or closes:
                 self._task = ""  # a torn row may have named another task
             return
         row = dict(zip(self._columns, cells, strict=True))
