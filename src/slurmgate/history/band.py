@@ -17,7 +17,8 @@ BLOCK_RUNS = 10
 SETBACK_RUNS = 4
 
 _OUTLIER_SIGMAS = 3.5
-_NOISE_SIGMAS = 2.6
+_NOISE_SIGMAS = 2.55
+_DOUBT_SIGMAS = 4.1
 _SHIFT_ALLOWANCE = 1.4
 _MEDIAN_ERROR = math.sqrt(math.pi / 2)  # a median's standard error, relative to a mean's
 _QUARTILE_SIGMAS = NormalDist().inv_cdf(0.875)  # three quarters of normal values lie within this
@@ -56,8 +57,9 @@ def estimate(
     usual = _centre(recent, sigma)
     level = max(usual, _best_held(values, sigma))
     spread = sigma * math.sqrt(1 + 1 / len(recent))
-    # A short history may understate its noise, so there the tolerance adds to it.
-    margin = max(math.hypot(tolerance * level, _student(len(sample) - 1) * spread), _NOISE_SIGMAS * spread)
+    # A short history knows its level and noise poorly. This allowance for that fades as it grows.
+    doubt = _DOUBT_SIGMAS * spread / math.sqrt(len(sample) - 1)
+    margin = max(tolerance * abs(level) + doubt, _NOISE_SIGMAS * spread)
     if len(setbacks) >= 2:
         # A regression stands. A lucky value must not end it, so it has to come at least half the way back.
         margin = min(margin, max(tolerance * abs(level), (level - median(setbacks)) / 2))
@@ -115,8 +117,3 @@ def _noise_sample(eras: Sequence[Sequence[float]]) -> list[float]:
             scale = now / then if then * now > 0 else 1.0
             sample = [now + (value - then) * scale for value in older] + sample
     return sample
-
-
-def _student(freedom: int) -> float:
-    """Student's t at 97.5%, by its Cornish-Fisher series: within 1% from 4 degrees of freedom."""
-    return 1.96 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3
