@@ -39,9 +39,9 @@ def command(
     A shard without a sound record is missing, and fails the run.
     """
     manifest = read_manifest(manifest_file)
-    if badge_label is not None:
-        manifest["badge_label"] = badge_label
-    view = summarize(manifest, artifacts, out, history=history, record=record, environ=os.environ)
+    view = summarize(
+        manifest, artifacts, out, history=history, record=record, environ=os.environ, badge_label=badge_label
+    )
     click.echo(describe_run(view), err=True)
     click.echo(for_terminal(f"Report: {out / 'report.html'}"), err=True)
     return view.exit_code

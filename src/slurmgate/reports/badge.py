@@ -36,7 +36,7 @@ class Badge:
         )
 
 
-def make_badge(view: RunView) -> Badge:
+def make_badge(view: RunView, label: str | None = None) -> Badge:
     jobs_passed = sum(record["job_passed"] for record in view.records)
     checks_passed, checks = view.check_counts
     message = f"{jobs_passed}/{len(view.shards)} jobs"
@@ -44,7 +44,7 @@ def make_badge(view: RunView) -> Badge:
         message += f" | {checks_passed}/{checks} metrics"
     nothing_passed = not jobs_passed or (checks and not checks_passed)
     color = "brightgreen" if view.passed else "red" if nothing_passed else "yellow"
-    return Badge(view.manifest["badge_label"], message, color)
+    return Badge(view.manifest["badge_label"] if label is None else label, message, color)
 
 
 def _text(text: str, start: int) -> str:

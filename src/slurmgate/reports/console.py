@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from slurmgate.model.record import Error, Record
+from slurmgate.model.record import BLAME_BY_TYPE, Error, Record
 from slurmgate.reports import wording
 from slurmgate.reports.failures import BLAME_WORDS, failure_groups, log_excerpt, path_to_read
 from slurmgate.reports.text import duration, for_terminal, joined, one_line, pairs, plural, some
@@ -31,8 +31,8 @@ def describe_failure(record: Record, folder: Path | None) -> str:
     facts = {
         "stage": error["stage"],
         "error": f"{error['type']}: {error['message']}",
-        "cause": error.get("cause") or "not recognised" * (error["type"] == "JobFailed"),
-        "blame": joined(dict.fromkeys([error["blame"], BLAME_WORDS[error["blame"]]]), ": "),
+        "cause": error.get("cause") or (None if error["type"] in BLAME_BY_TYPE else "none recognised"),
+        "blame": f"{error['blame']} ({BLAME_WORDS[error['blame']]})",
         "node": error.get("node"),
         "steps": wording.steps_note(record),
         "tries": wording.retry_note(record),

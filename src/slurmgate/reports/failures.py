@@ -14,8 +14,8 @@ T = TypeVar("T")
 BLAME_WORDS = {
     "user": "the workload's fault",
     "infra": "the infrastructure's fault",
-    "unknown": "fault unknown",
-    "cancelled": "cancelled",
+    "unknown": "no evidence of whose fault",
+    "cancelled": "stopped from outside",
 }
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ def read_records(folder: Path, warn: Callable[[str], None] = _warn) -> Iterator[
         if has_record:
             path = place / RECORD_NAME
             try:
-                yield path, parse_record(_read(path))
+                yield path, parse_record(_read(place))
             except BadRecordError as problem:
                 warn(f"{path} {problem}")
 
@@ -52,30 +53,33 @@ def _lateness(record: Record) -> tuple[int, bool]:
 
 def _attempt_folders(root: Path, warn: Callable[[str], None]) -> Iterator[tuple[Path, bool]]:
     """Each folder that holds a record or is named as if it should, and whether it does."""
-
-    def unreadable(error: OSError) -> None:
-        warn(f"{error.filename} cannot be read: {error.strerror}")
-
-    for place, folders, files in os.walk(root, onerror=unreadable):
-        folders.sort(key=lambda name: (len(name), name) if name.startswith("attempt-") else (0, name))
-        has_record = RECORD_NAME in files
-        if has_record or ATTEMPT_FOLDER.fullmatch(os.path.basename(place)):
-            # What lies in a try's folder is the workload's, whatever it is called.
-            folders[:] = [name for name in folders if not TRY_FOLDER.fullmatch(name)]
+    unvisited = [(str(root), root.name)]
+    while unvisited:
+        place, name = unvisited.pop()
+        try:
+            with os.scandir(place) as listing:
+                entries = sorted(listing, key=lambda entry: (len(entry.name), entry.name), reverse=True)
+        except OSError as error:
+            warn(f"{place} cannot be read: {error.strerror}")
+            entries = []
+        has_record = any(entry.name == RECORD_NAME for entry in entries)
+        if has_record or ATTEMPT_FOLDER.fullmatch(name):
             yield Path(place), has_record
-        # os.walk does not report a folder that it cannot list, and such an attempt must not go unseen.
-        for name in filter(ATTEMPT_FOLDER.fullmatch, folders):
-            if not os.access(os.path.join(place, name), os.R_OK):
-                yield Path(place, name), False
+            # What lies in a try's folder is the workload's, whatever it is called.
+            entries = [entry for entry in entries if not TRY_FOLDER.fullmatch(entry.name)]
+        unvisited += [(entry.path, entry.name) for entry in entries if entry.is_dir(follow_symlinks=False)]
 
 
-def _read(path: Path) -> bytes:
+def _read(folder: Path, name: str = RECORD_NAME) -> bytes:
+    path = f"{folder}/{name}"
     try:
-        if not path.is_file():
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
             raise BadRecordError("is no regular file")
-        if path.stat().st_size > MAX_RECORD_BYTES:
+        if status.st_size > MAX_RECORD_BYTES:
             raise BadRecordError(f"is larger than {MAX_RECORD_BYTES // 2**20} MiB")
-        return path.read_bytes()
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
     except OSError as error:
         raise BadRecordError(f"cannot be read: {error.strerror}") from None
 
@@ -96,7 +100,7 @@ def gather(manifest: Manifest, artifacts: Path) -> RunView:
         if has_record:
             gatherer.add_record(folder)
         else:
-            gatherer.add_gap(folder, b"", NO_FILE, "was never written")
+            gatherer.add_gap(folder, b"", NO_FILE, "is not there")
     return gatherer.view()
 
 
@@ -115,7 +119,7 @@ class _Gatherer:
     def add_record(self, folder: Path) -> None:
         data = b""
         try:
-            data = _read(folder / RECORD_NAME)
+            data = _read(folder)
             record = parse_record(data)
         except BadRecordError as problem:
             self.warnings.append(f"{folder / RECORD_NAME} {problem}")
@@ -193,13 +197,13 @@ class _Gatherer:
         if folder.parent.parent.name != "shards" or out == self.artifacts:
             return False
         if out not in self._foreign_folders:
-            self._foreign_folders[out] = self._other_run(_loose_json(out / "manifest.json")) is not None
+            self._foreign_folders[out] = self._other_run(_manifest_in(out)) is not None
         return self._foreign_folders[out]
 
 
-def _loose_json(path: Path) -> dict[str, Any]:
+def _manifest_in(out: Path) -> dict[str, Any]:
     try:
-        value = json.loads(_read(path))
+        value = json.loads(_read(out, "manifest.json"))
     except (BadRecordError, ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}

@@ -18,7 +18,8 @@ MAX_NOTES = 50
 CUT = "\n_Cut short to fit. `events.jsonl` has every shard._\n"
 
 # What starts emphasis, a link, HTML, a table cell or a formula. An underscore inside a word is harmless.
-MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)](?= )")
+MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?!\d)")
+NUMBERED_ITEM = re.compile(r"^(\d+)([.)])(?= |$)")
 # GitHub makes mentions, links and emoji from plain text, even escaped, but leaves code alone.
 ACTIVE_TEXT = re.compile(r"@\w|://|www\.|#\d|:[a-z_+-]+:")
 
@@ -55,7 +56,7 @@ def _text(value: str, limit: int = 500, *, in_table: bool = False) -> str:
     if ACTIVE_TEXT.search(text):
         # In a table a bar ends the cell, even inside code.
         return _code(text.replace("|", "\u00a6") if in_table else text, limit)
-    text = MARKUP.sub(r"\\\g<0>", text)
+    text = NUMBERED_ITEM.sub(r"\1\\\2", MARKUP.sub(r"\\\g<0>", text))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

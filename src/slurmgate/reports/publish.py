@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from slurmgate.errors import InputError, SlurmgateError
 from slurmgate.files import write_atomically, write_json
 from slurmgate.model.manifest import Manifest
+from slurmgate.plan.manifest import write_manifest
 from slurmgate.reports import github, html
-from slurmgate.reports.badge import make_badge
+from slurmgate.reports.badge import Badge, make_badge
 from slurmgate.reports.gather import gather
 from slurmgate.reports.junit import render_junit
 from slurmgate.reports.markdown import render_markdown
@@ -40,6 +41,7 @@ def summarize(
     record: bool = False,
     environ: Mapping[str, str],
     annotate: bool = True,
+    badge_label: str | None = None,
 ) -> RunView:
     """With `annotate` off, nothing is said to GitHub: that is for a call inside another one."""
     if record and history is None:
@@ -47,7 +49,7 @@ def summarize(
     view = gather(manifest, artifacts)
     summary = render_markdown(view)
     try:
-        _write_reports(view, out, summary)
+        _write_reports(view, out, summary, make_badge(view, badge_label))
         write_atomically(out / "report.html", html.render(view, _trends(history, view), out))
     except OSError as error:
         raise InputError(f"{out}: cannot write the reports: {error.strerror}") from error
@@ -60,11 +62,11 @@ def summarize(
     return view
 
 
-def _write_reports(view: RunView, out: Path, summary: str) -> None:
+def _write_reports(view: RunView, out: Path, summary: str, badge: Badge) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    if not (out / "manifest.json").exists():
-        write_json(out / "manifest.json", view.manifest)
-    badge = make_badge(view)
+    # Beside shards, the manifest is what their run resumes from. Anywhere else it belongs to the reports.
+    if not ((out / "manifest.json").exists() and (out / "shards").exists()):
+        write_manifest(out / "manifest.json", view.manifest)
     write_json(out / "sitrep.json", make_sitrep(view, badge, summary))
     write_json(out / "badge.json", badge.endpoint())
     write_atomically(out / "badge.svg", badge.svg())

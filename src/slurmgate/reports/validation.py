@@ -5,24 +5,25 @@ hand because importing pydantic costs more than the whole summary of a small run
 """
 
 import json
-import math
+import sys
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.model.record import RECORD_VERSION, Record
 
-LARGEST_NUMBER = 1e308
+LARGEST_VALUE = sys.float_info.max
+LARGEST_AMOUNT = 1e15  # of seconds or things: the reports add and multiply them
 
 
 class BadRecordError(Exception):
     """Its text completes the sentence "The record ..."."""
 
 
-NULL = type(None)
-TEXT, MAYBE_TEXT = (str,), (str, NULL)
-WHOLE, MAYBE_WHOLE = (int,), (int, NULL)
-NUMBER, MAYBE_NUMBER = (int, float), (int, float, NULL)
+@dataclass(frozen=True)
+class Number:
+    types: tuple[type, ...]
+    largest: float = LARGEST_AMOUNT
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,17 @@ class Fields:
 
 @dataclass(frozen=True)
 class Each:
-    container: type  # list, or dict for its values
+    container: type[Any]  # list, or dict for its values
     item: "Shape"
 
 
-Shape = tuple[type, ...] | frozenset[str] | Fields | Each
+Shape = tuple[type, ...] | frozenset[str] | Number | Fields | Each
 
+NULL = type(None)
+TEXT, MAYBE_TEXT = (str,), (str, NULL)
+WHOLE, MAYBE_WHOLE = Number((int,)), Number((int, NULL))
+SECONDS, MAYBE_SECONDS = Number((int, float)), Number((int, float, NULL))
+VALUE = Number((int, float, NULL), LARGEST_VALUE)
 LABELS = Each(dict, (str, int, float, bool, NULL))
 ERROR = Fields(
     {
@@ -57,11 +63,11 @@ ERROR = Fields(
 TRY = Fields(
     {"error": ERROR},
     dict.fromkeys(("slurm_job_id", "nodes", "submitted_at"), MAYBE_TEXT)
-    | dict.fromkeys(("queue_wait_s", "run_s"), MAYBE_NUMBER),
+    | dict.fromkeys(("queue_wait_s", "run_s"), MAYBE_SECONDS),
 )
 CHECK = Fields(
     {"metric": TEXT, "passed": (bool, NULL)},
-    {"labels": LABELS, "reason": TEXT, "value": MAYBE_NUMBER},
+    {"labels": LABELS, "reason": TEXT, "value": VALUE},
 )
 RECORD = Fields(
     {
@@ -74,9 +80,7 @@ RECORD = Fields(
         "job_passed": (bool,),
         "error": ERROR,
         "tries": Each(list, TRY),
-        "metrics": Each(
-            list, Fields({"name": TEXT, "value": MAYBE_NUMBER, "unit": MAYBE_TEXT, "labels": LABELS})
-        ),
+        "metrics": Each(list, Fields({"name": TEXT, "value": VALUE, "unit": MAYBE_TEXT, "labels": LABELS})),
         "checks": Each(list, CHECK),
         "cases": Fields(
             dict.fromkeys(("requested", "ok", "unsupported", "error", "missing"), WHOLE), nullable=True
@@ -88,8 +92,8 @@ RECORD = Fields(
         "point": LABELS,
         "labels": LABELS,
         "gpus": WHOLE,
-        "duration_s": NUMBER,
-        "stages": Each(dict, NUMBER),
+        "duration_s": SECONDS,
+        "stages": Each(dict, SECONDS),
         "steps": Each(list, Fields({"name": TEXT, "status": TEXT})),
         "environment": Each(dict, Each(dict, TEXT)),
         "warnings": Each(list, TEXT),
@@ -97,9 +101,16 @@ RECORD = Fields(
 )
 
 
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"JSON has no {name}")
+
+
+DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
 def parse_record(data: bytes) -> Record:
     try:
-        value = json.loads(data, parse_constant=_finite, parse_float=_finite, parse_int=_bounded)
+        value = DECODER.decode(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise BadRecordError(f"is damaged: {error}" if data.strip() else "is empty") from None
     version = value.get("schema_version") if isinstance(value, dict) else None
@@ -112,33 +123,25 @@ def parse_record(data: bytes) -> Record:
     return cast(Record, value)
 
 
-def _finite(text: str) -> float:
-    number = float(text)
-    if not math.isfinite(number):
-        raise ValueError(f"{text[:20]} is not a finite number")
-    return number
-
-
-def _bounded(text: str) -> int:
-    number = int(text)
-    if abs(number) > LARGEST_NUMBER:
-        raise ValueError(f"{text[:20]}... is too large a number")
-    return number
-
-
 def _mismatch(value: Any, shape: Shape) -> str | None:
     """Where the value departs from the shape, as in `.tries[0].error is missing`."""
     if isinstance(shape, tuple):
         return None if type(value) in shape else " has the wrong type"
+    if isinstance(shape, Number):
+        if type(value) not in shape.types:
+            return " has the wrong type"
+        return " is too large" if value and abs(value) > shape.largest else None
     if isinstance(shape, Fields):
         return _fields_mismatch(value, shape)
     if isinstance(shape, frozenset):
         known = isinstance(value, str) and value in shape
         return None if known else f" is none of {', '.join(sorted(shape))}"
-    if type(value) is not shape.container:
-        return " has the wrong type"
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if problem := _mismatch(item, shape.item):
+    return _items_mismatch(value, shape.item) if type(value) is shape.container else " has the wrong type"
+
+
+def _items_mismatch(items: Any, shape: Shape) -> str | None:
+    for key, item in items.items() if isinstance(items, dict) else enumerate(items):
+        if problem := _mismatch(item, shape):
             return f"[{key!r}]{problem}"
     return None
 

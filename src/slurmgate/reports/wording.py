@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from slurmgate.errors import ExitCode
 from slurmgate.model.record import CheckResult, Metric, Record
 from slurmgate.reports.text import joined, number, pairs, plural, some
-from slurmgate.reports.view import RunView, ShardView, case_counts
+from slurmgate.reports.view import RunView, ShardView, Status, case_counts
 
-STATE_WORDS = {"success": "passed", "failure": "failed", "missing": "missing"}
+STATE_WORDS: dict[Status, str] = {"success": "passed", "failure": "failed", "missing": "missing"}
 HEADLINE_METRICS = (
     "output_throughput",
     "total_token_throughput_per_gpu",
@@ -51,7 +51,9 @@ def shard_point(shard: ShardView) -> str:
 
 def state(shard: ShardView) -> str:
     word = STATE_WORDS[shard.status]
-    return f"{word} after {plural(shard.retries, 'retry', 'retries')}" if shard.retries else word
+    retries = f"after {plural(shard.retries, 'retry', 'retries')}" if shard.retries else None
+    attempt = shard.record["run_attempt"]
+    return joined([word, retries, f"in attempt {attempt}" if attempt > 1 else None], " ")
 
 
 def retry_note(record: Record) -> str | None:
@@ -158,7 +160,7 @@ def metric_cell(metrics: list[Metric], name: str) -> str:
     values = [value for value in found if value is not None]
     if not values:
         return number(None) if found else ""
-    return value_range(values) + (f" ({len(found):,} values)" if len(found) > 1 else "")
+    return value_range(values)
 
 
 def run_seconds(record: Record) -> float | None:

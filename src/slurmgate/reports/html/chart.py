@@ -55,7 +55,7 @@ class Frame:
 
 
 SMALL = Frame(380, 210)
-LARGE = Frame(560, 320)
+LARGE = Frame(600, 320)
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class Chart:
         """Those whose texts do not run into each other."""
         kept: list[Tick] = []
         for tick in self.x.ticks:
-            if not kept or tick.at - kept[-1].at >= LETTER_WIDTH * (len(tick.text + kept[-1].text) / 2 + 1):
+            if not kept or tick.at - kept[-1].at >= LETTER_WIDTH * (len(tick.text + kept[-1].text) / 2 + 1.5):
                 kept.append(tick)
         return kept
 
@@ -125,7 +125,8 @@ def linear_scale(values: Sequence[float], start: float, end: float) -> Scale:
     power = 10.0 ** math.floor(math.log10((high - low) / 5))
     step = next(power * times for times in (1, 2, 5, 10, 20) if (high - low) / (power * times) <= 5)
     steps = [index * step for index in range(math.floor(low / step), math.ceil(high / step) + 1)]
-    return Scale(steps[0], steps[-1], start, end, [(value, compact(value)) for value in steps])
+    largest = max(-steps[0], steps[-1])
+    return Scale(steps[0], steps[-1], start, end, [(value, compact(value, largest)) for value in steps])
 
 
 def value_scale(values: Sequence[float], start: float, end: float) -> Scale:
@@ -134,7 +135,7 @@ def value_scale(values: Sequence[float], start: float, end: float) -> Scale:
     if low <= 1 / LARGEST or high < 1000 * low:
         return linear_scale([0, low, high], start, end)
     powers = [10.0**power for power in range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)]
-    marks = [(power, compact(power)) for power in powers[:: math.ceil(len(powers) / 7)]]
+    marks = [(power, compact(power, power)) for power in powers[:: math.ceil(len(powers) / 7)]]
     return Scale(powers[0], powers[-1], start, end, marks, logarithmic=True)
 
 
@@ -142,10 +143,10 @@ def sweep_scale(values: Sequence[float], start: float, end: float) -> Scale:
     """Marked at the values that were swept; logarithmic where they grow by factors."""
     swept = sorted(set(values))
     low, high = swept[0], swept[-1]
-    logarithmic = low > 0 and high >= 8 * low and len(swept) > 2 and swept[len(swept) // 2] <= high / 2.5
+    logarithmic = low > 0 and high >= 8 * low and len(swept) > 2 and swept[~(len(swept) // 2)] <= high / 3
     if not logarithmic and (len(swept) > 12 or high - low <= abs(high) * 1e-9):
         return linear_scale(swept, start, end)
-    marks = [(value, compact(value)) for value in thinned(swept, 40)]
+    marks = [(value, _size(value)) for value in thinned(swept, 40)]
     return Scale(low, high, start + 14, end - 14, marks, logarithmic)
 
 
@@ -156,16 +157,20 @@ def category_scale(names: Sequence[str], start: float, end: float) -> Scale:
     return Scale(-0.5, len(names) - 0.5, start, end, marks)
 
 
-def compact(value: float) -> str:
-    """`1.5k`; a power of two, as sizes are, is `4Ki`."""
-    size = abs(value)
-    for power, prefix in ((4, "T"), (3, "G"), (2, "M"), (1, "K")):
-        if 16384 <= size < 1e15 and size >= 1024**power and math.log2(size).is_integer():
-            return f"{value / 1024**power:.0f}{prefix}i"
+def compact(value: float, largest: float) -> str:
+    """`12.5k`, with the prefix that suits the axis's largest value."""
     for unit, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if max(unit, 1e4) <= size < 1e15:
+        if value and max(unit, 1e4) <= largest < 1e15:
             return f"{value / unit:.5g}{prefix}"
     return f"{value:.5g}"
+
+
+def _size(value: float) -> str:
+    """A large power of two is `64Ki`."""
+    if 2**14 <= value < 2**50 and math.log2(value).is_integer():
+        power = int(math.log2(value)) // 10
+        return f"{value / 1024**power:.0f}{'KMGT'[power - 1]}i"
+    return compact(value, abs(value))
 
 
 def thinned(items: Sequence[T], limit: int) -> Sequence[T]:

@@ -14,6 +14,7 @@ THROUGHPUTS = {
     "output_throughput_per_gpu": "Output throughput per GPU",
 }
 MAX_DOTS = 1500
+MAX_LINES = 16
 
 
 class Point(NamedTuple):
@@ -55,12 +56,13 @@ def _points(shard: ShardView, throughput: str) -> Iterator[Point]:
 def _chart(title: str, points: list[Point]) -> Chart:
     x = linear_scale([0, *(point.interactivity for point in points)], LARGE.left, LARGE.right)
     y = linear_scale([0, *(point.throughput for point in points)], LARGE.bottom, LARGE.top)
-    chart = Chart(title, "tokens/s per GPU", "interactivity, tokens/s per user", x, y, LARGE)
+    chart = Chart(title, "tokens/s", "interactivity, tokens/s per user", x, y, LARGE)
     # A failed shard's numbers are shown, but are no setting to choose.
     front = pareto_front(point for point in points if point.shard.status == "success")
     chart.line([(point.interactivity, point.throughput) for point in front], "line front")
     names = _series_names(points)
     styles = {name: f"c{index % COLOURS}" for index, name in enumerate(dict.fromkeys(names.values()))}
+    _join_sweeps(chart, points, {shard: styles[name] for shard, name in names.items()})
     on_front = set(map(id, front))
     behind = [point for point in points if id(point) not in on_front]
     for point in (*thinned(behind, MAX_DOTS), *thinned(front, MAX_DOTS)):
@@ -72,6 +74,14 @@ def _chart(title: str, points: list[Point]) -> Chart:
     if front:
         chart.legend.append(("front", "Pareto front"))
     return chart
+
+
+def _join_sweeps(chart: Chart, points: list[Point], styles: dict[str, str]) -> None:
+    """A thin line through the points of each shard, unless the lines would be a thicket."""
+    if len(styles) <= MAX_LINES:
+        for shard, style in styles.items():
+            own = sorted(point[:2] for point in points if point.shard.id == shard)
+            chart.line(thinned(own, MAX_DOTS // MAX_LINES), f"line faint {style}")
 
 
 def _full_name(shard: ShardView) -> str:

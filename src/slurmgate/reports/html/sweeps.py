@@ -6,33 +6,35 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
 from slurmgate.model.config import Scalar
+from slurmgate.model.record import Metric
 from slurmgate.reports import wording
 from slurmgate.reports.html.chart import (
     COLOURS,
+    LARGEST,
     SMALL,
     Chart,
     Scale,
     category_scale,
     drawable,
     sweep_scale,
-    thinned,
     value_scale,
 )
 from slurmgate.reports.text import joined, number, one_line, pairs, scalar
 from slurmgate.reports.view import RunView, ShardView
 
 MAX_DOTS = 16_000  # on the page
-MAX_CHART_DOTS = 400
+MIN_CHART_DOTS = 150
+MAX_CHART_DOTS = 1000
 CHART_COST = 30  # a chart's frame weighs about as much as this many dots
 MAX_JOBS = 40
 MAX_METRICS = 30  # per job
 MAX_LABEL_AXES = 6
 MAX_CATEGORIES = 24  # a label with more values names its measurement, as a case's id does
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Sample(NamedTuple):
     value: float
-    unit: str | None
     place: dict[str, Scalar]  # the pool, the point and the metric's labels
     failed: bool
 
@@ -54,32 +56,48 @@ def _sweep(job: str, shards: list[ShardView], budget: int) -> Sweep:
     """Metric by metric, the most telling first, for as long as the budget of dots lasts."""
     sweep = Sweep(job)
     matrix = {"pool", *(name for shard in shards for name in shard.planned["point"])}
-    for index, name in enumerate(wording.metric_names(shard.record for shard in shards)):
+    measured = _by_metric(shards)
+    names = [name for name in wording.metric_names(shard.record for shard in shards) if name in measured]
+    charts = min(len(names), MAX_METRICS) * len(matrix)
+    limit = min(max(budget // max(charts, 1), MIN_CHART_DOTS), MAX_CHART_DOTS)
+    for index, name in enumerate(names):
         if budget <= 0 or index >= MAX_METRICS:
             sweep.omitted.append(name)
             continue
-        samples = _samples(shards, name)
+        samples = _samples(measured[name], limit)
+        count = len(measured[name])
+        part = f"{len(samples):,} of {count:,} values" if len(samples) < count else None
+        note = joined([measured[name][0][1]["unit"], part])
         varying = _varying(samples)
-        axes = _axes(varying, matrix)
-        limit = min(MAX_CHART_DOTS, max(budget // max(len(axes), 1), 50))
-        for axis in axes:
-            chart = _chart(name, samples, axis, list(varying), limit)
-            sweep.panels.setdefault(axis, []).append(chart)
-            budget -= len(chart.dots) + CHART_COST
+        for axis in _axes(varying, matrix):
+            sweep.panels.setdefault(axis, []).append(_chart(name, note, samples, axis, list(varying)))
+            budget -= len(samples) + CHART_COST
     return sweep
 
 
-def _samples(shards: list[ShardView], name: str) -> list[Sample]:
+def _by_metric(shards: list[ShardView]) -> dict[str, list[tuple[ShardView, Metric]]]:
+    measured: defaultdict[str, list[tuple[ShardView, Metric]]] = defaultdict(list)
+    for shard in shards:
+        for metric in shard.record["metrics"]:
+            if metric["value"] is not None and abs(metric["value"]) < LARGEST:
+                measured[metric["name"]].append((shard, metric))
+    return measured
+
+
+def _samples(measured: list[tuple[ShardView, Metric]], limit: int) -> list[Sample]:
+    """About `limit` of them, with the ends and the extremes."""
+    values = [cast(float, metric["value"]) for _, metric in measured]
+    always = {0, len(values) - 1, values.index(min(values)), values.index(max(values))}
+    share = limit / len(values)
     return [
         Sample(
-            cast(float, metric["value"]),
-            metric["unit"],
+            values[index],
             {"pool": shard.planned["pool"], **shard.planned["point"], **metric["labels"]},
             shard.status != "success",
         )
-        for shard in shards
-        for metric in shard.record["metrics"]
-        if metric["name"] == name and drawable(metric["value"])
+        for index, (shard, metric) in enumerate(measured)
+        # Every n-th would fall in step with the matrix, and miss whole values of an axis.
+        if index * GOLDEN_RATIO % 1 < share or index in always
     ]
 
 
@@ -103,33 +121,32 @@ def _axes(varying: dict[str, set[Scalar]], matrix: set[str]) -> list[str]:
     return [name for name in ranked if name in matrix or name in labels[:MAX_LABEL_AXES]]
 
 
-def _chart(metric: str, everything: list[Sample], axis: str, varying: list[str], limit: int) -> Chart:
+def _chart(metric: str, note: str, everything: list[Sample], axis: str, varying: list[str]) -> Chart:
     placed = [sample for sample in everything if axis in sample.place]
     x, position = _x_scale([sample.place[axis] for sample in placed])
-    placed.sort(key=lambda sample: position[sample.place[axis]])
-    series = _series(placed, axis, varying)
-    shown = {name: thinned(own, max(limit // len(series), 2)) for name, own in series.items()}
     y = value_scale([sample.value for sample in placed], SMALL.bottom, SMALL.top)
-    count = sum(map(len, shown.values()))
-    note = joined([placed[0].unit, f"{count:,} of {len(placed):,} values" if count < len(placed) else None])
     chart = Chart(metric, note, axis, x, y)
     is_numeric = all(map(drawable, position))
-    for index, (name, samples) in enumerate(shown.items()):
+    series = _series(placed, axis, varying)
+    for index, (name, samples) in enumerate(series.items()):
         style = f"c{index}"
         # Series stand side by side within a category, and are joined by a line along a number.
-        nudge = 0 if is_numeric else (index - (len(shown) - 1) / 2) * 0.5 / max(len(shown), 4)
-        medians = _medians([(position[sample.place[axis]], sample.value) for sample in series[name]])
+        nudge = 0 if is_numeric else (index - (len(series) - 1) / 2) * 0.5 / max(len(series), 4)
+        medians = _medians([(position[sample.place[axis]], sample.value) for sample in samples])
         if is_numeric:
-            chart.line(thinned(medians, limit), f"line {style}")
-        crowded = " faint" if len(medians) < len(series[name]) or len(samples) > 60 else ""
+            chart.line(medians, f"line {style}")
+        crowded = " faint" if len(medians) < len(samples) or len(samples) > 60 else ""
         for sample in samples:
-            where = pairs({key: sample.place[key] for key in varying if key in sample.place})
-            title = one_line(f"{number(sample.value)} at {where}{' (failed)' * sample.failed}", 160)
-            mark = style + crowded + " hollow" * sample.failed
-            chart.dot(position[sample.place[axis]] + nudge, sample.value, mark, title)
+            mark = style + crowded + (" hollow" if sample.failed else "")
+            chart.dot(position[sample.place[axis]] + nudge, sample.value, mark, _title(sample, varying))
         if name:
             chart.legend.append((style, name))
     return chart
+
+
+def _title(sample: Sample, varying: list[str]) -> str:
+    where = pairs({name: sample.place[name] for name in varying if name in sample.place})
+    return one_line(f"{number(sample.value)} at {where}", 160)
 
 
 def _x_scale(values: Sequence[Scalar]) -> tuple[Scale, dict[Scalar, float]]:
@@ -168,4 +185,4 @@ def _medians(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
         columns[x].append(y)
     for column in columns.values():
         column.sort()
-    return [(x, (ys[len(ys) // 2] + ys[~(len(ys) // 2)]) / 2) for x, ys in columns.items()]
+    return [(x, (ys[len(ys) // 2] + ys[~(len(ys) // 2)]) / 2) for x, ys in sorted(columns.items())]

@@ -15,7 +15,7 @@ MAX_SHARDS = 2000
 MAX_CHECKS = 2000
 MAX_CASES = 12_000
 MAX_ENVIRONMENTS = 200
-MAX_METRIC_COLUMNS = 4
+MAX_METRIC_COLUMNS = 3
 CASE_STYLES = {"error": "bad", "missing": "warn", "unsupported": "idle", "ok": "good"}
 
 
@@ -44,7 +44,7 @@ class Table:
         ]
         used = [index for index, sample in enumerate(samples) if sample]
         header = [
-            Cell(title, "num" if sample.style == "num" else "")
+            Cell(one_line(title, 80), "num" if sample.style == "num" else "")
             for title, sample in zip(titles, samples, strict=True)
             if sample
         ]
@@ -95,11 +95,12 @@ def shard_table(view: RunView, described: set[str]) -> Table:
         "Pool",
         "Nodes",
     ]
-    rows = [_shard_row(shard, list(metrics), shard.id in described) for shard in shown]
+    several_pools = len({shard.planned["pool"] for shard in view.shards}) > 1
+    rows = [_shard_row(shard, list(metrics), shard.id in described, several_pools) for shard in shown]
     return Table.of("shards", [*titles, "Slurm job", "Error"], rows, len(view.shards))
 
 
-def _shard_row(shard: ShardView, metrics: list[str], linked: bool) -> list[Cell]:
+def _shard_row(shard: ShardView, metrics: list[str], linked: bool, with_pool: bool) -> list[Cell]:
     record, error = shard.record, shard.record["error"]
     passed, total = shard.check_counts
     cases = case_counts([shard])
@@ -112,10 +113,10 @@ def _shard_row(shard: ShardView, metrics: list[str], linked: bool) -> list[Cell]
         Cell(f"{cases['ok']:,}/{cases['requested']:,}", "num", cases["ok"]) if cases else EMPTY,
         _duration_cell(record["stages"].get("queue_wait")),
         _duration_cell(wording.run_seconds(record)),
-        Cell(shard.planned["pool"]),
+        Cell(shard.planned["pool"]) if with_pool else EMPTY,
         Cell(one_line(record["nodes"] or "", 40)),
         Cell(record["slurm_job_id"] or "", "num"),
-        Cell(joined([error["type"], error.get("cause")])) if error else EMPTY,
+        Cell(joined([error["type"], error.get("cause")]), "wrap") if error else EMPTY,
     ]
 
 

@@ -47,7 +47,9 @@ function enhance(box) {
 
   const titles = [...box.querySelectorAll("th")];
   titles.forEach((title, column) => {
-    title.replaceChildren(element("button", { textContent: title.textContent }));
+    const button = element("button");
+    button.append(...title.childNodes);
+    title.append(button);
     title.addEventListener("click", () => {
       const direction = title.getAttribute("aria-sort") === "ascending" ? -1 : 1;
       titles.forEach((other) => other.removeAttribute("aria-sort"));

@@ -1,0 +1,207 @@
+import json
+import os
+import shutil
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.runs import check, counts, manifest_of, metric, planned, record_of, store
+
+from slurmgate.model.record import make_error
+from slurmgate.reports.gather import gather, latest, read_records
+from slurmgate.reports.validation import BadRecordError, parse_record
+
+A, B = planned("a-1"), planned("b-2")
+ONE, TWO = manifest_of(A), manifest_of(A, B)
+FAILED = make_error("run", "JobFailed", "exit 6")
+NODE_FAILED = make_error("run", "JobNodeFail", "the node failed")
+
+
+def statuses(view):
+    return [shard.status for shard in view.shards]
+
+
+def message(view):
+    return view.records[0]["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("errors", "code"),
+    [
+        ([None, None], 0),
+        ([None, FAILED], 1),
+        ([NODE_FAILED, FAILED], 1),
+        ([NODE_FAILED, None], 75),
+        ([None], 75),
+    ],
+)
+def test_exit_code(tmp_path, errors, code):
+    for shard, error in zip((A, B), errors, strict=False):
+        store(tmp_path, record_of(TWO, shard, error))
+    assert gather(TWO, tmp_path).exit_code == code
+
+
+def test_a_shard_that_left_nothing_is_missing(tmp_path):
+    view = gather(ONE, tmp_path / "never-downloaded")
+    assert statuses(view) == ["missing"]
+    record = view.records[0]
+    assert (record["outcome"], record["job_passed"]) == ("failure", False)
+    assert (record["error"]["type"], record["error"]["blame"]) == ("NoRecord", "unknown")
+
+
+def test_an_empty_plan_is_no_pass(tmp_path):
+    assert not gather(manifest_of(), tmp_path).passed
+
+
+@pytest.mark.parametrize(("first", "last", "status"), [(FAILED, None, "success"), (None, FAILED, "failure")])
+def test_the_latest_attempt_counts_at_any_depth(tmp_path, first, last, status):
+    store(tmp_path / "z", record_of(ONE, A, first, attempt=9))
+    folder = store(tmp_path / "a/deep/down", record_of(ONE, A, last, attempt=10))
+    view = gather(ONE, tmp_path)
+    assert statuses(view) == [status]
+    assert view.folders == {"a-1": folder}
+    assert [record["run_attempt"] for record in view.earlier] == [9]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"{", b"[]", b"null", b"\xff\x00", b"[" * 100_000, b'{"shard": "a-1", "outcome": "success"}', None],
+    ids=lambda content: repr(content)[:20],
+)
+def test_a_later_attempt_without_a_sound_record_hides_an_older_pass(tmp_path, content):
+    store(tmp_path / "first", record_of(ONE, A))
+    path = store(tmp_path / "second", record_of(ONE, A, attempt=2)) / "job_event.json"
+    path.unlink()
+    if content is not None:
+        path.write_bytes(content)
+    view = gather(ONE, tmp_path)
+    assert (statuses(view), view.records[0]["run_attempt"], view.exit_code) == (["missing"], 2, 75)
+
+
+def test_a_cut_record_outside_the_usual_layout_is_told_by_its_remains(tmp_path):
+    store(tmp_path, record_of(ONE, A))
+    (tmp_path / "flat").mkdir()
+    (tmp_path / "flat/job_event.json").write_text(json.dumps(record_of(ONE, A, attempt=2))[:-40])
+    assert statuses(gather(ONE, tmp_path)) == ["missing"]
+
+
+def test_a_damaged_earlier_attempt_does_not_matter(tmp_path):
+    (store(tmp_path, record_of(ONE, A)) / "job_event.json").write_text("{")
+    store(tmp_path, record_of(ONE, A, attempt=2))
+    assert gather(ONE, tmp_path).passed
+
+
+def test_a_pipe_in_place_of_the_record_does_not_block(tmp_path):
+    path = store(tmp_path, record_of(ONE, A)) / "job_event.json"
+    path.unlink()
+    os.mkfifo(path)
+    assert "no regular file" in message(gather(ONE, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("key", "noun"), [("run_id", "run"), ("source_sha", "commit"), ("suite", "suite"), ("project", "project")]
+)
+def test_records_of_another_run_never_count(tmp_path, key, noun):
+    store(tmp_path / "other", record_of(ONE, A, attempt=2) | {key: "other"})
+    assert f"another {noun} (other)" in message(gather(ONE, tmp_path))
+    store(tmp_path / "ours", record_of(ONE, A, FAILED))
+    assert statuses(gather(ONE, tmp_path)) == ["failure"]
+
+
+def test_a_gap_in_another_runs_folder_does_not_count(tmp_path):
+    store(tmp_path / "ours", record_of(ONE, A))
+    (tmp_path / "other/shards/a-1/attempt-2").mkdir(parents=True)
+    (tmp_path / "other/manifest.json").write_text(json.dumps(ONE | {"run_id": "other"}))
+    assert gather(ONE, tmp_path).passed
+
+
+@pytest.mark.parametrize(
+    ("plan", "changes"),
+    [
+        ({}, {"error": FAILED}),
+        ({}, {"job_passed": False}),
+        ({}, {"job_passed": "true"}),
+        ({}, {"outcome": "passed"}),
+        ({}, {"run_attempt": True}),
+        ({}, {"checks": [check("loss", 9, False)]}),
+        ({}, {"metrics": [metric("loss", float("nan"))]}),
+        ({}, {"metrics": [metric("loss", 10**400)]}),
+        ({}, {"metrics": {}}),
+        ({}, {"stages": {"run": 1e308}}),
+        ({"checks": 1}, {}),
+        ({"cases": 3}, {}),
+        ({"cases": 3}, {"cases": counts(ok=2)}),
+        ({"cases": 3}, {"cases": counts(ok=3, error=1)}),
+        ({"cases": 3}, {"cases": counts(ok=2, missing=1)}),
+        ({"cases": 3}, {"cases": counts(unsupported=3)}),
+    ],
+)
+def test_a_wrong_or_contradictory_record_is_no_pass(tmp_path, plan, changes):
+    shard = planned("a-1", **plan)
+    manifest = manifest_of(shard)
+    path = store(tmp_path, record_of(manifest, shard)) / "job_event.json"
+    path.write_text(json.dumps(record_of(manifest, shard) | changes))
+    assert statuses(gather(manifest, tmp_path)) == ["missing"]
+
+
+def test_a_record_without_a_verdict_is_unknown(tmp_path):
+    store(tmp_path, record_of(ONE, A, outcome="failure"))
+    view = gather(ONE, tmp_path)
+    assert (view.records[0]["error"]["type"], view.exit_code) == ("JobStatusUnknown", 75)
+
+
+@pytest.mark.parametrize("places", ["abc", "cab", "bca", "cba"])
+def test_of_copies_that_disagree_the_failure_counts(tmp_path, places):
+    for place, error in zip(places, (None, NODE_FAILED, FAILED), strict=True):
+        store(tmp_path / place, record_of(ONE, A, error))
+    assert gather(ONE, tmp_path).exit_code == 1
+
+
+def test_a_newer_version_is_refused_clearly(tmp_path):
+    store(tmp_path, record_of(ONE, A, schema_version=2))
+    assert "has schema_version 2, and this slurmgate reads up to 1" in message(gather(ONE, tmp_path))
+
+
+def test_what_a_workload_leaves_is_no_record(tmp_path):
+    folder = store(tmp_path, record_of(TWO, A, FAILED))
+    store(folder / "try-1/out", record_of(TWO, A, attempt=2))
+    store(folder / "try-1/out", record_of(TWO, B))
+    assert statuses(gather(TWO, tmp_path)) == ["failure", "missing"]
+    assert [path.parent for path, _ in read_records(tmp_path)] == [folder]
+    (folder / "job_event.json").unlink()
+    assert statuses(gather(TWO, tmp_path)) == ["missing", "missing"]
+
+
+def test_a_bom_and_fields_of_the_future_are_fine(tmp_path):
+    path = store(tmp_path, record_of(ONE, A, novelty={"a": 1})) / "job_event.json"
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes() + b"\r\n")
+    view = gather(ONE, tmp_path)
+    assert view.passed
+    assert view.records[0]["novelty"] == {"a": 1}
+
+
+def test_read_records_warns_and_goes_on(tmp_path):
+    damaged = store(tmp_path, record_of(TWO, A)) / "job_event.json"
+    damaged.write_text("{")
+    store(tmp_path, record_of(TWO, B))
+    warnings = []
+    assert [record["shard"] for _, record in read_records(tmp_path, warnings.append)] == ["b-2"]
+    assert len(warnings) == 1
+    assert warnings[0].startswith(f"{damaged} is damaged")
+
+
+def test_latest_keeps_runs_apart(tmp_path):
+    for attempt in (1, 2):
+        store(tmp_path / "a", record_of(ONE, A, attempt=attempt))
+    shutil.copytree(tmp_path / "a", tmp_path / "copy")
+    store(tmp_path / "other", record_of(ONE, A, run_id="other"))
+    found = {(record["run_id"], record["run_attempt"]) for _, record in latest(read_records(tmp_path))}
+    assert found == {("4711", 2), ("other", 1)}
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=60)
+@given(st.data())
+def test_no_cut_record_is_believed(data):
+    whole = json.dumps(record_of(ONE, A)).encode()
+    with pytest.raises(BadRecordError):
+        parse_record(whole[: data.draw(st.integers(0, len(whole) - 1))])
