@@ -45,6 +45,17 @@ def test_a_crash_or_a_hang_costs_the_case_in_hand(tmp_path, script):
         assert all(map(json.loads, path.read_text().splitlines()))
 
 
+def test_an_answer_given_while_being_stopped_costs_no_other_case(tmp_path):
+    last_words = """trap 'answer "$id" error; exit 1' TERM"""
+    job = with_cases(tmp_path, "ok", "hang", "ok", before=last_words, timeout_s=1).run()
+    assert statuses(job) == {"0": "ok", "1": "error", "2": "ok"}
+
+
+def test_a_hang_after_the_last_answer_is_bounded(tmp_path):
+    job = with_cases(tmp_path, "ok", after="sleep 300", timeout_s=1, startup_s=0.5).run()
+    assert (job.failure["kind"], statuses(job)) == ("time_limit", {"0": "ok"})
+
+
 def test_start_up_has_its_own_allowance(tmp_path):
     job = with_cases(tmp_path, "ok", before="sleep 1.5", timeout_s=1).run()
     assert statuses(job) == {"0": "ok"}

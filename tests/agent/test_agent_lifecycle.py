@@ -230,6 +230,26 @@ def test_probes_never_fail_the_job(tmp_path):
     assert facts["cpu"]
 
 
+def test_a_hanging_gpu_tool_does_not_make_the_agent_deaf(tmp_path):
+    job = Try(tmp_path, "true", gpus=1)
+    (tmp_path / "nvidia-smi").write_text("#!/bin/bash\necho $$ >pids; exec sleep 300\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    job.env["PATH"] = f"{tmp_path}:{job.env['PATH']}"
+    job.start()
+    eventually(lambda: (job.cwd / "pids").exists() and job.pids())
+    job.process.terminate()
+    assert (job.finish().failure["kind"], job.statuses) == ("signal", ["skipped"])
+    assert not is_alive(job.pids()[0])
+
+
+def test_an_image_that_cannot_be_had(tmp_path):
+    container = {"runtime": "apptainer", "mounts": [], "options": [], "cache": None}
+    container.update(registry_user=None, registry_password=None)
+    job = Try(tmp_path, step("true", image="./absent.sif"), container=container).run()
+    assert (job.failure["kind"], job.failure["log"], job.statuses) == ("image", "image.log", ["skipped"])
+    assert "absent.sif" in job.text("image.log")
+
+
 def test_power_samples_cover_the_measured_step(tmp_path):
     power = {"source": "nvidia-smi", "url": None, "step": "run", "required": False}
     job = Try(tmp_path, "sleep 0.2", power=power, gpus=1).run()

@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import random
 import shlex
 import subprocess
 import urllib.parse
@@ -121,6 +122,17 @@ def test_cuts_change_nothing_and_no_secret_survives(secrets, pieces):
     masked = streamed(Masker(secrets), pieces)
     assert masked == Masker(secrets).mask(b"".join(pieces))
     assert not any(secret.strip().encode() in masked for secret in secrets if secret.strip())
+
+
+@pytest.mark.parametrize("length", [12, 30, 31, 40])
+def test_large_blocks_with_many_secrets_at_every_alignment(length):
+    generator = random.Random(length)
+    secrets = [generator.randbytes(40).hex()[:length] for _ in range(20)]
+    masker, noise = Masker(secrets), generator.randbytes(40000)
+    for shift in range(24):
+        secret = secrets[shift % 20].encode()
+        assert masker.mask(noise[shift:] + secret) == noise[shift:] + b"***"
+        assert masker.mask(noise[:shift] + secret + noise) == noise[:shift] + b"***" + noise
 
 
 def test_a_file_is_masked_across_chunks_and_keeps_its_mode(tmp_path):

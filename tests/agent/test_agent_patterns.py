@@ -15,7 +15,11 @@ def matches(tail, regex, final=False):
     found = []
     for window in tail.windows(final):
         offset = Pattern(regex).find(window)
-        found += [] if offset is None else [(window.line_number_at(offset), b"".join(window.line_at(offset)))]
+        found += (
+            []
+            if offset is None
+            else [(window.line_number_at(offset), "".join(window.line_at(offset)).encode())]
+        )
     return found
 
 

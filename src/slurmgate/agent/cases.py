@@ -35,6 +35,7 @@ class CaseRunner:
         self._positions = {case: position for position, case in enumerate(self._ids)}
         self._answers = Answers(job, job.path("results", f"{command.name}-0.jsonl"), self._ids)
         self._in_hand = 0  # the position after the furthest answer
+        self._last_in_hand = 0  # the same, when the command was last seen running
         self._heard_at = 0.0
         self._has_answered = False  # since the last start
         self._starts = 0
@@ -48,10 +49,13 @@ class CaseRunner:
             ending = self._serve(self._ids[self._in_hand :])
             if ending and (ending.code == 0 or self._in_hand == len(self._ids)):
                 break
-            if self._in_hand == len(self._ids):
-                message = f"step {self._command.name} answered its last case but did not exit"
-                raise Ended("time_limit", message)
-            self._lose_case_in_hand(ending)
+            if ending is None and self._last_in_hand == len(self._ids):
+                raise Ended(
+                    "time_limit", f"step {self._command.name} answered its last case but did not exit"
+                )
+            # If it answered while it was being stopped, the next case has had no chance.
+            if ending or self._in_hand == self._last_in_hand:
+                self._lose_case_in_hand(ending)
             if self._in_hand == len(self._ids):
                 ending = Exit(0)
                 break
@@ -111,12 +115,9 @@ class CaseRunner:
             raise
         finally:
             disk.remove(path)
-        in_hand = self._in_hand
+        self._last_in_hand = self._in_hand
         self._collect(final=True)
         self._job.check()
-        if ending is None and self._in_hand > in_hand:
-            # It answered while it was being stopped, so the case now in hand has had no chance.
-            return self._serve(self._ids[self._in_hand :]) if self._in_hand < len(self._ids) else Exit(0)
         return ending
 
     def _collect(self, final: bool = False) -> None:

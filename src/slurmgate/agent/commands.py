@@ -38,14 +38,18 @@ exit "$status"
 # Runs on the replica's node, since each node numbers the allocation's GPUs in its own way. On AMD, the
 # other variables count within the GPUs that ROCR_VISIBLE_DEVICES leaves.
 _PICK_GPUS = """\
-pick() {{ local IFS=, i; local all=($1) mine=(); for i in {indexes}; do mine+=("${{all[i]:-$i}}"); done; echo "${{mine[*]}}"; }}
+pick() {{
+  local IFS=, i; local all=($1) mine=()
+  for i in {indexes}; do [ -z "$1" ] || i=${{all[i]}}; mine+=("$i"); done
+  echo "${{mine[*]}}"
+}}
 export CUDA_VISIBLE_DEVICES=$(pick "$CUDA_VISIBLE_DEVICES")
 if [ -n "$ROCR_VISIBLE_DEVICES" ]; then
   export ROCR_VISIBLE_DEVICES=$(pick "$ROCR_VISIBLE_DEVICES")
   unset HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL
   [ ! -e /dev/kfd ] || CUDA_VISIBLE_DEVICES={renumbered}
 fi
-"""  # noqa: E501
+"""
 
 _PLAIN = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_@%+=:,./-")
 

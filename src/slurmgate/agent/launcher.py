@@ -82,12 +82,12 @@ class Launcher:
         return Task(self.job, children, has_ranks=bool(command.tasks))
 
     def start_helper(self, arguments: Sequence[str], nodes: Sequence[str], out: Sink) -> Task:
-        """Runs `start.py ARGUMENTS` once on each of `nodes`."""
+        """Runs `start.py ARGUMENTS` once on each of `nodes`. `out` gets srun's own messages too."""
         argv = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "start.py"), *arguments]
         if list(nodes) != [self.job.allocation.here]:
             srun = [flag for flag in srun_argv(arguments[0], nodes, 1, 1) if "kill-on-bad-exit" not in flag]
             argv = [*srun, "--kill-on-bad-exit=0", *argv]
-        return Task(self.job, [self.spawn(argv, {"SLURMGATE_OUT": self.job.out}, out, self.to_stderr)])
+        return Task(self.job, [self.spawn(argv, {"SLURMGATE_OUT": self.job.out}, out)])
 
     def spawn(
         self,

@@ -9,12 +9,15 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
     from typing import BinaryIO
 
+    from .sieve import Sieve
+
 MASK = b"***"
 SECRET_WORDS = frozenset({"TOKEN", "SECRET", "PASSWORD", "CREDENTIALS"})
 SHORTEST_GUESSED_SECRET = 8
 SHORTEST_CUT_OFF_SECRET = 4
 CHUNK_BYTES = 1 << 20
 SNIFF_BYTES = 8192
+SIEVED_BYTES = 1 << 15
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -42,6 +45,7 @@ class Masker:
 
             forms |= spellings(value)
         self._forms = sorted(forms)
+        self._sieve: Sieve | None = None
         self._held = b""  # the end of the stream, which may turn out to be the start of a secret
         self._covered = 0  # how much of that lies under a mask already given out
 
@@ -51,7 +55,7 @@ class Masker:
     def fresh(self) -> Masker:
         """A masker of the same secrets, for another stream."""
         other = Masker(())
-        other._forms = self._forms
+        other._forms, other._sieve = self._forms, self._sieve
         return other
 
     def mask(self, data: bytes) -> bytes:
@@ -78,14 +82,21 @@ class Masker:
 
     def _spans(self, data: bytes) -> list[tuple[int, int]]:
         spans = []
-        # Looking for one byte is many times faster than for a string, and most logs lack most bytes.
-        absent = _absent_bytes(data, self._forms) if len(data) > SNIFF_BYTES else set()
-        for form in self._forms:
-            start = data.find(form) if absent.isdisjoint(form) else -1
+        for form in self._candidates(data):
+            start = data.find(form)
             while start >= 0:
                 spans.append((start, start + len(form)))
                 start = data.find(form, start + 1)
         return sorted(spans)
+
+    def _candidates(self, data: bytes) -> list[bytes]:
+        if len(data) < SIEVED_BYTES or not self._forms:
+            return self._forms
+        if self._sieve is None:
+            from .sieve import Sieve
+
+            self._sieve = Sieve(self._forms)
+        return self._sieve.candidates(data)
 
     def _unfinished_from(self, data: bytes) -> int:
         """Where the longest ending of `data` starts that more bytes could make a secret."""
@@ -97,18 +108,6 @@ class Masker:
             if start >= 0:
                 cut = start
         return cut
-
-
-def _absent_bytes(data: bytes, forms: list[bytes]) -> set[int]:
-    """Bytes that `data` lacks: one from each form that has such a byte."""
-    absent: set[int] = set()
-    for form in forms:
-        if absent.isdisjoint(form):
-            for byte in form[:64]:
-                if byte not in data:
-                    absent.add(byte)
-                    break
-    return absent
 
 
 def _cover(data: bytes, spans: list[tuple[int, int]], done: int, cut: int) -> tuple[bytes, int]:

@@ -69,7 +69,8 @@ class Network:
         self._job.wait(lambda: announced() or task.exit(), HOLD_TIMEOUT_S)
         if not announced():
             self._job.rule_out_cancellation(task.children[0].code)
-            raise Ended("agent", f"cannot reserve a port on {node}: see slurm.log", node=node)
+            reason = " ".join(output.decode(errors="replace").split())[-300:] or "no answer"
+            raise Ended("agent", f"cannot reserve a port on {node}: {reason}", node=node)
         return int(announced()[0].partition(b"=")[2])
 
 

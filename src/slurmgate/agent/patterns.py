@@ -35,6 +35,7 @@ class _Helper:
 
     def ask(self) -> None:
         self.unanswered += 1
+        self.child.streams[0].rests_until = 0.0
         try:
             os.write(self._requests, b"?")
         except BrokenPipeError:  # its death is noticed apart

@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
-from . import jsonio, probes
+from . import disk, jsonio, probes
 from .commands import Command
+from .output import Stream
+from .tasks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .launcher import Launcher
     from .protocol import Probe
 
-UNKNOWN = "unknown"
 NODES_TIMEOUT_S = 30.0
 PROBE_TIMEOUT_S = 60.0
 LONGEST_OUTPUT = 1 << 16
 
 
 def survey_nodes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> None:
-    job, allocation = launcher.job, launcher.job.allocation
+    job, here = launcher.job, launcher.job.allocation.here
     gpus = job.workload["resources"]["gpus"]
-    environment[allocation.here] = probes.node_facts(gpus)
-    others = [node for node in allocation.nodes if node != allocation.here]
+    environment[here] = probes.node_facts(0)
+    output = bytearray()
+    tasks = []
+    if gpus:  # a sick GPU makes its tools hang, which must not make the agent deaf
+
+        def report() -> None:
+            disk.write_all(1, jsonio.dumps({**probes.node_facts(gpus), "node": here}).encode() + b"\n")
+
+        tasks.append(Task(job, [job.loop.fork(report, Stream(output.extend, job.masker, whole_lines=True))]))
+    others = [node for node in job.allocation.nodes if node != here]
     if others and not job.launch["script"]:  # a step of ours would renumber the script's own
-        output = bytearray()
-        task = launcher.start_helper(["node-facts", str(gpus)], others, output.extend)
+        tasks.append(launcher.start_helper(["node-facts", str(gpus)], others, output.extend))
+    for task in tasks:
         if not job.wait(task.exit, NODES_TIMEOUT_S):
             launcher.stop(task)
-        for line in bytes(output).splitlines():
-            try:
-                facts = jsonio.loads(line)
-                environment[facts.pop("node")] = facts
-            except (ValueError, KeyError, TypeError, AttributeError):  # a task prolog's chatter
-                continue
+    for line in bytes(output).splitlines():
+        try:
+            facts = jsonio.loads(line)
+            environment[facts.pop("node")] = facts
+        except (ValueError, KeyError, TypeError, AttributeError):  # srun's messages, a task prolog's chatter
+            continue
 
 
 def run_probes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> None:
@@ -42,7 +51,7 @@ def run_probes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> No
 
 def _ask(launcher: Launcher, probe: Probe, index: int) -> str:
     if probe["image"] and launcher.images and launcher.images.fetch(probe["image"]).code:
-        return UNKNOWN
+        return probes.UNKNOWN
     out, err = bytearray(), bytearray()
     task = launcher.start(
         Command(f"probe-{index}", probe["run"], probe["image"], {}),
@@ -51,11 +60,11 @@ def _ask(launcher: Launcher, probe: Probe, index: int) -> str:
     )
     time_s = launcher.job.workload["resources"]["time_s"]
     # A probe that hangs must leave the workload its time.
-    launcher.job.wait(task.exit, min(PROBE_TIMEOUT_S, time_s / 10) if time_s else PROBE_TIMEOUT_S)
+    launcher.job.wait(task.exit, min(PROBE_TIMEOUT_S, time_s / 4) if time_s else PROBE_TIMEOUT_S)
     ending = task.exit()
     if ending is None:
         launcher.stop(task)
     task.await_last_output()
     if ending is None or ending.code:
-        return UNKNOWN
-    return probes.clean_output((out or err).decode("utf-8", "replace")) or UNKNOWN
+        return probes.UNKNOWN
+    return probes.clean_output((out or err).decode("utf-8", "replace"))

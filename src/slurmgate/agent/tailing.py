@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from functools import cached_property
 
 if sys.version_info >= (3, 11):
     from re import _parser as sre_parse  # type: ignore[attr-defined,unused-ignore]
@@ -24,55 +25,58 @@ _LEADING_ANYTHING = re.compile(r"^(\(\?[a-zA-Z]+\))?\.\*\??(?![+*?{])")
 
 
 class Window:
-    """New text of a file with what came before it, as a terminal would show it: no colours, CR as a line."""
+    """A file's new text and what came before it, as a terminal shows it: no colours, and CR ends a line."""
 
     def __init__(self, file: BinaryIO, start: int, raw: bytes, starts_midway: bool) -> None:
-        self._starts_midway = starts_midway
+        self.plain = _COLOUR.sub(b"", raw) if b"\x1b" in raw else raw
         self._file = file
         self._start = start
-        self._plain = _COLOUR.sub(b"", raw) if b"\x1b" in raw else raw
-        self.data = self._plain
-        if b"\r" in raw:
-            self._plain = self._plain.replace(b"\r\n", b"\n")
-            self.data = self._plain.replace(b"\r", b"\n")
-        self._text: str | None = None
+        self._starts_midway = starts_midway
+
+    @cached_property
+    def lowered(self) -> bytes:
+        return self.plain.lower()
+
+    @cached_property
+    def _text(self) -> str:
+        text = self.plain.decode("utf-8", "surrogateescape")
+        return text.replace("\r\n", "\n") if "\r" in text else text
+
+    @cached_property
+    def _lines(self) -> str:
+        return self._text.replace("\r", "\n")
 
     def search(self, regex: re.Pattern[str]) -> int | None:
-        """The match's offset in `data`."""
-        if self._text is None:
-            self._text = self.data.decode("utf-8", "surrogateescape")
+        """Where the match starts."""
         # From 1, so that `^` does not take the window's start for a line's.
-        match = regex.search(self._text, int(self._starts_midway))
-        if match is None:
-            return None
-        start = match.end() - len(match.group().lstrip("\n"))
-        return len(self._text[:start].encode("utf-8", "surrogateescape"))
+        match = regex.search(self._lines, int(self._starts_midway))
+        return match.end() - len(match.group().lstrip("\n")) if match else None
 
-    def line_at(self, offset: int) -> tuple[bytes, bytes]:
+    def line_at(self, offset: int) -> tuple[str, str]:
         """The line's parts before and from `offset`."""
-        return self.data[:offset].rpartition(b"\n")[2], self.data[offset:].partition(b"\n")[0]
+        return self._lines[:offset].rpartition("\n")[2], self._lines[offset:].partition("\n")[0]
 
     def line_number_at(self, offset: int) -> int:
-        number = 1 + self._plain.count(b"\n", 0, offset)
+        number = 1 + self._text.count("\n", 0, offset)
         for at in range(0, self._start, CHUNK_BYTES):
             number += os.pread(self._file.fileno(), min(CHUNK_BYTES, self._start - at), at).count(b"\n")
         return number
 
 
 class Pattern:
+    """Runs its regular expression only on windows that hold the literal text which a match needs."""
+
     def __init__(self, regex: str) -> None:
         # A leading `.*` changes nothing about whether a search succeeds, and makes it quadratic.
         regex = _LEADING_ANYTHING.sub(lambda match: match.group(1) or "", regex)
         self._regex = re.compile(regex, re.MULTILINE)
         self._ignores_case = bool(self._regex.flags & re.IGNORECASE)
-        self._needles = _needles(sre_parse.parse(regex), self._ignores_case)
+        self._needs = _needs(sre_parse.parse(regex), self._ignores_case)
 
     def find(self, window: Window) -> int | None:
-        if self._needles:
-            data = window.data.lower() if self._ignores_case else window.data
-            if not any(_holds(data, needle) for needle in self._needles):
-                return None
-        return window.search(self._regex)
+        data = window.lowered if self._ignores_case else window.plain
+        possible = all(any(_holds(data, needle) for needle in choice) for choice in self._needs)
+        return window.search(self._regex) if possible else None
 
 
 def _holds(data: bytes, needle: bytes) -> bool:
@@ -80,23 +84,22 @@ def _holds(data: bytes, needle: bytes) -> bool:
     return all(byte in data for byte in needle) and needle in data
 
 
-def _needles(items: Any, lower: bool) -> list[bytes]:
-    """Strings of which every match holds at least one; none if that cannot be said."""
-    choices, run = [], b""
+def _needs(items: Any, lower: bool) -> list[list[bytes]]:
+    """Lists of strings, the most telling first: every match holds a string from each list."""
+    needs, run = [], b""
     argument: Any
     for operation, argument in [*items, ("END", None)]:
-        if str(operation) == "LITERAL" and argument < 128:
+        if str(operation) == "LITERAL" and ord(" ") <= argument <= ord("~"):
             run += bytes([argument])
             continue
-        choices.append([run.lower() if lower else run])
+        needs += [[run.lower() if lower else run]] if run else []
         run = b""
         if str(operation) == "SUBPATTERN" and not argument[1]:  # no flags of its own
-            choices.append(_needles(argument[3], lower))
+            needs += _needs(argument[3], lower)
         elif str(operation) == "BRANCH":
-            branches = [_needles(branch, lower) for branch in argument[1]]
-            choices.append([needle for branch in branches for needle in branch] if all(branches) else [])
-    best = max(choices, key=lambda needles: min(map(len, needles), default=0))
-    return best if all(best) else []
+            branches = [_needs(branch, lower) for branch in argument[1]]
+            needs += [[needle for branch in branches for needle in branch[0]]] if all(branches) else []
+    return sorted(needs, key=lambda choice: -min(map(len, choice)))
 
 
 class Tail:

@@ -38,9 +38,8 @@ class Watcher:
         self._rules = rules
         self._patterns = {index: Pattern(rule["regex"]) for index, rule in rules.items()}
         self._budget_s = 0.0
-        on_logs = {index for index, rule in rules.items() if not rule["file"]}
-        self._on_logs = on_logs
-        self._tails = {job.path(name): (Tail(job.path(name)), set(on_logs)) for name in logs}
+        self._on_logs = {index for index, rule in rules.items() if not rule["file"]}
+        self._tails = {job.path(name): (Tail(job.path(name)), set(self._on_logs)) for name in logs}
         self._list_at = 0.0
         self._find_files()
         for path, (tail, _) in self._tails.items():
@@ -107,8 +106,9 @@ class Watcher:
         """Masked before it is shortened, so that no part of a secret is left."""
         before, after = window.line_at(offset)
         masker = self._job.masker
-        line, at = masker.mask(before + after), len(masker.mask(before))
-        return line[max(0, at - SHOWN_BEFORE) : at + SHOWN_AFTER].decode("utf-8", "replace").strip()
+        line, at = masker.mask_text(before + after), len(masker.mask_text(before))
+        shown = line[max(0, at - SHOWN_BEFORE) : at + SHOWN_AFTER].strip()
+        return shown.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 
 def _raise_too_slow(number: int, frame: object) -> None:
