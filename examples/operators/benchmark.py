@@ -19,6 +19,7 @@ CACHE_FLUSH_BYTES = 512 * 2**20  # more than any GPU's last-level cache
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", choices=BACKENDS, default="fused")
+    parser.add_argument("--device", choices=("auto", "gpu", "cpu"), default="auto")
     parser.add_argument("--seconds", type=float, default=0.2, help="how long to time each case")
     parser.add_argument("--cpu-gb", type=float, default=1, help="without a GPU, the memory of one rank")
     parser.add_argument("--cpu-gflop", type=float, default=5, help="without a GPU, the most work in a call")
@@ -40,7 +41,8 @@ def main() -> None:
 
 def start(options: argparse.Namespace) -> Setup:
     rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    if torch.cuda.is_available():  # PyTorch for ROCm answers to `cuda` too
+    if options.device == "gpu" or (options.device == "auto" and torch.cuda.is_available()):
+        # PyTorch for ROCm answers to `cuda` too.
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
         torch.cuda.set_device(device)
         most_bytes, most_flop = 0.9 * torch.cuda.mem_get_info()[0] - CACHE_FLUSH_BYTES, math.inf
@@ -100,7 +102,7 @@ def measure(kernel: Kernel, case: dict, setup: Setup, seconds: float) -> dict:
     if kernel.bus_bytes:
         metrics["busbw"] = kernel.bus_bytes / latency / 1e9
     labels = {"op": case["type"], **({"model": case["name"]} if "name" in case else {}), **case["args"]}
-    return {"status": "ok", "metrics": metrics, "labels": labels}
+    return {"status": "ok", "metrics": metrics, "labels": {**labels, "device": setup.device.type}}
 
 
 def time_calls(kernel: Kernel, setup: Setup, calls: int) -> list[float]:
