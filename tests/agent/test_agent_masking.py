@@ -14,6 +14,7 @@ from slurmgate.agent import jsonio
 from slurmgate.agent.allocation import expand_hostlist
 from slurmgate.agent.masking import CHUNK_BYTES, Masker, looks_secret, mask_file
 from slurmgate.agent.sealing import seal, unseal
+from slurmgate.agent.tearing import PIECE_BYTES, TearAwareMasker
 
 QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 AWKWARD = "zq9 'xk\"7$w/\\+é&jv"
@@ -122,6 +123,25 @@ def test_cuts_change_nothing_and_no_secret_survives(secrets, pieces):
     masked = streamed(Masker(secrets), pieces)
     assert masked == Masker(secrets).mask(b"".join(pieces))
     assert not any(secret.strip().encode() in masked for secret in secrets if secret.strip())
+
+
+@QUICK
+@given(st.integers(4, 20), st.integers(1, 3), st.sampled_from(["", "a line\n"]), st.integers(1, 5000))
+def test_two_ranks_tearing_the_same_secret(kept, pieces, earlier, read_size):
+    secret = "zebra-quagga-okapi-tapir"
+    first, rest = secret[:kept].rjust(pieces * PIECE_BYTES), secret[kept:] + "\n"
+    for order in ([first, first, rest, rest], [first, rest, first, "\n", rest]):
+        data = (earlier + "".join(order)).encode()
+        reads = [data[at : at + read_size] for at in range(0, len(data), read_size)]
+        masked = streamed(TearAwareMasker(Masker([secret])), reads)
+        assert masked.translate(None, b" *") == earlier.replace(" ", "").encode() + b"\n" * (len(order) - 2)
+
+
+@pytest.mark.parametrize("kept", [1, 2, 3, 21, 23])
+def test_a_tear_near_either_end_leaves_three_characters_at_most(kept):
+    secret = b"zebra-quagga-okapi-tapir"
+    data = secret[:kept].rjust(PIECE_BYTES) + b"\n" + secret[kept:] + b"\n"
+    assert len(streamed(TearAwareMasker(Masker([secret.decode()])), [data]).translate(None, b" *\n")) <= 3
 
 
 @pytest.mark.parametrize("length", [12, 30, 31, 40])

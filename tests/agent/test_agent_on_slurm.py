@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 from support.agent import SERVER, Try, answers, eventually, fetch, is_alive, service, step, with_cases
+from support.containers import OPTIONS, Registry, needs_apptainer
 
 ON_SLURM = {"launching": {"scheduler": "slurm"}, "nodes": 2}
 
@@ -73,6 +74,20 @@ def test_ranks_get_term_when_the_job_is_stopped(tmp_path, submit):
     assert {"bye 0", "bye 1"} <= set(job.text().splitlines())
 
 
+def test_stopping_one_task_of_an_array_leaves_the_others_ranks_alone(tmp_path, cluster):
+    """The last task has the array's own id, which scancel could take for all of them."""
+    script = step("echo ready; until [ -e go ]; do sleep 0.05; done", tasks=1)
+    first, last = (Try(tmp_path / name, script, launching={"scheduler": "slurm"}) for name in "ab")
+    (first.batch / "tasks").write_bytes(bytes(first.folder) + b"\0" + bytes(last.folder))
+    wrap = f"--wrap=exec {shlex.join(first.argv[:-1])} $SLURM_ARRAY_TASK_ID"
+    cluster.run("sbatch", "--array=0-1", f"--output={tmp_path}/%a.log", wrap)
+    first.await_text("ready")
+    (last.await_text("ready").folder / "stop").touch()
+    assert finished(last).failure["kind"] == "stopped"
+    (first.cwd / "go").touch()
+    assert finished(first).failure is None
+
+
 def test_replicas_run_on_their_nodes_and_gpus(tmp_path, submit, cluster):
     places = [{"nodes": [0], "gpus": [1]}, {"nodes": [1], "gpus": [0]}, {"nodes": [1], "gpus": [1]}]
     run = f"echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES; echo $$ >>pids; {SERVER}"
@@ -111,3 +126,44 @@ def test_a_batch_scripts_handler_gets_slurms_own_grace(tmp_path, submit, cluster
     assert finished(job).failure["kind"] == "signal"
     assert "saved" in job.text("slurm.log")
     assert json.loads(job.text("claim"))["job_id"] == f"{job.id}_5"
+
+
+def test_a_secret_is_masked_where_srun_tears_a_long_line(tmp_path, submit):
+    script = """
+    if [ "$RANK" = 0 ]; then
+      printf '%1012s%s' '' "$S"; until [ -e torn ]; do sleep 0.05; done; echo
+    else
+      until [ -s "$SLURMGATE_OUT/../run.log" ]; do sleep 0.05; done; echo between; sleep 0.3; touch torn
+    fi
+    """
+    job = Try(tmp_path, step(script, tasks=1), secrets={"S": "zebra-quagga-okapi-tapir"}, **ON_SLURM)
+    assert finished(submit(job)).text().split() == ["***between", "***"]
+
+
+@needs_apptainer
+@pytest.mark.parametrize("scheduler", ["local", "slurm"])
+def test_ranks_and_services_in_a_container_that_has_only_bash(tmp_path, submit, scheduler):
+    container = {"runtime": "apptainer", "mounts": [], "options": [*OPTIONS, "--cleanenv"], "cache": None}
+    container.update(registry_user=None, registry_password=None)
+    with Registry() as registry:
+        digest, image = registry.push("v1"), registry.image
+        server = service("echo up $PORT; sleep 300", ready=("log", "up"), image=image)
+        script = 'echo "$RANK $MODE $S $(cat /version /made)"; : >"up-$RANK"; [ "$RANK" = 1 ] || sleep 300'
+        script += "; until [ -e up-0 ]; do sleep 0.05; done; exit 6"
+        job = Try(
+            tmp_path,
+            step("echo +shared >/made", "first", image=image),
+            step(script, tasks=2, image=image),
+            services=[server],
+            probes=[{"name": "version", "run": "cat /version", "image": image}],
+            env={"MODE": "ours"},
+            secrets={"S": "hunter2"},
+            container=container,
+            launching={"scheduler": scheduler},
+        )
+        job.env.update(HOME=str(tmp_path), APPTAINER_TMPDIR=str(tmp_path), APPTAINER_NOHTTPS="1")
+        finished(submit(job, "-N1") if scheduler == "slurm" else job.run())
+    assert "code 6 in rank 1" in job.failure["message"]
+    assert {"0 ours *** v1+shared", "1 ours *** v1+shared"} <= set(job.text().splitlines())
+    (facts,) = job.result["environment"].values()
+    assert (facts["version"], facts["image"]) == ("v1", f"{image}@{digest}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from . import disk
 from .commands import srun_argv
 from .containers import ContainerRunner
 from .failures import Ended, Exit
@@ -63,7 +64,7 @@ class Images:
             return
         if len(allocation.nodes) > 1 and not self._job.loop.signal:  # a cancelled job can start no step
             argv = [*srun_argv("cleanup", allocation.nodes, 1, 1), *argv]
-        child = self._launcher.spawn(argv, {}, self._launcher.to_stderr)
+        child = self._launcher.spawn(argv, {}, disk.write_to_stderr)
         self._job.loop.wait(lambda: child.code is not None, CLEANUP_TIMEOUT_S)
 
     def _run(self, argv: list[str], env: dict[str, str]) -> Exit:

@@ -20,6 +20,13 @@ def write_all(fd: int, data: bytes) -> None:
         view = view[os.write(fd, view) :]
 
 
+def write_to_stderr(data: bytes) -> None:
+    try:
+        write_all(2, data)
+    except OSError:  # there is nowhere left to say so
+        pass
+
+
 def write(path: str, data: bytes, flags: int = os.O_TRUNC) -> None:
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
     try:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .contained import Images
     from .job import Job
     from .loop import Child
+    from .masking import Masker
     from .network import Network
 
     Sink = Callable[[bytes], object]
@@ -96,15 +97,15 @@ class Launcher:
         out: Sink,
         err: Sink | None = None,
         whole_lines: bool = False,
+        masker: Masker | None = None,
     ) -> Child:
         job = self.job
-        streams = [Stream(sink, job.masker, whole_lines) for sink in (out, err) if sink]
+        streams = [Stream(sink, masker or job.masker, whole_lines) for sink in (out, err) if sink]
         try:
             return job.loop.spawn(argv, {**job.environ, **env}, *streams)
         except OSError as error:
-            raise Ended(
-                "agent", f"cannot start {argv[0]}: {error.strerror}", node=job.allocation.here
-            ) from None
+            message = f"cannot start {argv[0]}: {error.strerror}"
+            raise Ended("agent", message, node=job.allocation.here) from None
 
     def echo(self, name: str, argv: Sequence[str]) -> None:
         """Not into the command's log, where it could match a pattern, a metric or a signature."""
@@ -113,12 +114,6 @@ class Launcher:
             self._echoed.add(text)
             disk.write(self.job.path("commands.txt"), self.job.masker.mask(os.fsencode(text)), os.O_APPEND)
 
-    def to_stderr(self, data: bytes) -> None:
-        try:
-            disk.write_all(2, data)
-        except OSError:
-            pass
-
     def stop(self, task: Task) -> None:
         if isinstance(task, SrunTask):
             self._warn_ranks([task], GRACE_S)
@@ -126,10 +121,9 @@ class Launcher:
         self.job.loop.stop(task.children, SRUN_GRACE_S if isinstance(task, SrunTask) else GRACE_S)
 
     def stop_everything(self, grace_s: float) -> None:
-        # A signal from Slurm has reached the ranks already.
-        self.job.loop.stop_everything(
-            grace_s if self.job.loop.signal else self._warn_ranks(self._sruns, grace_s)
-        )
+        if not self.job.loop.signal:  # Slurm's own has reached the ranks already
+            grace_s = self._warn_ranks(self._sruns, grace_s)
+        self.job.loop.stop_everything(grace_s)
         for path, _ in disk.files_below(self.job.path("ranks")) if self._sruns else ():
             disk.remove(path)
 
@@ -140,7 +134,8 @@ class Launcher:
             return grace_s
         env = {name: value for name, value in self.job.environ.items() if not name.startswith("SCANCEL_")}
         try:
-            self.job.loop.spawn(["scancel", "--signal=TERM", *running], env, Stream(len, self.job.masker))
+            unheard = Stream(lambda data: None, self.job.masker)
+            self.job.loop.spawn(["scancel", "--signal=TERM", *running], env, unheard)
         except OSError:
             return grace_s
         self.job.loop.wait(
@@ -158,7 +153,13 @@ class Launcher:
         srun = srun_argv(command.name, nodes, tasks, max(1, cpus // tasks))
         argv = [*srun, *flags, *job.workload["srun"], *prefix, *bash_argv(command, under_srun=True)]
         self.echo(command.name, argv)
-        self._sruns.append(SrunTask(job, self.spawn(argv, env, out, err), bool(command.tasks), notes))
+        masker = job.masker
+        if masker and command.ranks > 1:
+            from .tearing import TearAwareMasker
+
+            masker = TearAwareMasker(masker)
+        srun_child = self.spawn(argv, env, out, err, masker=masker)
+        self._sruns.append(SrunTask(job, srun_child, bool(command.tasks), notes))
         return self._sruns[-1]
 
     def _in_image(self, command: Command, env: dict[str, str]) -> tuple[list[str], list[str], dict[str, str]]:

@@ -150,7 +150,7 @@ def _write_result(run: Run) -> None:
     job = run.job
     for name in ("out", "results") if job.masker else ():
         for path, _ in disk.files_below(job.path(name)):
-            _attempt(job, lambda: _mask_or_remove(path, job.masker))  # noqa: B023
+            _mask_or_remove(job, path)
     sizes = {path[len(job.path("")) :]: stat.st_size for path, stat in disk.files_below(job.folder)}
     result: AgentResult = {
         "schema_version": SCHEMA_VERSION,
@@ -168,12 +168,12 @@ def _write_result(run: Run) -> None:
     disk.write_atomically(job.path("result.json"), jsonio.dumps(result).encode() + b"\n")
 
 
-def _mask_or_remove(path: str, masker: Masker) -> None:
+def _mask_or_remove(job: Job, path: str) -> None:
     try:
-        mask_file(path, masker)
-    except OSError:
-        disk.remove(path)  # it must not be collected as it is
-        raise
+        mask_file(path, job.masker)
+    except OSError as error:
+        job.record(Ended("agent", f"cannot mask {os.path.relpath(path, job.folder)}: {error.strerror}"))
+        _attempt(job, lambda: disk.remove(path))  # it must not be collected as it is
 
 
 def _masked(facts: dict[str, Any], masker: Masker) -> dict[str, str]:
@@ -181,7 +181,4 @@ def _masked(facts: dict[str, Any], masker: Masker) -> dict[str, str]:
 
 
 def _complain(message: str) -> None:
-    try:
-        disk.write_all(2, os.fsencode(f"slurmgate agent: {message}\n"))
-    except OSError:
-        pass
+    disk.write_to_stderr(os.fsencode(f"slurmgate agent: {message}\n"))

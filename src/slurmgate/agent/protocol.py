@@ -15,7 +15,9 @@ A try folder holds, from the driver:
 
 and from the agent:
 
-    claim           created exclusively before anything else; a second job for the try leaves at once
+    claim           `{"schema_version", "job_id", "batch"}`, created exclusively before anything else;
+                    a second job for the try leaves at once with code 75, as one of a stopped batch does
+    commands.txt    the commands that were run, masked
     NAME.log        one per step and service replica, masked
     out/            $SLURMGATE_OUT
     results/        one $SLURMGATE_RESULTS file per step and rank, STEP-RANK.jsonl
