@@ -1,0 +1,62 @@
+"""Power and node facts through `slurmgate run`, on real Slurm, with a stand-in for nvidia-smi."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from support.gpu_tools import nvidia_smi
+
+
+@pytest.fixture
+def run(tmp_path, cluster):
+    def run(suite, watts, expect=0):
+        nvidia_smi(tmp_path / "bin", watts)
+        (tmp_path / "slurmgate.yaml").write_text(suite)
+        env = {**os.environ, **cluster.env}
+        env["PATH"] = f"{tmp_path / 'bin'}:{env['PATH']}"
+        argv = [sys.executable, "-m", "slurmgate", "run", "--pool", "slurm", "--out", "out"]
+        done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == expect, done.stdout + done.stderr
+        (path,) = tmp_path.glob("out/shards/*/*/job_event.json")
+        return json.loads(path.read_text())
+
+    return run
+
+
+def test_two_nodes_give_figures_for_each_role(run):
+    suite = """\
+jobs:
+  serve:
+    gpus: 2
+    services:
+      prefill: {run: sleep 600, gpus: 2}
+      decode: {run: sleep 600, gpus: 2}
+    steps:
+      bench: |
+        sleep 0.2
+        echo '{"metrics": {"total_output_tokens": 50}}' >>"$SLURMGATE_RESULTS"
+    nodes: 2
+    power: {source: auto, step: bench, required: true}
+"""
+    record = run(suite, [100, 200, *[999] * 6])  # the last six are not the job's
+    value = {(m["name"], m["labels"].get("role")): m["value"] for m in record["metrics"]}
+    watts = [value["avg_power_w", role] for role in ("prefill", "decode", "all")]
+    assert watts == pytest.approx([300, 300, 600])
+    energy = 600 * record["steps"][0]["duration_s"]
+    assert value["energy_j", "all"] == pytest.approx(energy, abs=1)
+    assert value["joules_per_output_token", "all"] == pytest.approx(value["energy_j", "all"] / 50)
+    assert [(facts["gpu"], facts["cuda"]) for facts in record["environment"].values()] == [
+        ("NVIDIA H100 80GB HBM3", "12.8")
+    ] * 2
+
+
+@pytest.mark.parametrize("required", [False, True])
+def test_a_missing_gpu_drops_the_figures_and_fails_only_where_they_are_required(run, required):
+    suite = f"jobs:\n  a: {{gpus: 2, run: sleep 0.1, power: {{required: {required}}}}}\n"
+    record = run(suite, [100, "[N/A]"], expect=int(required))
+    assert "energy_j" not in [metric["name"] for metric in record["metrics"]]
+    reason = record["error"]["message"] if required else " ".join(record["warnings"])
+    assert "GPU 1 of" in reason
+    assert "has no power samples" in reason
