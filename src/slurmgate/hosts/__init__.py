@@ -1,0 +1,1 @@
+"""Where Slurm's commands run and the work folder is: this machine, or a login host over SSH."""

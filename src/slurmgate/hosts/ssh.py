@@ -1,0 +1,181 @@
+"""One lasting OpenSSH session to whichever login host answers, with the relay at its far end."""
+
+import contextlib
+import itertools
+import os
+import queue
+import shlex
+import signal
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from slurmgate.errors import InputError
+from slurmgate.hosts.host import Unreachable
+from slurmgate.hosts.remote import relay
+
+CONNECT_TIMEOUT_S = 45.0
+_PYTHONS = ("python3", "python3.13", "python3.12", "python3.11", "python3.10", "python3.9")
+_NO_PYTHON = "no Python 3.9 or newer was found there; name one with the pool key python"
+_HOPELESS = (_NO_PYTHON, "Permission denied (", "Host key verification failed", "open user config")
+_GREETING = b"@slurmgate-listening"
+# OpenSSH keeps the first value that it is given, so a pool's own options win over these.
+_DEFAULTS = ("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=3")
+_FIXED = ("-T", "-o", "RemoteCommand=none", "-o", "LogLevel=ERROR")
+
+
+def ssh_argv(host: str, options: Sequence[str], python: str | None) -> list[str]:
+    """The remote command is one line, quoted so that sh and tcsh read it alike."""
+    loader = (
+        f"import os, sys; os.write(1, bytes({list(b'%c%s%c' % (10, _GREETING, 10))})); "
+        "exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))"
+    )
+    candidates = shlex.quote(python) if python else " ".join(_PYTHONS)
+    script = (
+        f'for p in {candidates}; do "$p" -S -c "import sys; sys.exit(sys.version_info < (3, 9))" '
+        f'</dev/null 2>/dev/null && exec "$p" -I -S -c "{loader}"; done; echo "{_NO_PYTHON}" >&2; exit 127'
+    )
+    defaults = [word for option in _DEFAULTS for word in ("-o", option)]
+    return ["ssh", *options, *defaults, *_FIXED, "--", host, f"exec /bin/sh -c {shlex.quote(script)}"]
+
+
+def _relay_program() -> bytes:
+    folder = Path(relay.__file__).parent
+    sources = [(folder / name).read_text(encoding="utf-8") for name in ("operations.py", "relay.py")]
+    program = (
+        f"names = {{'__name__': 'slurmgate_relay'}}\nfor source in {sources!r}: exec(source, names)\n"
+        "names['serve'](names['Operations'](names['login_environment']()))\n"
+    ).encode()
+    return b"%d\n%s" % (len(program), program)
+
+
+class _Session:
+    def __init__(self, host: str, argv: Sequence[str], environ: Mapping[str, str]) -> None:
+        self._host = host
+        pipe = subprocess.PIPE
+        try:
+            # A session of its own: it must outlive a signal to the process group, to carry the scancel.
+            self._process = subprocess.Popen(
+                argv, stdin=pipe, stdout=pipe, stderr=pipe, env=environ, start_new_session=True
+            )
+        except FileNotFoundError:
+            raise InputError("ssh is not on PATH: install the OpenSSH client") from None
+        self.alive = True
+        self._complaints: deque[str] = deque(maxlen=3)
+        self._writing = threading.Lock()
+        self._ids = itertools.count(1)
+        self._waiting: dict[int, queue.SimpleQueue[dict[str, Any] | None]] = {0: queue.SimpleQueue()}
+        self._listener = threading.Thread(target=self._read_complaints, daemon=True)
+        self._listener.start()
+        threading.Thread(target=self._read_replies, daemon=True).start()
+        self._await(0, CONNECT_TIMEOUT_S)
+
+    def request(self, operation: str, arguments: Sequence[Any], timeout: float) -> Any:
+        number = next(self._ids)
+        self._waiting[number] = queue.SimpleQueue()
+        if not self.alive:
+            raise self._lost()
+        self._send(relay.encode({"id": number, "operation": operation, "arguments": arguments}))
+        reply = self._await(number, timeout)
+        if "os_error" in reply:
+            code, reason, path = reply["os_error"]
+            raise OSError(code, reason, f"{self._host}:{path}" if path else self._host)
+        if "fault" in reply:
+            raise RuntimeError(f"{operation} failed on {self._host}: {reply['fault']}")
+        return reply["value"]
+
+    def close(self) -> None:
+        self.alive = False
+        if self._process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def _await(self, number: int, timeout: float) -> dict[str, Any]:
+        try:
+            reply = self._waiting[number].get(timeout=timeout)
+        except queue.Empty:
+            self._complaints.append(f"no answer within {timeout:g} s")
+            reply = None
+        del self._waiting[number]
+        if reply is None:
+            raise self._lost()
+        return reply
+
+    def _lost(self) -> Unreachable:
+        self._listener.join(0.2)
+        self.close()
+        said = " ".join(self._complaints) or "the connection was lost"
+        return Unreachable(f"ssh {self._host}: {said}", hopeless=any(sign in said for sign in _HOPELESS))
+
+    def _send(self, data: bytes) -> None:
+        assert self._process.stdin
+        with self._writing, contextlib.suppress(OSError, ValueError):  # The reader reports a lost link.
+            self._process.stdin.write(data)
+            self._process.stdin.flush()
+
+    def _read_replies(self) -> None:
+        assert self._process.stdout and self._process.stdin
+        with self._process.stdout as lines, contextlib.suppress(ValueError):  # A garbled frame ends it.
+            for line in lines:
+                if line.strip() == _GREETING:  # Only now: a start-up file might have read the program.
+                    self._send(_relay_program())
+                elif (reply := relay.decode(line)) and (waiter := self._waiting.get(reply["id"])):
+                    self._complaints.clear()
+                    waiter.put(reply)
+        self.alive = False
+        for waiter in list(self._waiting.values()):
+            waiter.put(None)
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+
+    def _read_complaints(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as lines:
+            for line in lines:
+                if line.strip():
+                    self._complaints.append(line.decode(errors="replace").strip()[:300])
+
+
+class Ssh:
+    def __init__(
+        self, hosts: Sequence[str], options: Sequence[str], python: str | None, environ: Mapping[str, str]
+    ) -> None:
+        self._hosts = deque(hosts)
+        self._options = options
+        self._python = python
+        self._environ = environ
+        self._session: _Session | None = None
+        self._connecting = threading.Lock()
+
+    def blocks(self, operation: str) -> bool:
+        return True
+
+    def perform(self, operation: str, arguments: Sequence[Any], timeout: float) -> Any:
+        return self._connect().request(operation, arguments, timeout)
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+
+    def _connect(self) -> _Session:
+        with self._connecting:
+            if self._session and self._session.alive:
+                return self._session
+            if self._session:
+                self._session.close()
+            failures = []
+            for _ in range(len(self._hosts)):
+                host = self._hosts[0]
+                try:
+                    self._session = _Session(host, ssh_argv(host, self._options, self._python), self._environ)
+                    return self._session
+                except Unreachable as failure:
+                    failures.append(failure)
+                    self._hosts.rotate(-1)
+            # Once a login has worked, a refusal is more likely maintenance than a wrong key.
+            hopeless = self._session is None and all(failure.hopeless for failure in failures)
+            raise Unreachable("; ".join(map(str, failures)), hopeless=hopeless)

@@ -1,0 +1,43 @@
+"""A request to stop, shared by every thread of a driver."""
+
+import signal
+import threading
+import time
+
+# Jenkins kills 5 s after its SIGTERM, and the records must be written by then.
+WIND_DOWN_S = 3.0
+
+
+class Abandoned(Exception):
+    """A call was left unanswered because the driver is stopping."""
+
+
+class Interrupt:
+    def __init__(self) -> None:
+        self._event = threading.Event()
+        self.at: float | None = None
+        self.signal: int | None = None  # None where `slurmgate cancel` asked
+
+    def request(self, number: int | None) -> None:
+        if self.at is None:
+            self.signal, self.at = number, time.monotonic()
+            self._event.set()
+
+    @property
+    def requested(self) -> bool:
+        return self.at is not None
+
+    def verdict(self) -> tuple[str, str]:
+        """The error type and message for what it ends."""
+        if self.signal is None:
+            return "JobCancelled", "the run was cancelled from another terminal"
+        return "Interrupted", f"slurmgate was stopped by {signal.Signals(self.signal).name}"
+
+    def wait(self, seconds: float) -> bool:
+        return self._event.wait(seconds)
+
+    def abandons(self, started: float, grace: float = 0.0) -> bool:
+        """Calls that were under way at the request get `grace`; later ones, the rest of the wind-down."""
+        if self.at is None:
+            return False
+        return time.monotonic() > self.at + (grace if started < self.at else WIND_DOWN_S)
