@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 from slurmgate.model.config import Scalar
+from slurmgate.version import __version__
 
 MANIFEST_VERSION = 1
 
@@ -62,3 +63,21 @@ class Manifest(TypedDict):
     selection: Selection
     jobs: dict[str, PlannedJob]
     shards: list[PlannedShard]  # highest priority first
+
+
+def blank_manifest(identity: RunIdentity, suite: str, recipe: str) -> Manifest:
+    """For a run that was not planned from a suite."""
+    return Manifest(
+        schema_version=MANIFEST_VERSION,
+        producer=f"slurmgate {__version__}",
+        project=identity.project,
+        run_id=identity.run_id,
+        source_sha=identity.source_sha,
+        suite=suite,
+        recipe=recipe,
+        suite_digest="",
+        badge_label=suite,
+        selection=Selection(select=[], set={}, pool=None, pools_file=None, variables={}),
+        jobs={},
+        shards=[],
+    )

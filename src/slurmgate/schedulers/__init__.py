@@ -1,0 +1,1 @@
+"""`slurm` and `local`: submit many, poll many, cancel many."""

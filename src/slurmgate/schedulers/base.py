@@ -1,0 +1,98 @@
+"""What the driver asks of a scheduler, and what it hears back."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from slurmgate.agent.protocol import Resources
+from slurmgate.hosts.host import Unreachable
+from slurmgate.model.states import Phase, phase_of
+
+
+class ControllerAway(Unreachable):
+    """The host answers, and Slurm does not."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    name: str
+    folder: str
+    script: str
+    cwd: str
+    resources: Resources
+    count: int = 1  # more than one makes an array
+    flags: Sequence[str] = ()
+    excluded_nodes: Sequence[str] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    own_directives: bool = False  # a user's script, which asks for its resources and output itself
+    script_arguments: Sequence[str] = ()
+
+
+class JobRef(NamedTuple):
+    id: str  # 405, or 405_3 for a task of an array
+    cluster: str | None = None
+
+    @property
+    def parent(self) -> "JobRef":
+        return JobRef(self.id.partition("_")[0].partition("+")[0], self.cluster)
+
+    @property
+    def task(self) -> int:
+        task = self.id.partition("_")[2]
+        return int(task) if task.isdigit() else 0
+
+
+class Answer(Enum):
+    ACCEPTED = auto()
+    REJECTED = auto()
+    LIMIT_REACHED = auto()
+    ARRAY_TOO_LARGE = auto()
+    CONTROLLER_AWAY = auto()
+    UNINTELLIGIBLE = auto()
+
+
+@dataclass(frozen=True)
+class Submitted:
+    answer: Answer
+    job: JobRef | None = None
+    message: str = ""
+    certain: bool = True  # if not, the job may exist whatever the answer, and must be looked for
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    job: JobRef
+    state: str
+    name: str = ""
+    script: str = ""
+    reason: str = ""
+    nodes: str | None = None
+    exit_code: int | None = None  # 128+N for signal N
+    queue_wait_s: float | None = None
+    run_s: float | None = None
+    step_out_of_memory: bool = False
+
+    @property
+    def phase(self) -> Phase:
+        return phase_of(self.state)
+
+
+class Scheduler(Protocol):
+    cheap_queries: bool
+    clusters: set[str]  # beside the default one, to ask as well
+
+    def command(self, submission: Submission) -> list[str]: ...
+
+    def has_room(self, wanted: Resources, live: Iterable[Resources]) -> bool: ...
+
+    def submit(self, submission: Submission) -> Submitted: ...
+
+    def query(self, others: Collection[JobRef] = ()) -> list[JobStatus]:
+        """The user's jobs that the controller remembers, and `others`. Raises Unreachable."""
+
+    def account(self, jobs: Collection[JobRef]) -> list[JobStatus] | None:
+        """Empty where there is no accounting, None where it does not answer."""
+
+    def cancel(self, jobs: Collection[JobRef]) -> None:
+        """One request. Its success proves nothing: query afterwards."""

@@ -1,0 +1,125 @@
+"""Slurm's command lines."""
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+
+from slurmgate.model.config import Pool
+from slurmgate.schedulers.base import JobRef, Submission
+
+SEPARATOR = "\x1f"  # Slurm does not escape its usual `|` in names.
+SQUEUE_FIELDS = [
+    "JobArrayID",
+    "State",
+    "Reason",
+    "NodeList",
+    "exit_code",
+    "SubmitTime",
+    "StartTime",
+    "EndTime",
+    "Command",
+    "Name",
+]
+SACCT_FIELDS = ["JobID", "State", "NodeList", "ExitCode", "Submit", "Start", "End", "JobName"]
+EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
+_MOST_LISTED_TASKS = 100
+_DEADLINE_MARGIN_S = 600
+
+
+def sbatch(pool: Pool, submission: Submission) -> list[str]:
+    argv = ["sbatch", "--parsable"]
+    settings = {"partition": pool["partition"], "account": pool["account"], "qos": pool["qos"]}
+    if not submission.own_directives:
+        argv += [f"--job-name={submission.name}", "--no-requeue", "--export=ALL", "--open-mode=append"]
+        argv += [f"--chdir={submission.folder}", f"--output={_output_pattern(submission)}"]
+        argv += _resource_flags(pool, submission)
+    argv += [f"--{name}={value}" for name, value in settings.items() if value]
+    argv += [*pool["sbatch"], *submission.flags]
+    if excluded := excluded_nodes(pool, submission.flags, submission.excluded_nodes):
+        argv.append(f"--exclude={','.join(excluded)}")
+    return [*argv, submission.script, *submission.script_arguments]
+
+
+def excluded_nodes(pool: Pool, flags: Sequence[str], more: Iterable[str]) -> list[str]:
+    """The last --exclude wins, so ours repeats the others'."""
+    ours = [*pool["exclude"], *more]
+    return [*flag_values([*pool["sbatch"], *flags], "exclude", "x"), *ours] if ours else []
+
+
+def flag_values(flags: Sequence[str], long: str, short: str) -> list[str]:
+    values = []
+    for flag, following in zip(flags, [*flags[1:], ""], strict=False):
+        if flag in (f"--{long}", f"-{short}"):
+            values.append(following)
+        elif flag.startswith(f"--{long}="):
+            values.append(flag.partition("=")[2])
+        elif flag.startswith(f"-{short}"):
+            values.append(flag[2:].strip())
+    return values
+
+
+def _resource_flags(pool: Pool, submission: Submission) -> list[str]:
+    resources = submission.resources
+    tasks = resources["tasks"] or 1
+    flags = [f"--nodes={resources['nodes']}", f"--ntasks-per-node={tasks}"]
+    if resources["cpus"]:
+        flags.append(f"--cpus-per-task={math.ceil(resources['cpus'] / tasks)}")
+    if resources["gpus"]:
+        flags.append(f"--gres=gpu:{resources['gpus']}")
+    if resources["memory_mb"]:
+        flags.append(f"--mem={resources['memory_mb']}M")
+    if resources["exclusive"]:
+        flags.append("--exclusive")
+    if resources["time_s"]:
+        # No margin, which could put it past the partition's limit. The agent keeps it to the second.
+        minutes = math.ceil(resources["time_s"] / 60)
+        flags.append(f"--time={minutes}")
+        if pool["queue_timeout_s"]:  # Slurm itself then drops a pending job whose driver is gone.
+            flags.append(f"--deadline=now+{int(pool['queue_timeout_s']) + 60 * minutes + _DEADLINE_MARGIN_S}")
+    if submission.count > 1:
+        flags.append(f"--array=0-{submission.count - 1}")
+    return flags
+
+
+def _output_pattern(submission: Submission) -> str:
+    if "\\" in submission.folder:  # A backslash turns Slurm's substitution off: all tasks share a file.
+        return submission.folder.replace("\\", "\\\\") + "/slurm-0.out"
+    return f"{submission.folder.replace('%', '%%')}/slurm-{'%a' if submission.count > 1 else '0'}.out"
+
+
+def squeue(cluster: str | None, job_id: str | None = None) -> list[str]:
+    # One user or one id is a narrow request; a list of ids would fetch the whole job table.
+    fields = ",".join(f"{name}:{SEPARATOR}" for name in SQUEUE_FIELDS)
+    which = f"--jobs={job_id}" if job_id else "--me"
+    return ["squeue", *_on(cluster), which, "--noheader", "--all", "--array", "--states=all", "-O", fields]
+
+
+def sacct(cluster: str | None, selection: Sequence[str]) -> list[str]:
+    layout = ["--noheader", "--parsable2", f"--delimiter={SEPARATOR}", f"--format={','.join(SACCT_FIELDS)}"]
+    return ["sacct", *_on(cluster), *selection, *layout]
+
+
+def sacct_jobs(jobs: Collection[JobRef]) -> list[str]:
+    if len(jobs) > _MOST_LISTED_TASKS:
+        jobs = {job.parent for job in jobs}
+    return ["--jobs", ",".join(sorted(job.id for job in jobs))]
+
+
+def sacct_name(name: str, age_s: float) -> list[str]:
+    return [f"--name={name}", f"--starttime=now-{int(age_s) + 600}"]  # The default is midnight.
+
+
+def scancel(cluster: str | None, jobs: Iterable[JobRef]) -> list[str]:
+    return ["scancel", *_on(cluster), *sorted(job.id for job in jobs)]
+
+
+def scontrol(cluster: str | None, *words: str) -> list[str]:
+    return ["scontrol", *_on(cluster), *words]
+
+
+def sinfo_nodes(partition: str | None) -> list[str]:
+    where = [f"--partition={partition}"] if partition else []
+    return ["sinfo", "--Node", *where, "--format=%N %P %T %E"]
+
+
+def _on(cluster: str | None) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []

@@ -1,0 +1,134 @@
+"""What Slurm's commands print."""
+
+import re
+from dataclasses import replace
+
+from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submitted
+from slurmgate.schedulers.slurm.commands import SACCT_FIELDS, SEPARATOR, SQUEUE_FIELDS
+
+QUEUE_FULL = "sleeping and retrying"
+_ANNOUNCED = re.compile(r"Submitted batch job (\d+)(?: on cluster ([\w.-]+))?")
+_PARSABLE = re.compile(r"^[ \t]*(\d+)(?:;([\w.-]+))?[ \t\r]*$", re.MULTILINE)
+_AWAY = re.compile(
+    "Socket timed out|Unable to contact slurm controller|Zero Bytes were|Connection (refused|reset|timed)"
+    "|Transport endpoint|Communication \\w+ failure|in standby mode|Unexpected (missing socket|message)"
+    "|Protocol authentication error|I/O error writing script|Munge (en|de)code failed|persistent connection"
+)
+_LIMIT = re.compile(
+    r"(Max|Grp)SubmitJob|Resource temporarily unavailable|System submissions disabled"
+    r"|Required partition not available"
+)
+_REFUSAL = re.compile(
+    r"Batch job submission failed|sbatch: (unrecognized|invalid|option)|sbatch: error: [Ii]nvalid"
+    r"|does not look like a batch script|sbatch: not found"
+)
+# Other reasons, such as ReqNodeNotAvail, may pass.
+_HOPELESS_REASON = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|DependencyNeverSatisfied|MaxMemPerLimit"
+    r"|(QOS|Assoc)Max\w*Per(Job|Node)\w*|QOSMin\w+|(Account|QOS)NotAllowed|InvalidQOS"
+)
+
+
+def announced_jobs(text: str) -> list[JobRef]:
+    found = _ANNOUNCED.findall(text) or _PARSABLE.findall(text)
+    return list(dict.fromkeys(JobRef(job_id, cluster or None) for job_id, cluster in found))
+
+
+def read_sbatch(code: int | None, text: str) -> Submitted:
+    """`code` is None where sbatch was not seen to end."""
+    lines = [line.strip().removeprefix("sbatch: ").removeprefix("error: ") for line in text.splitlines()]
+    message = "; ".join(filter(None, lines[-6:]))[:1000] or "sbatch printed nothing"
+    jobs = announced_jobs(text)
+    if len(jobs) == 1 and code == 0:
+        return Submitted(Answer.ACCEPTED, jobs[0])
+    if _AWAY.search(text):
+        return Submitted(Answer.CONTROLLER_AWAY, message=message, certain=False)
+    if QUEUE_FULL in text:
+        return Submitted(Answer.LIMIT_REACHED, message="the controller's queue is full", certain=False)
+    if code != 0 and _LIMIT.search(text):
+        return Submitted(Answer.LIMIT_REACHED, message=message)
+    if code != 0 and "Invalid job array specification" in text:
+        return Submitted(Answer.ARRAY_TOO_LARGE, message=message)
+    if code != 0 and _REFUSAL.search(text):
+        return Submitted(Answer.REJECTED, message=message)
+    return Submitted(Answer.UNINTELLIGIBLE, jobs[-1] if jobs else None, message, certain=False)
+
+
+def read_squeue(text: str, cluster: str | None = None) -> list[JobStatus]:
+    statuses = []
+    for line in text.split("\n"):
+        fields = [field.strip() for field in line.split(SEPARATOR)]
+        if len(fields) <= len(SQUEUE_FIELDS) or not fields[0][:1].isdigit():
+            continue
+        job_id, state, reason, nodes, code, submit, start, end, script, name = fields[: len(SQUEUE_FIELDS)]
+        status = _status(JobRef(job_id, cluster), state, name, nodes, code, submit, start, end)
+        statuses.append(replace(status, script=script, reason="" if reason == "None" else reason))
+    return statuses
+
+
+def read_sacct(text: str, cluster: str | None = None) -> list[JobStatus]:
+    jobs: dict[str, JobStatus] = {}
+    for line in text.split("\n"):
+        fields = line.split(SEPARATOR)
+        if len(fields) != len(SACCT_FIELDS):
+            continue
+        row_id, state, nodes, code, submit, start, end, name = fields
+        job_id, _, step = row_id.partition(".")
+        if not step:
+            jobs[job_id] = _status(JobRef(job_id, cluster), state, name, nodes, code, submit, start, end)
+        elif job_id in jobs and _one_word(state) == "OUT_OF_MEMORY":
+            jobs[job_id] = replace(jobs[job_id], step_out_of_memory=True)
+    return list(jobs.values())
+
+
+def read_log_paths(text: str) -> list[str]:
+    """From `scontrol show job`."""
+    paths = re.findall(r"^\s*Std(?:Out|Err)=(/.*)$", text, re.MULTILINE)
+    unstarted_task = "4294967294"
+    usable = (path for path in sorted(set(paths)) if path != "/dev/null" and unstarted_task not in path)
+    return list(usable)
+
+
+def read_usable_nodes(text: str, partition: str | None) -> set[str]:
+    """From `commands.sinfo_nodes`. With no partition named, the default one counts."""
+    rows = [row for line in text.splitlines()[1:] if len(row := line.split()) >= 3]
+    if not partition:
+        rows = [row for row in rows if row[1].endswith("*")] or rows
+    return {row[0] for row in rows if not re.match(r"down|drain|fail|inval|.*\*", row[2])}
+
+
+def can_never_start(reason: str) -> bool:
+    return bool(_HOPELESS_REASON.fullmatch(reason))
+
+
+def _status(
+    job: JobRef, state: str, name: str, nodes: str, code: str, submit: str, start: str, end: str
+) -> JobStatus:
+    return JobStatus(
+        job,
+        _one_word(state),
+        name,
+        nodes=None if nodes in ("", "None assigned", "(null)") else nodes,
+        exit_code=_exit_code(code),
+        queue_wait_s=_seconds_between(submit, start),
+        run_s=_seconds_between(start, end),
+    )
+
+
+def _one_word(state: str) -> str:
+    word = (state.split() or ["UNKNOWN"])[0].rstrip("+")  # `CANCELLED by 1000`, `CANCELLED+`
+    return "OUT_OF_MEMORY" if word.startswith("OUT_OF_ME") else word
+
+
+def _exit_code(text: str) -> int | None:
+    if match := re.fullmatch(r"(\d+):(\d+)", text, re.ASCII):
+        code, signal = int(match[1]), int(match[2])
+    elif re.fullmatch(r"\d{1,5}", text, re.ASCII):  # squeue 22.05 prints the raw wait status
+        code, signal = int(text) >> 8, int(text) & 0x7F
+    else:
+        return None
+    return 128 + signal if signal else code
+
+
+def _seconds_between(earlier: str, later: str) -> float | None:
+    return max(0.0, float(later) - float(earlier)) if earlier.isdecimal() and later.isdecimal() else None

@@ -1,0 +1,127 @@
+"""Runs Slurm's commands on a host."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from slurmgate.agent.protocol import Resources
+from slurmgate.errors import InputError
+from slurmgate.hosts.host import Host, Reply
+from slurmgate.model.config import Pool
+from slurmgate.schedulers.base import ControllerAway, JobRef, JobStatus, Submission, Submitted
+from slurmgate.schedulers.slurm import commands, replies
+
+# A rate-limited client sleeps instead of failing, so every call has a bound of ours.
+CALL_TIMEOUT_S = 60.0
+ACCOUNTING_TIMEOUT_S = 20.0
+SBATCH_TIMEOUT_S = 120.0
+
+
+class SlurmScheduler:
+    cheap_queries = False
+
+    def __init__(self, host: Host, pool: Pool) -> None:
+        self._host = host
+        self._pool = pool
+        self._has_accounting = True
+        self.clusters: set[str] = set()
+        self.note_clusters(pool["sbatch"])
+
+    def note_clusters(self, flags: Sequence[str]) -> None:
+        for named in commands.flag_values(flags, "clusters", "M"):
+            self.clusters.update(named.split(","))
+
+    def command(self, submission: Submission) -> list[str]:
+        return commands.sbatch(self._pool, submission)
+
+    def has_room(self, wanted: Resources, live: Iterable[Resources]) -> bool:
+        return True
+
+    def submit(self, submission: Submission) -> Submitted:
+        argv = self.command(submission)
+        reply = self._host.submit(
+            argv, submission.env, submission.cwd, submission.folder, SBATCH_TIMEOUT_S, replies.QUEUE_FULL
+        )
+        return replies.read_sbatch(reply.code, reply.out)
+
+    def query(self, others: Collection[JobRef] = ()) -> list[JobStatus]:
+        statuses = []
+        for cluster in self._clusters():
+            statuses += replies.read_squeue(self._ask(commands.squeue(cluster)).out, cluster)
+        listed = {status.job.parent for status in statuses}
+        for job in others:
+            if job.parent not in listed:
+                reply = self._ask(commands.squeue(job.cluster, job.id), tolerate="Invalid job id")
+                statuses += replies.read_squeue(reply.out, job.cluster)
+        return statuses
+
+    def account(self, jobs: Collection[JobRef]) -> list[JobStatus] | None:
+        statuses = []
+        for cluster, its_jobs in _by_cluster(jobs).items():
+            rows = self._sacct(cluster, commands.sacct_jobs(its_jobs))
+            if rows is None:
+                return None
+            statuses += rows
+        return statuses
+
+    def account_by_name(self, name: str, age_s: float) -> list[JobStatus]:
+        selection = commands.sacct_name(name, age_s)
+        rows = (row for cluster in self._clusters() for row in self._sacct(cluster, selection) or [])
+        return [row for row in rows if row.name == name]
+
+    def cancel(self, jobs: Collection[JobRef]) -> None:
+        for cluster, its_jobs in _by_cluster(jobs).items():
+            self._host.run(commands.scancel(cluster, its_jobs), CALL_TIMEOUT_S)
+
+    def log_paths(self, job: JobRef) -> list[str]:
+        return replies.read_log_paths(self._try(commands.scontrol(job.cluster, "show", "job", job.id)).out)
+
+    def largest_array(self) -> int | None:
+        size = re.search(r"^MaxArraySize\s*=\s*(\d+)", self._try(["scontrol", "show", "config"]).out, re.M)
+        return int(size[1]) if size else None
+
+    def node_table(self) -> str:
+        reply = self._try(commands.sinfo_nodes(self._pool["partition"]))
+        return reply.out or reply.err
+
+    def keep_off(self, jobs: Collection[JobRef], excluded: Sequence[str]) -> None:
+        """For jobs that still pend. Those that have started meanwhile are left as they are."""
+        for cluster, its_jobs in _by_cluster(jobs).items():
+            ids = ",".join(sorted(job.id for job in its_jobs))
+            self._try(
+                commands.scontrol(cluster, "update", f"JobId={ids}", f"ExcNodeList={','.join(excluded)}")
+            )
+
+    def _clusters(self) -> list[str | None]:
+        return [None, *sorted(self.clusters)]
+
+    def _try(self, argv: Sequence[str]) -> Reply:
+        return self._host.run(argv, ACCOUNTING_TIMEOUT_S, commands.EPOCH_TIMES)
+
+    def _ask(self, argv: Sequence[str], tolerate: str | None = None) -> Reply:
+        reply = self._host.run(argv, CALL_TIMEOUT_S, commands.EPOCH_TIMES)
+        if reply.code == 127:
+            where = self._pool["ssh"][0] if self._pool["ssh"] else "this machine"
+            raise InputError(
+                f"pool {self._pool['name']}: {argv[0]} is not on PATH on {where}. "
+                "Put Slurm's commands there, or give the pool an `ssh` login host."
+            )
+        if reply.code != 0 and not (tolerate and tolerate in reply.err):
+            raise ControllerAway(f"{argv[0]}: {reply.complaint}")
+        return reply
+
+    def _sacct(self, cluster: str | None, selection: Sequence[str]) -> list[JobStatus] | None:
+        if not self._has_accounting:
+            return []
+        reply = self._try(commands.sacct(cluster, selection))
+        if reply.code == 127 or "storage is disabled" in reply.err:
+            self._has_accounting = False
+            return []
+        return replies.read_sacct(reply.out, cluster) if reply.code == 0 else None
+
+
+def _by_cluster(jobs: Iterable[JobRef]) -> dict[str | None, list[JobRef]]:
+    grouped = defaultdict(list)
+    for job in jobs:
+        grouped[job.cluster].append(job)
+    return grouped
