@@ -1,0 +1,203 @@
+"""Evidence in, an error or success out.
+
+There are three witnesses: the job's own result, the controller and accounting. A pass needs positive
+evidence and no final state against it. Log text explains a failure and never creates one.
+"""
+
+import signal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from slurmgate.agent.protocol import AgentResult, Failure
+from slurmgate.model.record import BLAME_BY_TYPE, Error, make_error
+from slurmgate.verdict.explain import Finding
+
+SCHEDULER_LOG = "slurm.log"
+_LAUNCH_FAILURE = 128 + 53  # how Slurm reports an output file that it could not open
+
+# type, cause, message
+_BY_STATE = {
+    "TIMEOUT": ("JobTimeout", "time_limit", "Slurm ended the job at its time limit"),
+    "OUT_OF_MEMORY": (
+        "JobOutOfMemory",
+        "host_oom",
+        "Slurm killed the job or a step of it for its memory use",
+    ),
+    "NODE_FAIL": ("JobNodeFail", "node_failure", "a node of the job failed"),
+    "BOOT_FAIL": ("JobBootFail", "node_failure", "a node of the job failed to boot"),
+    "PREEMPTED": ("JobPreempted", "preemption", "the job was preempted"),
+    "DEADLINE": ("QueueTimeout", None, "Slurm dropped the job, which could no longer end by its deadline"),
+    "CANCELLED": ("JobCancelled", None, "the job was cancelled by someone else"),
+}
+_STATE_BY_CAUSE = {"time_limit": "TIMEOUT", "node_failure": "NODE_FAIL", "preemption": "PREEMPTED"}
+_TYPE_BY_KIND = {
+    "exit": "JobFailed",
+    "time_limit": "JobTimeout",
+    "signal": "JobCancelled",
+    "stopped": "JobCancelled",
+    "lease": "LeaseExpired",
+    "stall": "JobStalled",
+    "pattern": "LogPatternMatched",
+    "service": "ServiceFailed",
+    "image": "ImageError",
+    "cases": "CaseFailed",
+    "agent": "JobStatusUnknown",
+}
+# The agent ended these itself, for a reason that stands whatever Slurm did next.
+_OWN_DECISIONS = ("time_limit", "lease", "stall", "pattern")
+_EXPLAINED_BY_LOG = ("exit", "stall", "pattern", "service", "image", "cases", "agent")
+
+Explain = Callable[[str], Finding | None]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    has_agent: bool  # without one, Slurm's word is all there is
+    started: bool
+    result: AgentResult | None
+    state: str | None  # final, from the controller or else from accounting
+    exit_code: int | None = None
+    step_out_of_memory: bool = False
+    requeued: bool = False
+    imposed: Error | None = None  # why the driver ended the job itself
+    logs: Sequence[str] = ()  # the try's, latest first
+
+
+def judge(evidence: Evidence, explain: Explain) -> Error | None:
+    """Paths in the error are relative to the try's folder."""
+    failure = evidence.result["failure"] if evidence.result else None
+    if failure and failure["kind"] in _OWN_DECISIONS:
+        return _from_failure(failure, explain)
+    if evidence.imposed and not _ended_by_itself(evidence, failure):
+        return evidence.imposed
+    state = _state_that_explains(evidence, failure, explain)
+    if state:
+        return _from_state(state, evidence, failure, explain)
+    if failure:
+        return _from_failure(failure, explain)
+    if evidence.state == "FAILED":
+        return _failed_without_saying_why(evidence, explain)
+    if evidence.result or (evidence.state == "COMPLETED" and not evidence.has_agent):
+        return None
+    return _unknown(evidence)
+
+
+def explained(error: Error, explain: Explain) -> Error:
+    """The error with the cause and blame that its log shows, if it shows any."""
+    log = error["evidence"]
+    finding = explain(log) if log else None
+    return _blamed(_citing(error, log, finding), finding) if log and finding else error
+
+
+def _ended_by_itself(evidence: Evidence, failure: Failure | None) -> bool:
+    """A job that was over before the driver's cancellation reached it keeps its own verdict."""
+    if evidence.imposed and evidence.imposed["blame"] != "cancelled":
+        return False
+    if failure and failure["kind"] in ("signal", "stopped"):
+        return False
+    if evidence.state is None:
+        return evidence.result is not None
+    return evidence.state != "CANCELLED" and (evidence.result is not None or not evidence.has_agent)
+
+
+def _state_that_explains(evidence: Evidence, failure: Failure | None, explain: Explain) -> str | None:
+    if evidence.state in _BY_STATE:
+        return evidence.state
+    if evidence.step_out_of_memory:
+        return "OUT_OF_MEMORY"
+    passed = evidence.result is not None and failure is None
+    if evidence.has_agent and (evidence.requeued or not passed):
+        # Slurm may have forgotten the job by now, but it told the job's output why it ended it.
+        finding = explain(SCHEDULER_LOG)
+        if finding and finding.cause == "host_oom":
+            return "OUT_OF_MEMORY"
+        if finding and finding.cause in _STATE_BY_CAUSE:
+            return _STATE_BY_CAUSE[finding.cause]
+    return "PREEMPTED" if evidence.requeued else None
+
+
+def _from_state(state: str, evidence: Evidence, failure: Failure | None, explain: Explain) -> Error:
+    type, cause, message = _BY_STATE[state]
+    log = (failure and failure["log"]) or next(iter(evidence.logs), None)
+    error = make_error("run" if evidence.started else "queue_wait", type, message, cause=cause, evidence=log)
+    if state == "OUT_OF_MEMORY" and failure:
+        error["exit_code"] = failure["exit_code"]
+    for candidate in dict.fromkeys(filter(None, (SCHEDULER_LOG, log)) if cause else ()):
+        finding = explain(candidate)
+        if finding and finding.cause == cause:
+            return _citing(error, candidate, finding)
+    return error
+
+
+def _from_failure(failure: Failure, explain: Explain) -> Error:
+    kind, log = failure["kind"], failure["log"]
+    error = make_error(
+        "run",
+        _TYPE_BY_KIND[kind],
+        failure["message"],
+        exit_code=failure["exit_code"],
+        evidence=log,
+        line=failure["line"],
+        line_number=failure["line_number"],
+        node=failure["node"],
+        cause="time_limit" if kind == "time_limit" else None,
+        blame=failure["blame"],
+    )
+    finding = explain(log) if log and kind in _EXPLAINED_BY_LOG else None
+    if not (log and finding):
+        return error
+    if failure["line"]:  # The line that matched stays the evidence.
+        error["cause"] = finding.cause
+    else:
+        error = _citing(error, log, finding)
+    return error if failure["blame"] else _blamed(error, finding)
+
+
+def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:
+    code = evidence.exit_code or None  # sacct prints exit codes modulo 128, so 128 reads as 0.
+    log = next(iter(evidence.logs), None)
+    if code == _LAUNCH_FAILURE and not evidence.started:
+        message = "Slurm could not start the job: do the nodes see its output folder? Try `slurmgate doctor`"
+        return make_error("run", "JobStatusUnknown", message, evidence=log)
+    if evidence.has_agent and not evidence.started:
+        message = f"the job {_how_it_ended(code)} before the workload started; try `slurmgate doctor`"
+        return explained(
+            make_error("run", "JobStatusUnknown", message, exit_code=code, evidence=log), explain
+        )
+    error = make_error("run", "JobFailed", f"the job {_how_it_ended(code)}", exit_code=code, evidence=log)
+    telling = (name for name in evidence.logs if (finding := explain(name)) and finding.cause)
+    return explained({**error, "evidence": next(telling, log)}, explain)
+
+
+def _unknown(evidence: Evidence) -> Error:
+    if evidence.state:
+        message = f"Slurm says {evidence.state}, but the job left no result of its own"
+    else:
+        message = "the scheduler does not know the job, and it left no result of its own"
+    return make_error("run", "JobStatusUnknown", message, evidence=next(iter(evidence.logs), None))
+
+
+def _how_it_ended(code: int | None) -> str:
+    if code is None:
+        return "failed"
+    if code - 128 in signal.valid_signals() and code - 128 < signal.SIGRTMIN:
+        return f"ended with code {code} ({signal.Signals(code - 128).name})"
+    return f"exited with code {code}"
+
+
+def _citing(error: Error, log: str, finding: Finding) -> Error:
+    return {
+        **error,
+        "evidence": log,
+        "line": finding.line,
+        "line_number": finding.line_number,
+        "cause": finding.cause,
+        "node": finding.node or error["node"],
+    }
+
+
+def _blamed(error: Error, finding: Finding) -> Error:
+    says_why = finding.cause is not None or finding.blame != "user"  # Otherwise it is only a consequence.
+    if error["type"] in BLAME_BY_TYPE and not (error["type"] == "JobStalled" and says_why):
+        return error
+    return {**error, "blame": finding.blame, "retriable": finding.blame != "user"}
