@@ -1,0 +1,1 @@
+"""Moves each shard through its stages, whatever is killed on the way."""

@@ -1,0 +1,119 @@
+"""Executes shards: chooses the attempt, ends what earlier ones left, and drives the rest."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from slurmgate.driver.finalize import CLEANUP_TIMEOUT_S, ending_drivers
+from slurmgate.driver.ledger import Past
+from slurmgate.driver.ownership import owning
+from slurmgate.driver.pool_driver import PoolDriver
+from slurmgate.driver.session import drive
+from slurmgate.driver.site import Run, Site
+from slurmgate.driver.state import Assignment, Shard
+from slurmgate.driver.supervisor import Display, supervise
+from slurmgate.driver.tenancy import EVERY_SHARD, holder_name
+from slurmgate.errors import InputError, SlurmgateError
+from slurmgate.model.config import Pool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    shards: list[Shard]
+    problems: list[SlurmgateError]
+
+
+def run_attempt(
+    run: Run,
+    assignments: Mapping[str, Assignment],
+    requested: str | None,
+    default: int,
+    display: Display,
+    *,
+    whole: bool,
+    meanwhile: Callable[[], None] | None = None,
+) -> Outcome:
+    """`requested` is --attempt, and `default` the CI system's. `whole` means the entire plan."""
+    scope = EVERY_SHARD if whole else next(iter(assignments))
+    with owning(run.out, None if whole else assignments):
+        for name in (scope, EVERY_SHARD):  # Left by a `cancel` that was itself killed.
+            (run.out.cancel_requests / name).unlink(missing_ok=True)
+        past = run.ledger.read()
+        attempt = _choose(requested, default, past.latest_attempt(set(assignments)))
+        message = f"attempt {attempt} took its place"
+        if earlier := ending_drivers(run, past, set(assignments), message, CLEANUP_TIMEOUT_S, before=attempt):
+            for problem in drive(run, earlier, lambda: None):
+                run.say(str(problem))
+            past = run.ledger.read()
+        if whole and attempt > 1:
+            assignments = _without_passed(run, assignments, attempt)
+        drivers = _drivers(run, assignments, attempt, scope, past)
+        problems = supervise(run, drivers, scope, display, meanwhile)
+    return Outcome([shard for driver in drivers for shard in driver.shards.values()], problems)
+
+
+def _choose(requested: str | None, default: int, latest: int) -> int:
+    if requested is None:
+        return max(default, latest)
+    if requested == "next":
+        return max(default, latest) + 1
+    if int(requested) < latest:
+        raise InputError(
+            f"attempt {latest} has already begun in this output folder; use that, or --attempt next"
+        )
+    return int(requested)
+
+
+def _without_passed(run: Run, assignments: Mapping[str, Assignment], attempt: int) -> dict[str, Assignment]:
+    from slurmgate.reports.gather import gather
+
+    records = gather(run.manifest, run.out.path).records
+    kept = {one["shard"] for one in records if one["error"] is None and one["run_attempt"] < attempt}
+    if kept:
+        run.say(f"attempt {attempt} keeps {len(kept)} shard(s) that have passed")
+    return {shard: assignment for shard, assignment in assignments.items() if shard not in kept}
+
+
+def _drivers(
+    run: Run, assignments: Mapping[str, Assignment], attempt: int, scope: str, past: Past
+) -> list[PoolDriver]:
+    pools: dict[str, Pool] = {}
+    shards: dict[str, dict[str, Shard]] = {}
+    for planned in run.manifest["shards"]:
+        if assignment := assignments.get(planned["id"]):
+            pools.setdefault(planned["pool"], assignment.resolved.config["pool"])
+            folder = run.out.attempt(planned["id"], attempt)
+            shards.setdefault(planned["pool"], {})[planned["id"]] = Shard(
+                planned, attempt, folder, assignment
+            )
+    holders = {name: holder_name(past, scope, name, attempt) for name in pools}
+    for name, pool in pools.items():
+        _refuse_if_moved(pool, past, holders[name])
+    drivers = []
+    for name, pool in pools.items():
+        driver = PoolDriver(Site(run, pool, attempt), shards[name], past, [holders[name]])
+        if not all(shard.closed for shard in driver.shards.values()) or holders[name] not in past.holders:
+            run.ledger.append(
+                "begin",
+                holder=holders[name],
+                attempt=attempt,
+                pool=pool,
+                shards=list(shards[name]),
+                folder=str(run.folder),
+                secrets=sorted(run.secret_names),
+                history=run.history and str(run.history.absolute()),
+            )
+        if run.nested:  # The outer driver must hear of these even if this one is killed.
+            driver.leave_open("NoRecord", "slurmgate was started inside the job, and did not finish")
+        drivers.append(driver)
+    return drivers
+
+
+def _refuse_if_moved(pool: Pool, past: Past, holder: str) -> None:
+    if holder in past.holders and holder not in past.released:
+        before = past.pool_of(holder)
+        if (before["workdir"], before["scheduler"]) != (pool["workdir"], pool["scheduler"]):
+            raise InputError(
+                f"pool {pool['name']} had the workdir {before['workdir']} when this attempt began, "
+                "and now has "
+                f"{pool['workdir']}. Set it back to resume, or start over with --attempt next."
+            )

@@ -1,0 +1,102 @@
+"""Ending jobs: those that will never get anywhere, and all of them when the driver is told to stop."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from slurmgate.driver.ripeness import own_word_s
+from slurmgate.driver.site import Site
+from slurmgate.driver.state import LiveTry, Style
+from slurmgate.model.record import Stage, make_error
+from slurmgate.model.states import Phase
+from slurmgate.schedulers.base import JobRef
+from slurmgate.schedulers.slurm.replies import can_never_start
+
+_AGAIN_S = 10.0
+
+
+class Canceller:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._lock = threading.Lock()  # At an interrupt, a second thread cancels without waiting its turn.
+        self._checked_since = time.time()
+
+    def impose(self, tries: Sequence[LiveTry], type: str, message: str) -> None:
+        """The ledger keeps the reason, as Slurm will only remember that the job was cancelled."""
+        by_stage: dict[Stage, list[LiveTry]] = {}
+        for live in tries:
+            if live.imposed is None:
+                by_stage.setdefault(stage_of(live), []).append(live)
+        for stage, group in by_stage.items():
+            error = make_error(stage, type, message)
+            for live in group:
+                live.imposed, live.changed_at = error, time.monotonic()
+            names = [[live.shard.id, live.number] for live in group]
+            self._site.run.ledger.append("ending", attempt=self._site.attempt, tries=names, error=error)
+
+    def end_hopeless(self) -> None:
+        by_reason: dict[tuple[str, str], list[LiveTry]] = {}
+        for live in self._site.live:
+            if live.imposed is None and (reason := self._hopelessness(live)):
+                by_reason.setdefault(reason, []).append(live)
+        for (type, message), tries in by_reason.items():
+            self.impose(tries, type, message)
+        self.cancel([live for live in self._site.live if live.imposed or live.requeued])
+
+    def cancel(self, tries: Sequence[LiveTry]) -> None:
+        """One request for all of them, after the stop files, which work even if the controller is away."""
+        site, now = self._site, time.monotonic()
+        with self._lock:
+            due = [live for live in tries if self._is_due(live, now)]
+            if not due:
+                return
+            site.host.touch(f"{site.places.try_folder(live)}/stop" for live in due)
+            if jobs := self._jobs_of(due):
+                site.scheduler.cancel(jobs)
+            for live in due:
+                live.cancelled_at = now if live.batch.jobs is not None else now - _AGAIN_S + 0.5
+
+    def _is_due(self, live: LiveTry, now: float) -> bool:
+        if live.batch.style is Style.WATCHED or live.batch.jobs == [] or live.witnesses.left_the_queue:
+            return False
+        if live.result and not live.requeued and not live.strange_at:  # It is about to end by itself.
+            return False
+        return live.cancelled_at is None or now - live.cancelled_at > _AGAIN_S
+
+    def _jobs_of(self, tries: Sequence[LiveTry]) -> set[JobRef]:
+        """An id from an earlier driver may be a stranger's by now, so it must be seen with our name."""
+        jobs: set[JobRef] = set()
+        counts = Counter(live.batch.name for live in tries)
+        for live in tries:
+            batch = live.batch
+            if live.witnesses.asked:
+                rows = [row.job for row in live.witnesses.live]
+            else:
+                rows = live.jobs if batch.at >= self._checked_since else []
+            whole_array = batch.size > 1 and not batch.shared and counts[batch.name] == len(batch.tries)
+            jobs.update(job.parent if whole_array else job for job in rows)
+        return jobs
+
+    def _hopelessness(self, live: LiveTry) -> tuple[str, str] | None:
+        pool, rows, now = self._site.pool, live.witnesses.live, time.monotonic()
+        if live.strange_at and now - live.strange_at > (
+            own_word_s(pool) if live.result else pool["outage_timeout_s"]
+        ):
+            state = next(row.state for row in rows if row.phase is Phase.UNKNOWN)
+            return "JobStatusUnknown", f"the job stayed in the state {state}, which slurmgate does not know"
+        if live.started or not rows or any(row.phase is not Phase.WAITING for row in rows):
+            return None
+        reason = rows[0].reason
+        if can_never_start(reason):
+            return "SubmitRejected", f"the job can never start as requested: Slurm gives the reason {reason}"
+        limit = pool["queue_timeout_s"]
+        if limit and time.time() - live.batch.at > limit:
+            return "QueueTimeout", f"the job did not start within {limit:g} s" + (
+                f" ({reason})" if reason else ""
+            )
+        return None
+
+
+def stage_of(live: LiveTry) -> Stage:
+    return "run" if live.started else "queue_wait" if live.batch.jobs else "submit"

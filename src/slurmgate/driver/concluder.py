@@ -1,0 +1,256 @@
+"""Takes a try whose evidence is in to its end: collect, judge, record, and decide on a retry."""
+
+import functools
+import json
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from slurmgate.driver.bad_nodes import BadNodes
+from slurmgate.driver.canceller import stage_of
+from slurmgate.driver.collector import Collector
+from slurmgate.driver.launch import CONFIG_NAME
+from slurmgate.driver.layout import try_name
+from slurmgate.driver.ledger import Entry
+from slurmgate.driver.nesting import continue_record
+from slurmgate.driver.records import make_record, stages_with, try_entry, write_record
+from slurmgate.driver.restore import apply_ending
+from slurmgate.driver.site import Site
+from slurmgate.driver.state import LiveTry, Shard, Style
+from slurmgate.metrics.evaluate import Evaluation, evaluate
+from slurmgate.model.config import ShardConfig
+from slurmgate.model.record import Error, Record, make_error
+from slurmgate.verdict.explain import Finding, explain_log
+from slurmgate.verdict.judge import SCHEDULER_LOG, Evidence, Explain, explained, judge
+
+_LOOK_AGAIN_S = 0.5
+_NO_DEVICE = re.compile(
+    r"no \w+ GPUs are|no \w+-capable device|no NVIDIA driver|NO_DEVICE|ErrorNoDevice", re.I
+)
+
+
+class Concluder:
+    def __init__(self, site: Site, collector: Collector, bad_nodes: BadNodes) -> None:
+        self._site = site
+        self._collector = collector
+        self._bad_nodes = bad_nodes
+
+    def conclude(self, tries: Sequence[LiveTry], *, may_retry: bool) -> list[Shard]:
+        """Returns the shards that go back to waiting. A try whose files are late is left for later."""
+        site, now = self._site, time.monotonic()
+        for live in tries:
+            live.collecting_at = live.collecting_at or now
+        visible = self._collector.collect(tries)
+        ended: dict[LiveTry, Entry] = {}
+        try:
+            for live in tries:
+                if entry := self._record(live, live in visible, may_retry):
+                    ended[live] = entry
+                else:
+                    live.collect_after = now + _LOOK_AGAIN_S
+        finally:
+            site.run.ledger.append_all(ended.values())
+            litter = [path for live, entry in ended.items() for path in self._close(live, entry)]
+        site.host.remove(litter)
+        return [live.shard for live in ended if not live.shard.closed]
+
+    def leave_open(self, shard: Shard, type: str, message: str) -> None:
+        """A record for a shard that the driver must leave unfinished. The ledger still has it as open."""
+        live, tries, stages = shard.live, shard.tries, shard.stages
+        if live is None and tries:  # It waits for a retry, and the record of its last try stands.
+            return
+        shard.error = (live and live.imposed) or make_error(
+            stage_of(live) if live else "prepare", type, message
+        )
+        if live:
+            shard.error = _relative_to_record(shard.error, live)
+            tries = [*tries, try_entry(self._site, live, shard.error)]
+            stages = stages_with(live, tries[-1])
+        record = make_record(self._site, shard, _config_of(shard), tries, stages)
+        record["error"] = shard.error
+        write_record(self._site, shard, record)
+
+    def _record(self, live: LiveTry, visible: bool, may_retry: bool) -> Entry | None:
+        site, shard = self._site, live.shard
+        assert live.collecting_at
+        patient = bool(site.slurm) and time.monotonic() - live.collecting_at < site.pool["file_wait_s"]
+        if patient and not visible:
+            return None
+        config = _config_of(shard)
+        explain = _explainer(live.folder, config, suite_job=live.batch.style is Style.SUITE)
+        error = judge(_evidence(live), explain)
+        if error is None and not visible:
+            message = f"files that the job wrote were still not visible after {site.pool['file_wait_s']:g} s"
+            error = make_error("collect", "JobStatusUnknown", message)
+        ended = try_entry(site, live, error and _relative_to_record(error, live))
+        evaluation = self._evaluate(live, config, None if error else ended["run_s"])
+        if error is None and patient and evaluation.awaits_files:
+            return None
+        if error is None and evaluation.error:
+            ended["error"] = _with_cause(evaluation.error, live, explain)
+        avoid = self._bad_nodes.learn(live, ended["error"], ended["nodes"]) if ended["error"] else []
+        stages = stages_with(live, ended)
+        record = make_record(site, shard, config, [*shard.tries, ended], stages)
+        record["job_passed"] = error is None and (
+            ended["error"] is None or ended["error"]["stage"] == "collect"
+        )
+        self._add_findings(record, live, evaluation)
+        continued = continue_record(record, live.folder, evaluation.case_results)
+        ended["error"] = record["error"]
+        write_record(site, shard, record, evaluation.case_results)
+        # An inner driver has made the retries that there were to make.
+        wait_s, spends = self._next_try(record, shard, config) if may_retry and not continued else (None, 0)
+        return {
+            "kind": "ended",
+            "shard": shard.id,
+            "attempt": shard.attempt,
+            "try": ended,
+            "stages": stages,
+            "retry_at": None if wait_s is None else time.time() + wait_s,
+            "spent": shard.retries_spent + spends,
+            "avoid": [*shard.avoid, *avoid],
+        }
+
+    def _evaluate(self, live: LiveTry, config: ShardConfig | None, duration_s: float | None) -> Evaluation:
+        run = self._site.run
+        if config is None:
+            return Evaluation(
+                error=make_error("collect", "JobStatusUnknown", f"the try's {CONFIG_NAME} is lost")
+            )
+        if not live.started and not live.final and not config["workload"]["cases"]:
+            return Evaluation()
+        folders = [live.shard.folder / try_name(number + 1) for number in range(live.number)]
+        evaluation = evaluate(
+            config, folders, live.result, suite_folder=run.folder, gate=run.gate, duration_s=duration_s
+        )
+        if (
+            not evaluation.error
+            and run.gate is None
+            and any(check["regression"] for check in config["checks"])
+        ):
+            message = "the regression checks could not be made without the history"
+            evaluation.error = make_error("collect", "JobStatusUnknown", message)
+        return evaluation
+
+    def _add_findings(self, record: Record, live: LiveTry, evaluation: Evaluation) -> None:
+        record.update({"metrics": evaluation.metrics, "checks": evaluation.checks, "cases": evaluation.cases})
+        record["warnings"] = [*dict.fromkeys(live.warnings), *evaluation.warnings]
+        if live.result:
+            record.update({"steps": live.result["steps"], "environment": live.result["environment"]})
+        if live.batch.jobs and not live.witnesses.released and live.batch.style is not Style.WATCHED:
+            record["warnings"].append("Slurm had not confirmed the release of the job's nodes")
+        gate, error = self._site.run.gate, record["error"]
+        if gate and error and _only_regressed(record) and (difference := gate.difference(record)):
+            error["message"] += f". {difference}"
+
+    def _next_try(self, record: Record, shard: Shard, config: ShardConfig | None) -> tuple[float | None, int]:
+        """How long to wait before it, and how many retries it spends."""
+        error = record["error"]
+        if error is None or config is None:
+            return None, 0
+        if self._site.run.confirm and _only_regressed(record):
+            confirmed = any(
+                ended["error"] and ended["error"]["type"] == "CheckFailed" for ended in shard.tries
+            )
+            return (None if confirmed else 0.0), 0
+        # A second wait in the same queue would only double the bound that `queue_timeout` promises.
+        worthwhile = error["blame"] == "infra" and error["type"] != "QueueTimeout"
+        if worthwhile and shard.retries_spent < config["retry"]["max"]:
+            return config["retry"]["wait_s"], 1
+        return None, 0
+
+    def _close(self, live: LiveTry, entry: Entry) -> list[str]:
+        """Returns what is no longer needed on the host."""
+        site, batch, places = self._site, live.batch, self._site.places
+        apply_ending(live.shard, entry)
+        batch.tries.remove(live)
+        self._collector.forget(live)
+        litter = [f"{places.signals}/{live.signal}.{event}" for event in ("started", "done")]
+        batch.lingers |= bool(batch.jobs) and not live.witnesses.released
+        site.lingering |= batch.lingers and batch.style is not Style.WATCHED
+        if not batch.tries:
+            site.retire(batch)
+            if not batch.lingers and not batch.shared:
+                litter.append(places.batch(batch.name))
+        return litter
+
+
+def _evidence(live: LiveTry) -> Evidence:
+    final = live.final
+    state = final.state if final else None
+    logs = (
+        [path for path in live.folder.glob("*.log") if path.stat().st_size]
+        if _needs_logs(live, state)
+        else []
+    )
+    logs.sort(
+        key=lambda path: (path.name not in (SCHEDULER_LOG, "submit.log"), path.stat().st_mtime), reverse=True
+    )
+    return Evidence(
+        has_agent=live.has_agent,
+        started=live.started,
+        result=live.result,
+        state=None if live.requeued and state == "CANCELLED" else state,  # That cancellation was ours.
+        exit_code=final.exit_code if final else None,
+        step_out_of_memory=bool(final and final.step_out_of_memory),
+        requeued=live.requeued,
+        imposed=live.imposed,
+        logs=[path.name for path in logs],
+    )
+
+
+def _needs_logs(live: LiveTry, state: str | None) -> bool:
+    return live.result is None or live.result["failure"] is not None or state != "COMPLETED"
+
+
+def _explainer(folder: Path, config: ShardConfig | None, *, suite_job: bool) -> Explain:
+    # Missing GPUs are no fault of the node's where the suite asked for none, by any means.
+    flags = [*config["sbatch"], *config["pool"]["sbatch"]] if config else []
+    resources = config["workload"]["resources"] if config and suite_job else None
+    has_gpus = (
+        not resources or resources["gpus"] or resources["exclusive"] or any("gpu" in flag for flag in flags)
+    )
+
+    @functools.cache
+    def explain(log: str) -> Finding | None:
+        finding = explain_log(folder / log, config["signatures"] if config else ())
+        if finding and finding.cause == "gpu_hardware" and not has_gpus and _NO_DEVICE.search(finding.line):
+            return replace(finding, cause="user_code", blame="user", retriable=False)
+        return finding
+
+    return explain
+
+
+def _with_cause(error: Error, live: LiveTry, explain: Explain) -> Error:
+    if error["type"] != "CaseFailed" or not error["evidence"]:
+        return error
+    log = error["evidence"].removeprefix(f"{live.folder.name}/")
+    return _relative_to_record(explained({**error, "evidence": log}, explain), live)
+
+
+def _relative_to_record(error: Error, live: LiveTry) -> Error:
+    """Where the error names no log that exists, the try's main log is still the place to start."""
+    log = error["evidence"]
+    if not log or not (live.folder / log).is_file():
+        log = next((path.name for path in sorted(live.folder.glob("*.log")) if path.stat().st_size), None)
+    return {**error, "evidence": log and f"{live.folder.name}/{log}"}
+
+
+def _only_regressed(record: Record) -> bool:
+    failed = [check for check in record["checks"] if check["passed"] is False]
+    is_check = bool(record["error"] and record["error"]["type"] == "CheckFailed")
+    return is_check and all(check["kind"] == "regression" for check in failed)
+
+
+def _config_of(shard: Shard) -> ShardConfig | None:
+    if shard.assignment:
+        return shard.assignment.resolved.config
+    if shard.live is None:
+        return None
+    try:
+        config: ShardConfig = json.loads((shard.live.folder / CONFIG_NAME).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return config

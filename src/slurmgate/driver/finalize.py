@@ -1,0 +1,95 @@
+"""Ends a run from its output folder alone: cancel, confirm, collect, record, and only then clear up."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from slurmgate.driver.layout import OutFolder
+from slurmgate.driver.ledger import Entry, Past
+from slurmgate.driver.ownership import is_owned, owning
+from slurmgate.driver.pool_driver import Ending, PoolDriver
+from slurmgate.driver.session import hearing_signals
+from slurmgate.driver.site import Run, Site, with_secrets
+from slurmgate.driver.state import Shard
+from slurmgate.driver.supervisor import Display, supervise
+from slurmgate.driver.tenancy import EVERY_SHARD
+from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
+from slurmgate.plan.manifest import read_manifest
+
+CLEANUP_TIMEOUT_S = 180.0
+
+
+def finalize(
+    out: OutFolder, shard: str | None, timeout_s: float, environ: Mapping[str, str], display: Display
+) -> list[SlurmgateError]:
+    """A driver that still lives is first asked to stop. Returns what is left unconfirmed."""
+    deadline = time.monotonic() + timeout_s
+    if not out.ledger.exists():
+        display.say(f"{out.path}: nothing was submitted from this folder")
+        return []
+    manifest = read_manifest(out.manifest)
+    if shard and all(planned["id"] != shard for planned in manifest["shards"]):
+        raise InputError(f"{out.manifest} plans no shard {shard}")
+    _stop_driver(out, shard, deadline)
+    run = with_secrets(Run(manifest, out, None, environ, os.uname().nodename, display.say), ())
+    with hearing_signals(run.interrupt), owning(out, [shard] if shard else None):
+        past = run.ledger.read(skip_damage=True)
+        left_s = max(deadline - time.monotonic(), timeout_s / 2)
+        drivers = ending_drivers(run, past, {shard} if shard else None, "the run was finalized", left_s)
+        return supervise(run, drivers, shard or EVERY_SHARD, display) if drivers else []
+
+
+def ending_drivers(
+    run: Run, past: Past, shards: set[str] | None, why: str, timeout_s: float, before: int | None = None
+) -> list[PoolDriver]:
+    """One for each pool and attempt that may have left something of these shards live."""
+    groups: dict[tuple[int, str], list[Entry]] = defaultdict(list)
+    for name, holder in past.holders.items():
+        unfinished = name not in past.released or (past.damaged and before is None)
+        concerned = shards is None or not shards.isdisjoint(holder["shards"])
+        if unfinished and concerned and (before is None or holder["attempt"] < before):
+            groups[holder["attempt"], holder["pool"]["name"]].append(holder)
+    ending = Ending("Interrupted", f"the job was cancelled: {why}", time.monotonic() + timeout_s)
+    return [_ending_driver(run, past, holders, shards, ending) for holders in groups.values()]
+
+
+def _ending_driver(
+    run: Run, past: Past, holders: list[Entry], wanted: set[str] | None, ending: Ending
+) -> PoolDriver:
+    last, attempt = holders[-1], holders[-1]["attempt"]
+    held = {shard for holder in holders for shard in holder["shards"] if wanted is None or shard in wanted}
+    shards = {
+        planned["id"]: Shard(planned, attempt, run.out.attempt(planned["id"], attempt), None)
+        for planned in run.manifest["shards"]
+        if planned["id"] in held
+    }
+    if run.folder is None:  # A job that has finished by itself still gets its checks.
+        run = with_secrets(replace(run, folder=Path(last["folder"])), last["secrets"])
+        if last["history"] and Path(last["history"]).is_dir():
+            from slurmgate.history.gate import open_gate
+
+            run.gate = open_gate(Path(last["history"]), run.manifest)
+    released = [holder["holder"] for holder in holders if held.issuperset(holder["shards"])]
+    whole_run = past.damaged and wanted is None  # The ledger may have lost a submission.
+    return PoolDriver(Site(run, last["pool"], attempt), shards, past, released, ending, whole_run=whole_run)
+
+
+def _stop_driver(out: OutFolder, shard: str | None, deadline: float) -> None:
+    """Through a file, as the driver may be on another machine that shares the folder."""
+    if not is_owned(out, shard):
+        return
+    request = out.cancel_requests / (shard or EVERY_SHARD)
+    request.parent.mkdir(exist_ok=True)
+    try:
+        while is_owned(out, shard):
+            request.touch()
+            if time.monotonic() > deadline:
+                raise NoVerdictError(
+                    f"{out.path}: the slurmgate that drives this run does not stop; end it first"
+                )
+            time.sleep(0.05)
+    finally:
+        request.unlink(missing_ok=True)

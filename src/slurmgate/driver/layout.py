@@ -1,0 +1,56 @@
+"""Where things lie in a run's output folder."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+DEFAULT_PARENT = "slurmgate-out"
+OUTER_VARIABLE = "SLURMGATE_OUTER"  # names the folder for the records of slurmgate calls inside a job
+CONTINUED_RECORD_NAME = "continued_event.json"
+
+
+def attempt_path(shard: str, attempt: int) -> str:
+    return f"shards/{shard}/attempt-{attempt}"
+
+
+def try_name(number: int) -> str:
+    return f"try-{number}"
+
+
+def numbered(folder: Path, word: str) -> list[Path]:
+    """The folders `word-1`, `word-2` and so on, in order."""
+    found = (path for path in folder.glob(f"{word}-*") if re.fullmatch(rf"{word}-[0-9]+", path.name))
+    return sorted(found, key=lambda path: int(path.name.rpartition("-")[2]))
+
+
+@dataclass(frozen=True)
+class OutFolder:
+    path: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.path / "manifest.json"
+
+    @property
+    def ledger(self) -> Path:
+        return self.path / "ledger.jsonl"
+
+    @property
+    def owners(self) -> Path:
+        return self.path / "owners.lock"
+
+    @property
+    def boards(self) -> Path:
+        return self.path / "status"
+
+    @property
+    def cancel_requests(self) -> Path:
+        return self.path / "cancel"
+
+    @property
+    def work(self) -> Path:
+        """The work folder of pools that have none of their own."""
+        return self.path / "work"
+
+    def attempt(self, shard: str, attempt: int) -> Path:
+        return self.path / attempt_path(shard, attempt)

@@ -1,0 +1,151 @@
+"""Gathers what the three witnesses say of every live try."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+
+from slurmgate.agent.protocol import AgentResult
+from slurmgate.driver.doubts import settle_doubt
+from slurmgate.driver.names import name_of
+from slurmgate.driver.site import Site
+from slurmgate.driver.state import Batch, LiveTry, Style
+from slurmgate.driver.strays import Strays
+from slurmgate.driver.submitter import Submitter
+from slurmgate.hosts.host import Unreachable
+from slurmgate.model.states import Phase
+from slurmgate.schedulers.base import JobStatus
+
+_ACCOUNTING = "accounting"
+_UNNAMED = "allocation"  # what sacct calls a job in its first seconds
+
+
+class Monitor:
+    def __init__(self, site: Site, submitter: Submitter, strays: Strays) -> None:
+        self._site = site
+        self._submitter = submitter
+        self._strays = strays
+        self._watching_since = time.time()
+
+    def read_signals(self) -> None:
+        """One listing of one folder tells which jobs have started and which have ended."""
+        site, tries = self._site, self._site.live
+        if not tries:
+            return
+        names = set(site.host.names(site.places.signals))
+        for live in tries:
+            if not live.announced_end and f"{live.signal}.done" in names:
+                live.announced_end, live.changed_at = True, time.monotonic()
+            if live.has_agent and not live.started and f"{live.signal}.started" in names:
+                self._note_start(live)
+        unread = [
+            one for one in tries if one.has_agent and not one.result and (one.announced_end or one.over_at)
+        ]
+        contents = site.host.read_whole(f"{site.places.try_folder(live)}/result.json" for live in unread)
+        for live, content in zip(unread, contents, strict=True):
+            if result := _read_result(content):
+                live.result, live.started = result, True
+                live.result_at = live.changed_at = time.monotonic()
+
+    def query(self) -> None:
+        """One question to the controller for all jobs, and one to accounting for those that have ended."""
+        site = self._site
+        by_id = [
+            job for batch in site.batches.values() if batch.style.known_by_id for job in batch.jobs or ()
+        ]
+        statuses = site.scheduler.query(by_id)
+        named = defaultdict(list)
+        for status in statuses:
+            if name := name_of(status):
+                named[name.text].append(status)
+        for batch in list(site.batches.values()):
+            if batch.jobs is None:
+                settle_doubt(site, self._submitter, batch, named[batch.name], statuses)
+            if batch.jobs:
+                self._hear_controller(batch, statuses if batch.style.known_by_id else named[batch.name])
+        self._strays.sweep(statuses)
+        self._hear_accounting([live for live in site.live if live.over_at and live.collecting_at is None])
+
+    def _note_start(self, live: LiveTry) -> None:
+        live.started = True
+        if live.batch.at >= self._watching_since or live.witnesses.asked:
+            live.started_at = time.time()
+
+    def _hear_controller(self, batch: Batch, statuses: Sequence[JobStatus]) -> None:
+        by_index = defaultdict(list)
+        if batch.style.known_by_id:
+            by_index[0] = [status for status in statuses if _is_the_same_job(batch, status)]
+        else:
+            assert batch.jobs
+            if statuses and all(status.job.parent.id != batch.jobs[0].id for status in statuses):
+                self._submitter.adopt(batch, [statuses[0].job.parent])  # The name outranks a misheard id.
+            for status in statuses:
+                by_index[status.job.task if batch.size > 1 else 0].append(status)
+        for live in batch.tries:
+            self._update(live, by_index[live.index])
+
+    def _update(self, live: LiveTry, rows: Sequence[JobStatus]) -> None:
+        site, witnesses, now = self._site, live.witnesses, time.monotonic()
+        witnesses.hear_controller(rows)
+        if live.result:
+            witnesses.keep_only(live.result["job_id"])
+        phases = {row.phase for row in witnesses.live}
+        if live.has_agent and live.started and witnesses.live and not live.requeued:
+            live.requeued = all(row.state.startswith(("PENDING", "REQUEUE")) for row in witnesses.live)
+        live.strange_at = (live.strange_at or now) if Phase.UNKNOWN in phases else None
+        ends_now = witnesses.left_the_queue and live.over_at is None
+        if not live.has_agent and site.slurm and rows and phases != {Phase.WAITING}:
+            if not live.started and any(row.nodes for row in rows):
+                self._note_start(live)
+                self._find_logs(live)
+            elif ends_now and len(rows) > 1:
+                self._find_logs(live)
+        if ends_now:
+            live.over_at = now
+            if live.result is None:
+                live.changed_at = now
+                if live.has_agent:  # After NODE_FAIL the script may run on. This ends it before any retry.
+                    site.host.touch([f"{site.places.try_folder(live)}/stop"])
+        elif not witnesses.left_the_queue:
+            live.over_at = None
+
+    def _find_logs(self, live: LiveTry) -> None:
+        assert self._site.slurm
+        found = [path for job in live.jobs for path in self._site.slurm.log_paths(job)]
+        live.logs = list(dict.fromkeys([*live.logs, *found]))
+
+    def _hear_accounting(self, tries: Sequence[LiveTry]) -> None:
+        site = self._site
+        jobs = {job for live in tries for job in live.jobs if job.id[0].isdigit()}
+        rows = site.scheduler.account(jobs) if jobs else []
+        by_id = defaultdict(list)
+        for row in rows or ():
+            for job_id in {row.job.id, row.job.parent.id}:
+                by_id[job_id].append(row)
+        for live in tries:
+            own = [row for job in live.jobs for row in by_id[job.id] if _could_be_ours(live.batch, row)]
+            live.witnesses.hear_accounting(None if rows is None else own)
+        if rows is None and any(not live.result and not live.final and not live.imposed for live in tries):
+            site.outages.begin(_ACCOUNTING, Unreachable("sacct fails, and only it remembers a job"))
+        else:
+            site.outages.end(_ACCOUNTING)
+
+
+def _is_the_same_job(batch: Batch, status: JobStatus) -> bool:
+    ids = {job.id for job in batch.jobs or ()}
+    if status.job.id not in ids and status.job.parent.id not in ids:
+        return False
+    return batch.job_names.setdefault(status.job.parent.id, status.name) == status.name
+
+
+def _could_be_ours(batch: Batch, row: JobStatus) -> bool:
+    expected = batch.name if batch.style is Style.SUITE else batch.job_names.get(row.job.parent.id)
+    return expected is None or row.name in (expected, _UNNAMED)
+
+
+def _read_result(content: bytes | None) -> AgentResult | None:
+    try:
+        result: AgentResult = json.loads(content or b"")
+    except ValueError:
+        return None
+    return result if isinstance(result, dict) and result.keys() >= AgentResult.__required_keys__ else None

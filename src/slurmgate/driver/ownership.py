@@ -1,0 +1,86 @@
+"""One driver per shard. Each shard is a byte of one lock file, and the kernel frees a dead driver's locks."""
+
+import errno
+import fcntl
+import hashlib
+import os
+import struct
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from slurmgate.driver.layout import OutFolder
+from slurmgate.errors import InputError
+
+_FOLDER_BYTE = 0
+_FIRST_SHARD_BYTE = 1
+_TO_THE_END = 0
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class AlreadyOwned(InputError):
+    pass
+
+
+@contextmanager
+def owning(out: OutFolder, shards: Collection[str] | None) -> Iterator[None]:
+    """None stands for every shard."""
+    with _lock_file(out) as descriptor:
+        for shard, span in _spans(shards):
+            try:
+                _lock(descriptor, fcntl.F_OFD_SETLK, *span)
+            except OSError as error:
+                if error.errno not in (errno.EAGAIN, errno.EACCES):
+                    raise InputError(
+                        f"{out.owners}: cannot lock: {error.strerror}; choose another --out"
+                    ) from None
+                raise AlreadyOwned(
+                    f"{out.path}: another slurmgate already drives "
+                    f"{f'shard {shard}' if shard else 'this run'}. "
+                    f"Watch it with `slurmgate status --out {out.path}`, or stop it with `slurmgate cancel`."
+                ) from None
+        yield
+
+
+@contextmanager
+def editing(out: OutFolder) -> Iterator[None]:
+    """For the moment that it takes to read and write the folder's manifest."""
+    with _lock_file(out) as descriptor:
+        _lock(descriptor, fcntl.F_OFD_SETLKW, _FOLDER_BYTE, 1)
+        yield
+
+
+def is_owned(out: OutFolder, shard: str | None) -> bool:
+    try:
+        descriptor = os.open(out.owners, os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    try:
+        [(_, span)] = _spans([shard] if shard else None)
+        return bool(_FLOCK.unpack(_lock(descriptor, fcntl.F_OFD_GETLK, *span))[0] != fcntl.F_UNLCK)
+    finally:
+        os.close(descriptor)
+
+
+def _spans(shards: Collection[str] | None) -> list[tuple[str | None, tuple[int, int]]]:
+    if shards is None:
+        return [(None, (_FIRST_SHARD_BYTE, _TO_THE_END))]
+    offsets = (int(hashlib.sha256(shard.encode()).hexdigest()[:15], 16) for shard in shards)
+    return [(shard, (_FIRST_SHARD_BYTE + offset, 1)) for shard, offset in zip(shards, offsets, strict=True)]
+
+
+def _lock(descriptor: int, command: int, start: int, length: int) -> bytes:
+    # Locks of the open file, not of the process: two runs in one process exclude each other too.
+    return fcntl.fcntl(descriptor, command, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0))
+
+
+@contextmanager
+def _lock_file(out: OutFolder) -> Iterator[int]:
+    try:
+        out.path.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(out.owners, os.O_RDWR | os.O_CREAT, 0o666)
+    except OSError as error:
+        raise InputError(f"{out.path}: cannot use this as the output folder: {error.strerror}") from None
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

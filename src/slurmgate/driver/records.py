@@ -1,0 +1,128 @@
+"""Writes a shard's record."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurmgate.driver.layout import CONTINUED_RECORD_NAME
+from slurmgate.driver.site import Site
+from slurmgate.driver.state import LiveTry, Shard, Style
+from slurmgate.files import write_atomically, write_json
+from slurmgate.model.config import ShardConfig
+from slurmgate.model.record import (
+    CASES_NAME,
+    RECORD_NAME,
+    RECORD_VERSION,
+    CaseResult,
+    Error,
+    Record,
+    Try,
+    blank_record,
+    timestamp,
+)
+
+
+def try_entry(site: Site, live: LiveTry, error: Error | None) -> Try:
+    final, result = live.final, live.result
+    seen = final or next(iter(live.witnesses.live), None)
+    job = next(iter(live.jobs), None)
+    nodes = live.witnesses.nodes or (",".join(result["nodes"]) if result else None)
+    queue_wait_s, run_s = _wait_and_run(live)
+    return Try(
+        slurm_job_id=job.id if site.slurm and job and job.id[0].isdigit() else None,
+        slurm_state=seen.state if site.slurm and seen else None,
+        nodes=nodes,
+        error=error,
+        folder=live.folder.name,
+        submitted_at=timestamp(live.batch.at),
+        queue_wait_s=round(queue_wait_s, 3),
+        run_s=round(run_s, 3),
+    )
+
+
+def stages_with(live: LiveTry, ended: Try) -> dict[str, float]:
+    """Summed over the shard's tries."""
+    own = {"prepare": 0.0, "submit": 0.0, **live.stages}
+    if live.batch.jobs:
+        own["queue_wait"] = ended["queue_wait_s"]
+    if live.started:
+        own["run"] = ended["run_s"]
+    if live.collecting_at and live.batch.jobs:
+        own["collect"] = time.monotonic() - live.collecting_at
+    earlier = live.shard.stages
+    return {stage: round(earlier.get(stage, 0) + own.get(stage, 0), 3) for stage in {**earlier, **own}}
+
+
+def make_record(
+    site: Site, shard: Shard, config: ShardConfig | None, tries: list[Try], stages: dict[str, float]
+) -> Record:
+    record = blank_record(site.run.manifest, shard.planned, shard.attempt)
+    record.update({"runner": site.run.runner, "tries": tries, "stages": stages})
+    record["duration_s"] = round(sum(stages.values()), 3)
+    record["started_at"] = tries[0]["submitted_at"] if tries else timestamp(time.time())
+    if tries:
+        last = tries[-1]
+        record.update({"slurm_job_id": last["slurm_job_id"], "slurm_state": last["slurm_state"]})
+        record.update({"nodes": last["nodes"], "error": last["error"]})
+    workload = config["workload"] if config else None
+    container, power = (workload["container"], workload["power"]) if workload else (None, None)
+    record["image"] = config["image"] if config else None
+    record["labels"] = config["labels"] if config else record["labels"]
+    record["decisions"] = {
+        "launch_path": _launch_path(site, shard),
+        "container": container["runtime"] if container else None,
+        "power": power["source"] if power else None,
+        "golden_acceptance_length": config["golden_acceptance_length"] if config else None,
+        "excluded_nodes": [*site.pool["exclude"], *(shard.live.batch.excluded if shard.live else ())],
+    }
+    return record
+
+
+def write_record(site: Site, shard: Shard, record: Record, cases: Sequence[CaseResult] = ()) -> None:
+    """The record comes last: whoever finds it finds the rest."""
+    folder, mask = shard.folder, site.run.masker.mask_text
+    folder.mkdir(parents=True, exist_ok=True)
+    if record["cases"] is not None:
+        write_atomically(folder / CASES_NAME, "".join(json.dumps(case) + "\n" for case in cases))
+    for error in filter(None, [record["error"], *(ended["error"] for ended in record["tries"])]):
+        error["message"], error["line"] = mask(error["message"]), error["line"] and mask(error["line"])
+    record["outcome"] = "failure" if record["error"] or not record["job_passed"] else "success"
+    name = CONTINUED_RECORD_NAME if site.run.nested else RECORD_NAME
+    metrics = {"schema_version": RECORD_VERSION, "shard": shard.id, "metrics": record["metrics"]}
+    write_json(folder / "metrics.json", metrics)
+    record["artifacts"] = [path for path in _files_below(folder) if path != name]
+    write_json(folder / name, record)
+
+
+def _wait_and_run(live: LiveTry) -> tuple[float, float]:
+    final, now = live.final, time.time()
+    queued_at = live.batch.at + live.stages.get("submit", 0)
+    if not live.started:
+        return max(0.0, now - queued_at) if live.batch.jobs else 0.0, 0.0
+    if live.result:
+        run_s = live.result["duration_s"]
+    elif final and final.run_s is not None:
+        run_s = final.run_s
+    else:
+        run_s = now - live.started_at if live.started_at else 0.0
+    if live.started_at and live.has_agent:
+        return max(0.0, min(live.started_at, now - run_s) - queued_at), run_s
+    return (final.queue_wait_s if final else None) or 0.0, run_s
+
+
+def _launch_path(site: Site, shard: Shard) -> str:
+    style = shard.live.batch.style if shard.live else shard.assignment.style if shard.assignment else None
+    if style and style.known_by_id:
+        return "submit" if style is Style.COMMAND else "watch"
+    if not site.slurm:
+        return "local"
+    return "sbatch_array" if shard.live and shard.live.batch.size > 1 else "sbatch"
+
+
+def _files_below(folder: Path) -> list[str]:
+    start = len(str(folder)) + 1
+    return sorted(
+        os.path.join(parent, name)[start:] for parent, _, names in os.walk(folder) for name in names
+    )

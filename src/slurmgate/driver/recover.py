@@ -1,0 +1,121 @@
+"""Ends a run whose output folder is lost.
+
+Its jobs are found by their names. Each submission has left its intent in the work folder, so a ledger
+is made again from those, and the rest is what `finalize` does.
+"""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from slurmgate.driver.launch import CONFIG_NAME, SCRIPT_NAME
+from slurmgate.driver.layout import attempt_path, try_name
+from slurmgate.driver.ledger import Entry, Past
+from slurmgate.driver.names import name_of
+from slurmgate.driver.pool_driver import Ending, PoolDriver
+from slurmgate.driver.site import Run, Site
+from slurmgate.driver.state import Shard
+from slurmgate.driver.submitter import INTENT_NAME, JOBS_NAME
+from slurmgate.errors import NoVerdictError
+from slurmgate.hosts.host import Unreachable
+from slurmgate.model.config import Pool
+from slurmgate.model.manifest import Manifest
+
+
+@dataclass
+class Remains:
+    """Of a run in one work folder."""
+
+    pool: Pool
+    holders: list[str]
+    past: Past = field(default_factory=Past)
+    manifests: list[Manifest] = field(default_factory=list)  # each with one submission's shards
+
+
+def find_remains(run: Run, pool: Pool, deadline: float) -> list[Remains]:
+    """In the pool's work folder, and wherever the run's jobs say that theirs is."""
+    site = Site(run, pool, 0)
+    try:
+        while True:
+            try:
+                return [_read_remains(site, root) for root in _roots(site)]
+            except Unreachable as error:
+                if error.hopeless or time.monotonic() > deadline or run.interrupt.wait(1):
+                    raise NoVerdictError(f"pool {pool['name']} is unreachable: {error}") from None
+    finally:
+        site.host.close()
+
+
+def collecting_drivers(run: Run, remains: Remains, ending: Ending) -> list[PoolDriver]:
+    planned = {shard["id"]: shard for manifest in remains.manifests for shard in manifest["shards"]}
+    by_attempt: dict[int, dict[str, Shard]] = {}
+    for intent in remains.past.intents.values():
+        attempt = intent["attempt"]
+        for name, _ in intent["tries"]:
+            shard = Shard(planned[name], attempt, run.out.attempt(name, attempt), None)
+            by_attempt.setdefault(attempt, {})[name] = shard
+    return [
+        PoolDriver(Site(run, remains.pool, attempt), shards, remains.past, [], ending)
+        for attempt, shards in by_attempt.items()
+    ]
+
+
+def clearing_driver(run: Run, pool: Pool, holders: Sequence[str], ending: Ending) -> PoolDriver:
+    """Cancels whatever else bears the run's name, and then removes the work folder."""
+    return PoolDriver(Site(run, pool, 0), {}, Past(), holders, ending, whole_run=True)
+
+
+def _roots(site: Site) -> list[str]:
+    prefix = site.run.prefix
+    ours = (
+        status for status in site.scheduler.query() if (name := name_of(status)) and name.prefix == prefix
+    )
+    roots = {PurePosixPath(status.script).parent.parent.parent for status in ours if status.script}
+    if not site.places.in_place:
+        roots.add(PurePosixPath(site.places.root))
+    # The folders of jobs that worked in place belong to an output folder, and are not ours to take.
+    return site.host.existing(sorted(str(root) for root in roots if root.name == prefix))
+
+
+def _read_remains(site: Site, root: str) -> Remains:
+    host = site.host
+    pool: Pool = {**site.pool, "workdir": str(PurePosixPath(root).parent)}
+    remains = Remains(pool, host.names(f"{root}/holders") or ["nobody"])
+    folders = [f"{root}/batches/{name}" for name in host.names(f"{root}/batches")]
+    notes = host.read_whole(f"{folder}/{INTENT_NAME}" for folder in folders)
+    announced = host.read_whole(f"{folder}/{JOBS_NAME}" for folder in folders)
+    found = [(json.loads(note), jobs) for note, jobs in zip(notes, announced, strict=True) if note]
+    latest: dict[tuple[str, int], Entry] = {}
+    for note, jobs in sorted(found, key=lambda pair: pair[0]["intent"]["at"]):
+        intent = note["intent"]
+        remains.manifests.append(note["manifest"])
+        remains.past.add(intent)
+        if jobs:
+            remains.past.add({"kind": "submitted", "name": intent["name"], **json.loads(jobs)})
+        latest.update({(shard, intent["attempt"]): intent for shard, _ in intent["tries"]})
+    remains.past.replaced = {
+        (intent["name"], shard)
+        for intent in remains.past.intents.values()
+        for shard, _ in intent["tries"]
+        if latest[shard, intent["attempt"]] is not intent
+    }
+    _fetch_configurations(site, root, list(remains.past.intents.values()))
+    return remains
+
+
+def _fetch_configurations(site: Site, root: str, intents: Sequence[Entry]) -> None:
+    """The files that a driver keeps its own copy of, and so never collects."""
+    paths = [
+        f"{attempt_path(shard, intent['attempt'])}/{try_name(earlier)}/{name}"
+        for intent in intents
+        for shard, number in intent["tries"]
+        for earlier in {1, number}
+        for name in (CONFIG_NAME, SCRIPT_NAME, "cases.jsonl")
+    ]
+    for path, content in zip(paths, site.host.read_whole(f"{root}/{path}" for path in paths), strict=True):
+        target = site.run.out.path / path
+        if content is not None and ".." not in target.parts[len(site.run.out.path.parts) :]:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(content)

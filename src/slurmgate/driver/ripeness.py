@@ -1,0 +1,52 @@
+"""When the evidence on a try is as complete as it will get. Every wait here is bounded."""
+
+from slurmgate.driver.state import LiveTry, Style
+from slurmgate.model.config import Pool
+
+OWN_WORD_S = 30.0  # a complete result decides alone once Slurm has failed to confirm it for this long
+_CLEANUP_S = 3.0  # an Epilog may take minutes, and must not hold up the verdict
+_KILL_WAIT_S = 90.0
+_ACCOUNTING_LAG_S = 120.0
+_FIRST_SECONDS_S = 6.0  # for which accounting may not know a job at all
+_LAST_WORDS_S = 2.0
+_FENCE_S = 8.0  # for an agent that outlived NODE_FAIL to see its stop file and end the workload
+
+
+def own_word_s(pool: Pool) -> float:
+    return min(OWN_WORD_S, pool["outage_timeout_s"])
+
+
+def is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
+    if live.batch.jobs == [] or (live.imposed and live.batch.style is Style.WATCHED):
+        return True
+    if live.result_at is not None:
+        return live.batch.jobs is not None and _result_is_ripe(live, pool, now - live.result_at)
+    return live.over_at is not None and now - live.over_at >= _wait_without_result(live, pool)
+
+
+def _result_is_ripe(live: LiveTry, pool: Pool, waited: float) -> bool:
+    if live.over_at is not None:
+        return live.witnesses.released or waited > _CLEANUP_S
+    return waited > own_word_s(pool) and not live.strange_at and not live.requeued
+
+
+def _wait_without_result(live: LiveTry, pool: Pool) -> float:
+    witnesses, final = live.witnesses, live.final
+    if not witnesses.released and (live.has_agent or not final):
+        return _KILL_WAIT_S if live.has_agent else pool["outage_timeout_s"]
+    if pool["scheduler"] == "local":
+        return 0.2
+    if final is None and not live.imposed:
+        if witnesses.accounting_is_silent:
+            return float("inf")  # The outage's own limit ends this.
+        if witnesses.accounting_lags:
+            return min(_ACCOUNTING_LAG_S, pool["outage_timeout_s"])
+        return pool["file_wait_s"] if live.has_agent else _FIRST_SECONDS_S
+    if not live.has_agent:
+        return 0.0
+    state = final.state if final else None
+    if state == "COMPLETED":
+        return pool["file_wait_s"]
+    if state == "NODE_FAIL" or (live.requeued and live.started):
+        return _FENCE_S
+    return _LAST_WORDS_S if live.started or state == "FAILED" else 0.0

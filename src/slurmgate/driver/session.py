@@ -1,0 +1,93 @@
+"""Runs one driver per pool, each in a thread, while the main thread shows progress and hears signals."""
+
+import errno
+import os
+import signal
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from slurmgate.driver.pool_driver import PoolDriver
+from slurmgate.driver.site import Run
+from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
+from slurmgate.interrupt import Interrupt
+
+_TICK_S = 0.2
+_BAD_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
+
+
+@contextmanager
+def hearing_signals(interrupt: Interrupt) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    wanted = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup means what it says
+        wanted.append(signal.SIGHUP)
+    before = {number: signal.signal(number, lambda heard, _: interrupt.request(heard)) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def drive(run: Run, drivers: Sequence[PoolDriver], tick: Callable[[], None]) -> list[SlurmgateError]:
+    """Returns what kept any of them from finishing. Every shard has a record afterwards."""
+    problems: list[SlurmgateError] = []
+    prepared = threading.Barrier(max(1, len(drivers)))
+    threads = [
+        threading.Thread(target=_drive_one, args=(run, driver, prepared, problems), daemon=True)
+        for driver in drivers
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        while thread.is_alive():
+            thread.join(_TICK_S)
+            with suppress(OSError):  # A closed terminal or a full disk must not end the watch on the jobs.
+                tick()
+    return problems
+
+
+def _drive_one(
+    run: Run, driver: PoolDriver, prepared: threading.Barrier, problems: list[SlurmgateError]
+) -> None:
+    def all_prepared() -> bool:
+        try:
+            prepared.wait()
+        except threading.BrokenBarrierError:
+            return False
+        return True
+
+    try:
+        driver.drive(all_prepared)
+        type, message = "SubmitRejected", "nothing was submitted, as another pool could not be prepared"
+    except Exception as error:
+        prepared.abort()
+        problems.append(problem := _as_problem(error, driver))
+        kinds = {InputError: "SubmitRejected", NoVerdictError: "ClusterUnreachable"}
+        type, message = kinds.get(problem.__class__, "JobStatusUnknown"), str(problem).splitlines()[-1]
+    if run.interrupt.requested:
+        type, message = run.interrupt.verdict()
+    try:
+        driver.leave_open(type, message)
+    except OSError as error:
+        problems.append(_as_problem(error, driver))
+
+
+def _as_problem(error: Exception, driver: PoolDriver) -> SlurmgateError:
+    site = driver.site
+    untouched = not site.batches and not any(shard.tries for shard in driver.shards.values())
+    if isinstance(error, InputError) and not untouched:  # Exit code 2 says that nothing was submitted.
+        return NoVerdictError(str(error))
+    if isinstance(error, SlurmgateError):
+        return error
+    if isinstance(error, OSError):
+        where = os.fsdecode(error.filename) if error.filename else f"pool {site.pool['name']}"
+        if untouched and error.errno in _BAD_PATH:
+            return InputError(f"{where}: {error.strerror}. Check --out and the pool's workdir")
+        return NoVerdictError(f"{where}: {error.strerror}. Nothing recorded so far is lost")
+    trace = "".join(traceback.format_exception(error))
+    return SlurmgateError(f"{trace}This is a fault in slurmgate itself ({error!r}); please report it.")

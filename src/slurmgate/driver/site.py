@@ -1,0 +1,114 @@
+"""What the parts of a driver share: the run that they serve, and one pool's means of serving it."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.driver.layout import OutFolder
+from slurmgate.driver.ledger import Ledger
+from slurmgate.driver.names import run_prefix
+from slurmgate.driver.state import Batch, LiveTry
+from slurmgate.driver.workplace import Places, Workplace
+from slurmgate.hosts.connect import connect
+from slurmgate.hosts.host import Unreachable
+from slurmgate.interrupt import Interrupt
+from slurmgate.model.config import Pool
+from slurmgate.model.manifest import Manifest
+from slurmgate.schedulers.base import Scheduler
+from slurmgate.schedulers.local import LocalScheduler
+from slurmgate.schedulers.slurm.scheduler import SlurmScheduler
+
+if TYPE_CHECKING:
+    from slurmgate.history.gate import Gate
+
+
+@dataclass
+class Run:
+    manifest: Manifest
+    out: OutFolder
+    folder: Path | None  # the suite's
+    environ: Mapping[str, str]
+    runner: str | None
+    say: Callable[[str], None]
+    secret_names: frozenset[str] = frozenset()
+    secret_values: frozenset[str] = frozenset()
+    stages_files: bool = True
+    history: Path | None = None
+    gate: "Gate | None" = None
+    confirm: bool = False  # a regression is run once more before it counts
+    nested: bool = False  # it runs inside another driver's job, whose record it continues
+    interrupt: Interrupt = field(default_factory=Interrupt)
+
+    def __post_init__(self) -> None:
+        self.prefix = run_prefix(self.manifest["project"], self.manifest["suite"], self.manifest["run_id"])
+        self.ledger = Ledger(self.out.ledger, lambda text: self.say(text))
+        self.masker = Masker(self.secret_values)
+
+
+def with_secrets(run: Run, names: Iterable[str], values: Iterable[str] = ()) -> Run:
+    """Adds the secrets that a suite names to those that the environment's names give away."""
+    secrets = {
+        **find_secrets(run.environ),
+        **{name: run.environ[name] for name in names if name in run.environ},
+    }
+    return replace(
+        run, secret_names=frozenset(secrets), secret_values=frozenset({*secrets.values(), *values} - {""})
+    )
+
+
+class Outages:
+    """What has not been answering, and since when."""
+
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._current: dict[str, tuple[float, Unreachable]] = {}
+
+    def begin(self, what: str, error: Unreachable) -> None:
+        if what not in self._current:
+            self._say(f"{what} does not answer, and will be asked again ({error})")
+        self._current[what] = (self._current.get(what, (time.monotonic(),))[0], error)
+
+    def end(self, what: str) -> None:
+        if self._current.pop(what, None):
+            self._say(f"{what} answers again")
+
+    def length(self, what: str) -> float | None:
+        return time.monotonic() - self._current[what][0] if what in self._current else None
+
+    def past(self, limit_s: float) -> Unreachable | None:
+        outages = self._current.values()
+        return next((e for since, e in outages if e.hopeless or time.monotonic() - since > limit_s), None)
+
+
+class Site:
+    def __init__(self, run: Run, pool: Pool, attempt: int) -> None:
+        self.run = run
+        self.pool = pool
+        self.attempt = attempt
+        self.host = connect(pool, run.environ, run.secret_names, run.interrupt)
+        self.workplace = Workplace(self.host, pool, run.out, run.prefix)
+        self.slurm = SlurmScheduler(self.host, pool) if pool["scheduler"] == "slurm" else None
+        harmless = {name: value for name, value in run.environ.items() if name not in run.secret_names}
+        self.scheduler: Scheduler = self.slurm or LocalScheduler(harmless, run.prefix)
+        self.outages = Outages(self.say)
+        self.batches: dict[str, Batch] = {}  # those with a try that has not ended
+        self.past_batches: set[str] = set()  # all others of this driver's shards and attempt
+        self.lingering = False  # a job was judged before Slurm had confirmed its release
+
+    @property
+    def places(self) -> Places:
+        return self.workplace.places
+
+    @property
+    def live(self) -> list[LiveTry]:
+        return [live for batch in list(self.batches.values()) for live in list(batch.tries)]
+
+    def say(self, text: str) -> None:
+        self.run.say(f"pool {self.pool['name']}: {text}")
+
+    def retire(self, batch: Batch) -> None:
+        del self.batches[batch.name]
+        self.past_batches.add(batch.name)

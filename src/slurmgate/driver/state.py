@@ -1,0 +1,144 @@
+"""What a driver holds in memory: shards, their live tries, and the submissions that carry those."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+
+from slurmgate.agent.protocol import AgentResult
+from slurmgate.driver.batch_script import UserScript
+from slurmgate.driver.layout import attempt_path, try_name
+from slurmgate.driver.witnesses import Witnesses
+from slurmgate.model.config import ResolvedShard
+from slurmgate.model.manifest import PlannedShard
+from slurmgate.model.record import Error, Try
+from slurmgate.schedulers.base import JobRef, JobStatus, Submitted
+
+
+class Style(str, Enum):
+    SUITE = "suite"  # a job of a suite, under the agent
+    SCRIPT = "script"  # a user's batch script, under the agent
+    BARE_SCRIPT = "bare_script"  # one that the agent cannot stand in for, such as an array
+    COMMAND = "command"  # `submit:`, which calls sbatch itself
+    WATCHED = "watched"  # submitted by someone else
+    WATCHED_AND_OWNED = "watched_and_owned"
+
+    @property
+    def has_agent(self) -> bool:
+        return self in (Style.SUITE, Style.SCRIPT)
+
+    @property
+    def known_by_id(self) -> bool:
+        """Others chose the job's name."""
+        return self in (Style.COMMAND, Style.WATCHED, Style.WATCHED_AND_OWNED)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A shard, and how to start it."""
+
+    resolved: ResolvedShard
+    style: Style
+    script: UserScript | None = None
+    watched: JobRef | None = None
+
+
+@dataclass(eq=False)
+class Shard:
+    planned: PlannedShard
+    attempt: int
+    folder: Path
+    assignment: Assignment | None  # None where the driver only ends what is live
+    tries: list[Try] = field(default_factory=list)
+    stages: dict[str, float] = field(default_factory=dict)
+    retries_spent: int = 0
+    avoid: list[str] = field(default_factory=list)
+    not_before: float = 0.0
+    live: LiveTry | None = None
+    closed: bool = False
+    error: Error | None = None
+
+    @property
+    def id(self) -> str:
+        return self.planned["id"]
+
+
+@dataclass(eq=False)
+class Batch:
+    """One submission: a job, or an array with a task for each try."""
+
+    name: str
+    style: Style
+    at: float  # by the wall clock, as it outlasts the driver
+    excluded: list[str]
+    size: int
+    tries: list[LiveTry] = field(default_factory=list)  # those that have not ended
+    jobs: list[JobRef] | None = None  # None while it is in doubt
+    job_names: dict[str, str] = field(default_factory=dict)  # ids are reused, so names must match too
+    shared: bool = False  # some of its tasks are other drivers'
+    lingers: bool = False  # a task was judged before Slurm had confirmed its release
+    said: Submitted | None = None
+    missing_since: float | None = None
+    since: float = field(default_factory=time.monotonic)
+
+
+@dataclass(eq=False)
+class LiveTry:
+    shard: Shard
+    batch: Batch
+    index: int
+    number: int
+    witnesses: Witnesses = field(default_factory=Witnesses)
+    stages: dict[str, float] = field(default_factory=dict)
+    started: bool = False
+    started_at: float | None = None  # by the wall clock, if this driver saw it happen
+    announced_end: bool = False
+    result: AgentResult | None = None
+    imposed: Error | None = None  # why the driver ends it
+    requeued: bool = False
+    logs: list[str] = field(default_factory=list)  # of a job without an agent, on the host
+    warnings: list[str] = field(default_factory=list)
+    # By the monotonic clock:
+    changed_at: float = field(default_factory=time.monotonic)
+    result_at: float | None = None
+    over_at: float | None = None  # when it was first seen to have left the queue
+    strange_at: float | None = None  # when it was first seen in a state that we do not know
+    cancelled_at: float | None = None
+    collecting_at: float | None = None
+    collect_after: float = 0.0
+
+    @property
+    def path(self) -> str:
+        """Relative to the output folder, and to the work folder."""
+        return f"{attempt_path(self.shard.id, self.shard.attempt)}/{try_name(self.number)}"
+
+    @property
+    def folder(self) -> Path:
+        return self.shard.folder / try_name(self.number)
+
+    @property
+    def signal(self) -> str:
+        return f"{self.shard.id}.a{self.shard.attempt}.t{self.number}"
+
+    @property
+    def has_agent(self) -> bool:
+        return self.batch.style.has_agent
+
+    @property
+    def jobs(self) -> list[JobRef]:
+        jobs = self.batch.jobs or []
+        return (
+            jobs if self.batch.size == 1 else [JobRef(f"{job.id}_{self.index}", job.cluster) for job in jobs]
+        )
+
+    @property
+    def final(self) -> JobStatus | None:
+        return self.witnesses.verdict(may_requeue=not self.has_agent)
+
+    @property
+    def is_ending(self) -> bool:
+        return (
+            self.result is not None or self.imposed is not None or self.over_at is not None or self.requeued
+        )

@@ -1,0 +1,89 @@
+"""Jobs of the run that this driver does not follow: an earlier attempt's, or another driver's."""
+
+import json
+import time
+from collections.abc import Collection, Sequence
+from pathlib import PurePosixPath
+
+from slurmgate.driver.names import Name, name_of, read_name
+from slurmgate.driver.site import Site
+from slurmgate.driver.submitter import INTENT_NAME, JOBS_NAME
+from slurmgate.errors import InputError
+from slurmgate.model.states import Phase
+from slurmgate.schedulers.base import JobStatus
+
+_CANCEL_AGAIN_S = 5.0
+_CLEANUP_S = 90.0  # A job that has been COMPLETING for this long is past its SIGKILL.
+
+
+class Strays:
+    def __init__(self, site: Site, shards: Collection[str] | None, *, refuse_rivals: bool) -> None:
+        """With `shards` None, every job of the run is this driver's to end."""
+        self._site = site
+        self._shards = shards
+        self._refuse_rivals = refuse_rivals
+        self._began = time.monotonic()
+        self._members: dict[str, list[str] | None] = {}
+        self._announced: dict[str, str] | None = None
+        self._cancelled_at = -_CANCEL_AGAIN_S
+        self.live: list[JobStatus] = []
+        self.in_the_way = False  # an earlier attempt's workload may still run
+
+    def sweep(self, statuses: Sequence[JobStatus]) -> None:
+        site, earlier, own = self._site, [], []
+        if self._announced is None:
+            self._announced = self._announced_earlier()
+        for status in statuses:
+            if status.phase is Phase.FINAL:
+                continue
+            name = name_of(status)
+            if self._announced.get(status.job.parent.id) == status.name:
+                earlier.append(status)
+            elif name is None or name.prefix != site.run.prefix or name.text in site.batches:
+                continue
+            elif self._shards is None:
+                own.append(status)
+            elif self._concerns_us(name, status):
+                if name.text in site.past_batches:
+                    own.append(status)
+                elif name.attempt < site.attempt:
+                    earlier.append(status)
+                elif self._refuse_rivals:
+                    raise InputError(
+                        f"job {status.job.id} already runs a shard of this run, "
+                        f"in attempt {name.attempt}, for "
+                        "another output folder. Resume with that --out, "
+                        f"or take over with --attempt {name.attempt + 1}."
+                    )
+        self._refuse_rivals = False  # From now on, a later attempt may take over from this one.
+        self.live = [*earlier, *own]
+        patient = time.monotonic() - self._began < _CLEANUP_S
+        self.in_the_way = any(patient or status.phase is not Phase.ENDING for status in earlier)
+        doomed = [status.job for status in self.live if status.phase is not Phase.ENDING]
+        if doomed and time.monotonic() - self._cancelled_at > _CANCEL_AGAIN_S:
+            site.say(f"cancelling {len(doomed)} job(s) left over from earlier in this run")
+            self._cancelled_at = time.monotonic()
+            site.scheduler.cancel(doomed)
+
+    def _concerns_us(self, name: Name, status: JobStatus) -> bool:
+        assert self._shards is not None
+        if name.shard:
+            return name.shard in self._shards
+        if name.text not in self._members:
+            [intent] = self._site.host.read_whole([str(PurePosixPath(status.script).with_name(INTENT_NAME))])
+            tries = json.loads(intent)["intent"]["tries"] if intent else None
+            self._members[name.text] = [shard for shard, _ in tries] if tries else None
+        members = self._members[name.text]
+        if members is None:  # Its folder is gone, so it can run nothing.
+            return name.attempt < self._site.attempt or name.text in self._site.past_batches
+        return members[status.job.task] in self._shards
+
+    def _announced_earlier(self) -> dict[str, str]:
+        """The jobs that earlier attempts' submit commands announced, whose names may not be ours."""
+        site = self._site
+        if site.attempt == 1 or self._shards is None:
+            return {}
+        names = filter(None, map(read_name, site.host.names(site.places.batches)))
+        ours = [name for name in names if name.attempt < site.attempt and name.shard in self._shards]
+        notes = site.host.read_whole(f"{site.places.batch(name.text)}/{JOBS_NAME}" for name in ours)
+        return {job: name for note in notes if note for job, name in json.loads(note)["job_names"].items()}

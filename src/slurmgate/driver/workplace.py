@@ -1,0 +1,104 @@
+"""A run's folder on a pool: the agent, the staged files, the submissions and the tries.
+
+A pool without a `workdir` works in place: its jobs start in the suite's folder and write straight into
+the output folder.
+"""
+
+import functools
+import hashlib
+import os
+import posixpath
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import slurmgate.agent
+from slurmgate.driver.layout import OutFolder
+from slurmgate.driver.state import LiveTry
+from slurmgate.hosts.host import Host
+from slurmgate.model.config import Pool
+
+_UPLOAD_CHUNK = 4 * 2**20
+_DEFAULT_SSH_WORKDIR = "~/.cache/slurmgate"
+
+
+@functools.cache
+def agent_files() -> dict[str, bytes]:
+    folder = Path(slurmgate.agent.__file__).parent
+    return {path.name: path.read_bytes() for path in sorted(folder.glob("*.py"))}
+
+
+@functools.cache
+def agent_digest() -> str:
+    return hashlib.sha256(repr(agent_files()).encode()).hexdigest()[:12]
+
+
+class Places:
+    """The paths alone."""
+
+    def __init__(self, pool: Pool, out: OutFolder, prefix: str, home: str, python: str) -> None:
+        workdir = pool["workdir"] or (_DEFAULT_SSH_WORKDIR if pool["ssh"] else None)
+        self.in_place = workdir is None
+        self.python = pool["python"] or python
+        if workdir is None:
+            self.root, self._tries = str(out.work), str(out.path)
+            self.image_cache = f"{home}/.cache/slurmgate/images"
+        else:
+            workdir = posixpath.normpath(posixpath.join(home, workdir.removeprefix("~/")))
+            self.root = self._tries = f"{workdir}/{prefix}"
+            self.image_cache = f"{workdir}/images"
+        self.signals = f"{self.root}/signals"
+        self.batches = f"{self.root}/batches"
+
+    @property
+    def agent(self) -> str:
+        return f"{self.root}/agent-{agent_digest()}"
+
+    def batch(self, name: str) -> str:
+        return f"{self.batches}/{name}"
+
+    def try_folder(self, live: LiveTry) -> str:
+        return f"{self._tries}/{live.path}"
+
+
+class Workplace:
+    def __init__(self, host: Host, pool: Pool, out: OutFolder, prefix: str) -> None:
+        self._host = host
+        self._pool = pool
+        self._out = out
+        self._prefix = prefix
+
+    @functools.cached_property
+    def places(self) -> Places:
+        """The first use asks the host."""
+        return Places(self._pool, self._out, self._prefix, **self._host.describe())
+
+    def move_in(self, holder: str) -> None:
+        self._host.join(self.places.root, holder)
+        agent = self.places.agent
+        if not self._host.existing([f"{agent}/complete"]):
+            files = {f"{agent}/{name}": content for name, content in agent_files().items()}
+            self._host.write({**files, f"{agent}/complete": b""})
+
+    def has_staged(self, name: str) -> bool:
+        return bool(self._host.existing([f"{self.places.root}/{name}"]))
+
+    def stage(self, folder: Path) -> str:
+        """Returns the copy's name. Drivers with the same files share one copy."""
+        from slurmgate.driver.staging import files_to_stage, pack
+
+        own = [self._out.path, *([] if self._pool["ssh"] else [Path(self.places.root).parent])]
+        names = files_to_stage(folder, self._pool["stage"], own)
+        with tempfile.TemporaryFile() as archive:
+            name = f"files-{pack(folder, names, archive)}"
+            if not self.has_staged(name):
+                remote = f"{self.places.root}/{name}.{os.urandom(4).hex()}.tar.gz"
+                for offset in range(0, archive.tell(), _UPLOAD_CHUNK):
+                    archive.seek(offset)
+                    self._host.append(remote, offset, archive.read(_UPLOAD_CHUNK))
+                self._host.unpack(remote, f"{self.places.root}/{name}")
+        return name
+
+    def move_out(self, holders: Iterable[str], batches: Iterable[str]) -> None:
+        self._host.remove(map(self.places.batch, batches))
+        self._host.leave(self.places.root, holders)
