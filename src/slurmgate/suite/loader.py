@@ -55,6 +55,11 @@ def load_suite(path: Path, pools_file: Path | None = None) -> Suite:
     return _Loader().load(path, pools_file)
 
 
+def load_pools(path: Path | None) -> Suite:
+    """A suite without jobs, for the commands that need only a pool."""
+    return _Loader().load_pools(path)
+
+
 class _Loader:
     def __init__(self) -> None:
         self._problems = Problems()
@@ -92,6 +97,12 @@ class _Loader:
             job_templates=self._job_templates,
             pool_templates=self._pool_templates,
         )
+
+    def load_pools(self, path: Path | None) -> Suite:
+        pools = self._pools(self._pools_in(path) if path else {})
+        self._problems.raise_if_any()
+        header = Header.model_construct()
+        return Suite("", path or Path(), Path.cwd(), "", path, header, pools, {}, {}, self._pool_templates)
 
     def _document(self, path: Path) -> Node:
         source = read_text(path, MAX_FILE_BYTES)

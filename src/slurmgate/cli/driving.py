@@ -1,0 +1,70 @@
+"""What the commands that drive jobs share."""
+
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from slurmgate.driver.layout import DEFAULT_PARENT, OUTER_VARIABLE, OutFolder
+from slurmgate.errors import InputError
+from slurmgate.flows.options import Options
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+
+out_option = click.option("--out", type=FOLDER, help="The output folder. The same one again resumes.")
+existing_out_option = click.option(
+    "--out", type=FOLDER, help=f"Default: the latest run in {DEFAULT_PARENT}/."
+)
+
+
+def _seconds(context: click.Context, parameter: click.Parameter, text: str) -> float:
+    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", text):
+        return float(text)
+    from slurmgate.suite.values import delay
+
+    try:
+        return delay(text)
+    except ValueError:
+        raise click.BadParameter("give seconds, or a duration such as 90s or 3m") from None
+
+
+cleanup_timeout_option = click.option(
+    "--cleanup-timeout",
+    metavar="SECONDS",
+    callback=_seconds,
+    default="180",
+    show_default=True,
+    help="How long to wait for the jobs' release.",
+)
+
+
+def history_options(command: F) -> F:
+    confirm = click.option("--confirm", is_flag=True, help="Run a regressed shard once more before it fails.")
+    history = click.option("--history", type=FOLDER, help="The folder that `regression` checks read.")
+    return history(confirm(command))
+
+
+def options_from(**flags: Any) -> Options:
+    """Inside a job of another slurmgate, each distinct call gets a folder within that job's try."""
+    outer = os.environ.get(OUTER_VARIABLE)
+    call = hashlib.sha256(json.dumps([os.getcwd(), sys.argv[1:]]).encode()).hexdigest()[:8]
+    return Options(environ=dict(os.environ), outer=Path(outer, call) if outer else None, **flags)
+
+
+def existing_out(*given: Path | None) -> OutFolder:
+    if path := next(filter(None, given), None):
+        if not OutFolder(path).manifest.exists():
+            raise InputError(f"{path}: no run has begun in this folder")
+        return OutFolder(path)
+    runs = list(Path(DEFAULT_PARENT).glob("*/manifest.json"))
+    if not runs:
+        raise InputError(f"there is no run in {DEFAULT_PARENT}/; name its folder with --out")
+    return OutFolder(max(runs, key=lambda manifest: manifest.stat().st_mtime).parent)

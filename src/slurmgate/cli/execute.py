@@ -1,0 +1,25 @@
+"""`slurmgate execute`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from slurmgate.cli.driving import history_options, options_from, out_option
+from slurmgate.cli.options import identity_options, pool_options
+
+
+@click.command("execute")
+@click.option(
+    "--manifest", required=True, type=click.Path(dir_okay=False, path_type=Path), help="What `plan` wrote."
+)
+@click.option("--shard", required=True, metavar="ID", help="An id from the matrix that `plan` printed.")
+@out_option
+@pool_options
+@history_options
+@identity_options
+def command(manifest: Path, shard: str, **flags: Any) -> int:
+    """Execute one shard, checks included, in a checkout of the planned commit."""
+    from slurmgate.flows.suite import execute_shard
+
+    return execute_shard(manifest, shard, options_from(**flags)).exit_code

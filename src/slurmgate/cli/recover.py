@@ -1,0 +1,25 @@
+"""`slurmgate recover`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from slurmgate.cli.driving import FOLDER, cleanup_timeout_option, options_from
+from slurmgate.cli.options import pool_options, suite_argument
+
+
+@click.command("recover")
+@suite_argument
+@click.option("--run-id", required=True, metavar="ID", help="The run to end.")
+@click.option("--out", type=FOLDER, help="Where its partial results go.")
+@click.option("--name", help="The suite's name then, if it has changed or the file is gone.")
+@cleanup_timeout_option
+@pool_options
+def command(suite: Path, name: str | None, cleanup_timeout: float, **flags: Any) -> int:
+    """Finalize an earlier run whose output folder is lost. The suite gives only its name and pools."""
+    from slurmgate.flows.cleanup import recover_run
+
+    if not flags["run_id"]:
+        raise click.BadParameter("it is empty", param_hint="--run-id")
+    return recover_run(suite, name, cleanup_timeout, options_from(**flags))

@@ -1,0 +1,45 @@
+"""`slurmgate run`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from slurmgate.cli.driving import history_options, options_from, out_option
+from slurmgate.cli.options import identity_options, pool_options, selection_options, suite_argument
+
+
+@click.command("run")
+@suite_argument
+@out_option
+@click.option("--dry-run", is_flag=True, help="Show the shards, scripts, commands and cost; submit nothing.")
+@selection_options
+@pool_options
+@click.option("--image", metavar="IMAGE", help="Run in this image, in place of the jobs' own.")
+@history_options
+@click.option("--record", is_flag=True, help="Add this run to --history.")
+@click.option("--badge-label", metavar="TEXT", help="The badge's label, in place of the suite's.")
+@identity_options
+def command(
+    suite: Path,
+    dry_run: bool,
+    select: tuple[str, ...],
+    overrides: tuple[str, ...],
+    image: str | None,
+    **flags: Any,
+) -> int:
+    """Plan a suite, execute every shard and write the reports.
+
+    The same command with the same --out resumes: nothing is submitted twice.
+    """
+    from slurmgate.flows.suite import plan_work, run_work
+
+    options = options_from(**flags)
+    work = plan_work(suite, options, select, overrides, image)
+    if not dry_run:
+        return run_work(work, options).exit_code
+    from slurmgate.flows.dry_run import describe_work
+
+    for text in describe_work(work, options):
+        click.echo(text)
+    return 0

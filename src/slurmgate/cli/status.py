@@ -1,0 +1,33 @@
+"""`slurmgate status`"""
+
+import json
+import time
+from pathlib import Path
+
+import click
+
+from slurmgate.cli.driving import FOLDER, existing_out, existing_out_option
+from slurmgate.progress.status import current_rows, is_abandoned
+from slurmgate.progress.table import aligned, most_telling, tally
+
+MOST_ROWS = 100
+
+
+@click.command("status")
+@click.argument("folder", required=False, type=FOLDER)
+@existing_out_option
+@click.option("--json", "as_json", is_flag=True, help="One JSON line for each shard.")
+def command(folder: Path | None, out: Path | None, as_json: bool) -> int:
+    """Show where the shards of a run stand. It asks nothing of the cluster."""
+    run = existing_out(folder, out)
+    rows, now = current_rows(run), time.time()
+    if as_json:
+        for row in rows:
+            fields = {"shard": row.shard, "attempt": row.attempt, "state": row.state, "detail": row.detail}
+            print(json.dumps({**fields, "slurm_job_id": row.job or None, "elapsed_s": row.seconds(now)}))
+    else:
+        print(*aligned(most_telling(rows, MOST_ROWS), now), tally(rows), sep="\n")
+    if is_abandoned(run, rows):
+        advice = f"The same command resumes it, and `slurmgate finalize --out {run.path}` ends it."
+        click.echo(f"Nothing drives this run, so this is its last known state. {advice}", err=True)
+    return 0

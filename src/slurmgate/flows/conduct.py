@@ -1,0 +1,169 @@
+"""From assignments to an exit code: drive them, write the reports, and say how it went."""
+
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurmgate.driver.attempt import Outcome, run_attempt
+from slurmgate.driver.board import Row
+from slurmgate.driver.layout import OutFolder
+from slurmgate.driver.session import hearing_signals
+from slurmgate.driver.site import Run, with_secrets
+from slurmgate.driver.state import Assignment
+from slurmgate.errors import ExitCode, NoVerdictError
+from slurmgate.flows.options import Options
+from slurmgate.model.manifest import Manifest, RunIdentity
+from slurmgate.model.record import Record, exit_code_for
+from slurmgate.plan.manifest import read_manifest
+from slurmgate.progress.display import open_display
+from slurmgate.reports import github
+from slurmgate.reports.text import for_terminal, plural
+
+_MOST_REPORTED_WHEN_STOPPING = 2000  # shards; the reports of more would not fit in the time left
+
+
+@dataclass(frozen=True)
+class Result:
+    exit_code: int
+    out: Path
+    records: list[Record]
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == ExitCode.PASSED
+
+
+@dataclass(frozen=True)
+class Work:
+    manifest: Manifest
+    identity: RunIdentity
+    out: OutFolder
+    folder: Path
+    assignments: Mapping[str, Assignment]
+    secret_names: frozenset[str] = frozenset()
+    whole: bool = False  # it is the entire plan
+    reports: bool = True
+    stages_files: bool = True
+
+
+def conduct(work: Work, options: Options) -> Result:
+    run = _make_run(work, options)
+    if github.in_github(options.environ) and not options.outer:
+        _tell(options, *github.mask_commands(run.secret_values))
+
+    def logs_of(row: Row) -> Path:
+        return work.out.attempt(row.shard, row.attempt)
+
+    streams = logs_of if len(work.assignments) == 1 else None
+    with hearing_signals(run.interrupt):
+        with open_display(options.environ, run.masker, streams, quiet=options.quiet) as display:
+            run.say = display.say
+            _introduce(work, run, options)
+            outcome = run_attempt(
+                run,
+                work.assignments,
+                options.attempt,
+                work.identity.attempt,
+                display,
+                whole=work.whole,
+                meanwhile=_warm_up if work.reports else None,
+            )
+        result = _report(work, run, outcome, options)
+    for problem in outcome.problems:
+        resume = "\nThe same command resumes." if isinstance(problem, NoVerdictError) else ""
+        lines = run.masker.mask_text(f"{problem}{resume}").split("\n")
+        _tell(options, *(f"slurmgate: {for_terminal(line, 4000)}" for line in lines))
+    return result
+
+
+def _make_run(work: Work, options: Options) -> Run:
+    run = Run(work.manifest, work.out, work.folder, options.environ, work.identity.runner, lambda text: None)
+    run.confirm, run.nested, run.stages_files = options.confirm, bool(options.outer), work.stages_files
+    configs = [assignment.resolved.config for assignment in work.assignments.values()]
+    if options.history and any(check["regression"] for config in configs for check in config["checks"]):
+        from slurmgate.history.gate import open_gate
+
+        run.history, run.gate = options.history, open_gate(options.history, work.manifest)
+    values = {
+        value for assignment in work.assignments.values() for value in assignment.resolved.secret_values
+    }
+    return with_secrets(run, work.secret_names, values)
+
+
+def _introduce(work: Work, run: Run, options: Options) -> None:
+    count = plural(len(work.assignments), "shard")
+    run.say(f"run {work.manifest['run_id']}: {count}, output in {_short(work.out.path)}")
+    if options.outer:
+        run.say("this call runs inside a job of another slurmgate, whose record it continues")
+    shards = [assignment.resolved for assignment in work.assignments.values()]
+    inheriting = (shard for shard in shards if not shard.config["pool"]["ssh"])
+    if withheld := {name for shard in inheriting for name in run.secret_names.difference(shard.secret_env)}:
+        run.say(f"withheld from jobs that do not list them in `secrets`: {', '.join(sorted(withheld))}")
+
+
+def _warm_up() -> None:
+    import slurmgate.reports.console  # noqa: F401
+    from slurmgate.reports.publish import warm_up
+
+    warm_up()
+
+
+def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> Result:
+    from slurmgate.reports.console import describe_run
+    from slurmgate.reports.gather import gather
+    from slurmgate.reports.publish import summarize
+
+    cut_short = _exit_code_if_cut_short(run, outcome)
+    if (
+        options.outer
+        or cut_short == ExitCode.USAGE
+        or (cut_short and len(outcome.shards) > _MOST_REPORTED_WHEN_STOPPING)
+    ):
+        return Result(cut_short or exit_code_for(shard.error for shard in outcome.shards), work.out.path, [])
+    own: Manifest = {
+        **work.manifest,
+        "shards": [one for one in work.manifest["shards"] if one["id"] in work.assignments],
+    }
+    view = None
+    if work.reports:
+        view = summarize(
+            _current_manifest(work),
+            work.out.path,
+            work.out.path,
+            history=options.history,
+            record=options.record and not cut_short,
+            environ=options.environ,
+            annotate=work.whole and not options.quiet,
+            badge_label=options.badge_label,
+        )
+    if view is None or not work.whole:
+        view = gather(own, work.out.path)
+        if github.in_github(options.environ):
+            _tell(options, *github.annotations(view.records))
+    _tell(options, "", describe_run(view))
+    if work.reports:
+        _tell(options, for_terminal(f"Report: {_short(work.out.path / 'report.html')}"))
+    return Result(cut_short or view.exit_code, work.out.path, view.records)
+
+
+def _current_manifest(work: Work) -> Manifest:
+    """Other calls may have added their shards to a shared folder meanwhile."""
+    return work.manifest if work.whole else read_manifest(work.out.manifest)
+
+
+def _exit_code_if_cut_short(run: Run, outcome: Outcome) -> int | None:
+    if run.interrupt.requested:
+        return 128 + run.interrupt.signal if run.interrupt.signal else ExitCode.NOT_THE_WORKLOAD
+    return max((problem.exit_code for problem in outcome.problems), default=None)
+
+
+def _tell(options: Options, *lines: str) -> None:
+    if lines and not options.quiet:
+        with suppress(OSError):  # After SIGHUP there is no terminal.
+            print(*lines, sep="\n", file=sys.stderr, flush=True)
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

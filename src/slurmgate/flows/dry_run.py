@@ -1,0 +1,103 @@
+"""What a run would submit, without reaching any host."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+
+from slurmgate.agent.describe import describe
+from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.driver.allowance import Allowance
+from slurmgate.driver.launch import Launcher
+from slurmgate.driver.names import run_prefix
+from slurmgate.driver.state import Batch, Shard, Style
+from slurmgate.driver.submitter import likeness, plan_batch
+from slurmgate.driver.workplace import Places
+from slurmgate.flows.conduct import Work
+from slurmgate.flows.options import Options
+from slurmgate.model.config import ShardConfig
+from slurmgate.reports.text import duration, joined, pairs, plural
+from slurmgate.schedulers.slurm.commands import sbatch
+
+
+def describe_work(work: Work, options: Options) -> Iterator[str]:
+    values = {value for one in work.assignments.values() for value in one.resolved.secret_values}
+    masker = Masker({*values, *find_secrets(options.environ).values()})
+    for batch in _batches(work):
+        yield masker.mask_text("\n".join(_describe_batch(work, batch)) + "\n")
+    yield _cost([assignment.resolved.config for assignment in work.assignments.values()], options.confirm)
+
+
+def _batches(work: Work) -> Iterator[Batch]:
+    manifest = work.manifest
+    groups: list[list[Shard]] = []
+    growing: dict[str, list[Shard]] = {}
+    for planned in manifest["shards"]:
+        assignment = work.assignments[planned["id"]]
+        shard = Shard(planned, work.identity.attempt, work.out.path, assignment)
+        key = repr((planned["pool"], planned["priority"], likeness(shard) or shard.id))
+        if (
+            key not in growing
+            or len(growing[key]) == Allowance(assignment.resolved.config["pool"]).array_size
+        ):
+            groups.append([])
+            growing[key] = groups[-1]
+        growing[key].append(shard)
+    prefix = run_prefix(manifest["project"], manifest["suite"], manifest["run_id"])
+    return (plan_batch(prefix, group, [], unique="xxxxxx") for group in groups)
+
+
+def _describe_batch(work: Work, batch: Batch) -> Iterator[str]:
+    pool = work.assignments[batch.tries[0].shard.id].resolved.config["pool"]
+    home, python = (
+        ("/<home>", "python3") if pool["ssh"] else (os.path.expanduser("~"), os.path.realpath(sys.executable))
+    )
+    places = Places(pool, work.out, batch.name.partition(".")[0], home, python)
+    launcher = Launcher(
+        pool, places, str(work.folder) if places.in_place else f"{places.root}/files-<digest>"
+    )
+    submission = launcher.submission(batch, {})
+    by_sbatch = pool["scheduler"] == "slurm" and batch.style is Style.SUITE
+    where = f" on {pool['ssh'][0]}" if pool["ssh"] else ""
+    yield f"== pool {pool['name']}{where}: {plural(batch.size, 'shard')}"
+    yield "$ " + shlex.join(sbatch(pool, submission) if by_sbatch else ["/bin/sh", submission.script])
+    yield _indented(launcher.script(batch))
+    for live in batch.tries:
+        resolved = work.assignments[live.shard.id].resolved
+        workload, planned = launcher.workload(live), live.shard.planned
+        facts = joined([pairs(planned["point"]), _size(resolved.config, planned["cases"])], "; ")
+        yield f"-- {live.shard.id}: {facts}"
+        env = [f"{name}={shlex.quote(value)}" for name, value in workload["env"].items()]
+        env += [f"{name}=***" for name in resolved.secret_env]
+        yield from map(
+            _indented, [*([" ".join(env)] if env else []), *describe(workload, launcher.launch(live))]
+        )
+
+
+def _size(config: ShardConfig, cases: int | None) -> str:
+    resources = config["workload"]["resources"]
+    gpus = f"{plural(resources['gpus'], 'GPU')} each" if resources["gpus"] else None
+    limit = f"at most {duration(resources['time_s'])}" if resources["time_s"] else "no time limit"
+    return joined([plural(resources["nodes"], "node"), gpus, limit, plural(cases, "case") if cases else None])
+
+
+def _cost(configs: list[ShardConfig], confirm: bool) -> str:
+    once = most = 0.0
+    unbounded = set()
+    for config in configs:
+        resources = config["workload"]["resources"]
+        whole_node = config["pool"]["gpus_per_node"] if resources["exclusive"] else None
+        gpus = resources["nodes"] * max(resources["gpus"], whole_node or 0)
+        if gpus and not resources["time_s"]:
+            unbounded.add(config["job"])
+        hours = gpus * (resources["time_s"] or 0) / 3600
+        confirms = confirm and any(check["regression"] for check in config["checks"])
+        once, most = once + hours, most + hours * (1 + config["retry"]["max"] + confirms)
+    text = f"at most {most:,.6g} GPU-hours with every retry, {once:,.6g} without"
+    if unbounded:
+        text += f", and no bound on {', '.join(sorted(unbounded))}: set `time` there"
+    return f"{plural(len(configs), 'shard')}: {text}. Nothing was submitted."
+
+
+def _indented(text: str) -> str:
+    return "\n".join(f"    {line}" for line in text.rstrip("\n").split("\n"))

@@ -1,0 +1,22 @@
+"""What the commands that execute shards have in common."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Options:
+    environ: Mapping[str, str]
+    out: Path | None = None
+    run_id: str | None = None
+    attempt: str | None = None  # digits, or `next`
+    source_sha: str | None = None
+    pool: str | None = None
+    pools_file: Path | None = None
+    history: Path | None = None
+    record: bool = False
+    confirm: bool = False
+    badge_label: str | None = None
+    quiet: bool = False
+    outer: Path | None = None  # where a call from inside another driver's job leaves its record

@@ -1,0 +1,120 @@
+"""`sbatch` and `watch`: one job, and no suite. Calls that share an output folder add up to one run."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.agent.protocol import Resources, Step, Workload
+from slurmgate.driver.batch_script import read_user_script
+from slurmgate.driver.state import Assignment, Style
+from slurmgate.errors import InputError
+from slurmgate.flows.conduct import Result, Work, conduct
+from slurmgate.flows.options import Options
+from slurmgate.flows.out_folder import choose_out, identify, settle_in
+from slurmgate.flows.pools import slurm_pool
+from slurmgate.model.config import CONFIG_VERSION, Pool, ResolvedShard, Retry, ShardConfig
+from slurmgate.model.manifest import PlannedJob, PlannedShard, blank_manifest
+from slurmgate.plan.identity import words
+from slurmgate.schedulers.base import JobRef
+
+SUITE_NAME = "sbatch"
+
+
+def submit_script(arguments: Sequence[str], key: str, retries: int, options: Options) -> Result:
+    script, pool = read_user_script(arguments), slurm_pool(options)
+    # An existing script cannot list its secrets, so it gets the caller's, as it would from sbatch.
+    secrets = find_secrets(options.environ)
+    _refuse_secrets_in([*arguments, script.text], secrets)
+    config = _config(script.name, pool, [key, script.text, script.flags, script.arguments], retries)
+    resolved = ResolvedShard(
+        config, {} if pool["ssh"] else secrets, frozenset(() if pool["ssh"] else secrets.values())
+    )
+    style = Style.BARE_SCRIPT if script.needs_slurm_itself else Style.SCRIPT
+    return _conduct(Assignment(resolved, style, script=script), options, stages_files=True)
+
+
+def watch_job(job_id: str, owned: bool, options: Options) -> Result:
+    match = re.fullmatch(r"([0-9]+(?:_[0-9]+)?)(?:;([\w.-]+))?", job_id.strip())
+    if not match:
+        raise InputError(f"{job_id!r} is no Slurm job id, such as 4711, 4711_3 or 4711;cluster")
+    config = _config(f"job-{match[1]}", slurm_pool(options), [match[0]], retries=0)
+    style = Style.WATCHED_AND_OWNED if owned else Style.WATCHED
+    assignment = Assignment(ResolvedShard(config), style, watched=JobRef(match[1], match[2]))
+    return _conduct(assignment, options, stages_files=False)
+
+
+def _refuse_secrets_in(texts: Sequence[str], secrets: dict[str, str]) -> None:
+    for name, value in secrets.items():
+        masker = Masker([value])
+        if any(masker.mask_text(text) != text for text in texts):
+            raise InputError(
+                f"the value of ${name} stands in the script or its arguments, "
+                "which Slurm's accounting keeps. "
+                f"Let the script read ${name} instead: it is passed on."
+            )
+
+
+def _config(name: str, pool: Pool, identity: list[object], retries: int) -> ShardConfig:
+    digest = hashlib.sha256(json.dumps([name, pool["name"], *identity]).encode()).hexdigest()[:10]
+    resources = Resources(
+        nodes=1, gpus=0, cpus=None, tasks=None, memory_mb=None, exclusive=False, time_s=None
+    )
+    workload = Workload(
+        resources=resources,  # The script asks for its own.
+        env={},
+        steps=[Step(name="run", run=name, tasks=None, image=None, time_s=None, env={})],
+        services=[],
+        stall_s=None,
+        fail_on=[],
+        cases=None,
+        container=None,
+        probes=[],
+        power=None,
+        srun=[],
+    )
+    return ShardConfig(
+        schema_version=CONFIG_VERSION,
+        shard=f"{words(name, 40) or 'job'}-{digest}",
+        job=name,
+        point={},
+        labels={},
+        image=None,
+        pool=pool,
+        sbatch=[],
+        submit=None,
+        retry=Retry(max=retries, wait_s=30),
+        workload=workload,
+        metrics=[],
+        checks=[],
+        signatures=[],
+        golden_acceptance_length=None,
+    )
+
+
+def _conduct(assignment: Assignment, options: Options, *, stages_files: bool) -> Result:
+    config, folder = assignment.resolved.config, Path.cwd()
+    identity = identify(options, folder)
+    shard = PlannedShard(
+        id=config["shard"],
+        job=config["job"],
+        pool=config["pool"]["name"],
+        point={},
+        labels={},
+        chunk=None,
+        cases=None,
+        checks=0,
+        nodes=1,
+        gpus=0,
+        priority=0,
+    )
+    manifest = blank_manifest(identity, SUITE_NAME, config["job"])
+    manifest.update(
+        {"jobs": {config["job"]: PlannedJob(description=None, excluded_cases=0)}, "shards": [shard]}
+    )
+    out = choose_out(options, SUITE_NAME, identity.run_id)
+    manifest = settle_in(out, manifest, accumulate=True)
+    work = Work(manifest, identity, out, folder, {shard["id"]: assignment}, stages_files=stages_files)
+    return conduct(work, options)

@@ -1,0 +1,129 @@
+"""`run` and `execute`: the shards of a suite."""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from slurmgate.driver.state import Assignment, Style
+from slurmgate.errors import InputError
+from slurmgate.flows.conduct import Result, Work, conduct
+from slurmgate.flows.options import Options
+from slurmgate.flows.out_folder import choose_out, identify, settle_in
+from slurmgate.flows.pools import anchored
+from slurmgate.metrics.preflight import check_before_submission
+from slurmgate.model.config import ResolvedShard
+from slurmgate.model.manifest import Manifest
+from slurmgate.plan.checkout import load_planned_suite
+from slurmgate.plan.identity import detect_identity
+from slurmgate.plan.manifest import read_manifest
+from slurmgate.plan.planner import make_plan
+from slurmgate.plan.resolve import resolve_shards
+from slurmgate.schedulers.machine import local_gpus
+from slurmgate.suite.loader import Suite, load_suite
+
+
+def plan_work(
+    path: Path,
+    options: Options,
+    select: Iterable[str] = (),
+    overrides: Iterable[str] = (),
+    image: str | None = None,
+) -> Work:
+    suite = load_suite(path, options.pools_file)
+    identity = identify(options, suite.folder)
+    manifest = make_plan(
+        suite, identity, select=select, overrides=overrides, pool=options.pool, environ=options.environ
+    )
+    assignments = _assign(suite, manifest, None, options)
+    if image:
+        assignments = {shard: _with_image(assignment, image) for shard, assignment in assignments.items()}
+        manifest["suite_digest"] = hashlib.sha256(os.fsencode(manifest["suite_digest"] + image)).hexdigest()
+    out = choose_out(options, suite.name, identity.run_id)
+    return Work(manifest, identity, out, suite.folder, assignments, suite.secret_names, whole=True)
+
+
+def run_work(work: Work, options: Options) -> Result:
+    _refuse_without_history(work, options)
+    settle_in(work.out, work.manifest)
+    return conduct(work, options)
+
+
+def execute_shard(manifest_file: Path, shard: str, options: Options) -> Result:
+    manifest = read_manifest(manifest_file)
+    if options.run_id and options.run_id != manifest["run_id"]:
+        raise InputError(f"{manifest_file} plans run {manifest['run_id']}, not {options.run_id}")
+    folder = Path(manifest["recipe"]).parent
+    identity = detect_identity(
+        options.environ, folder, run_id=manifest["run_id"], source_sha=options.source_sha
+    )
+    suite = load_planned_suite(manifest, identity, options.pools_file)
+    assignments = _assign(suite, manifest, [shard], options)
+    if options.pool not in (None, planned := assignments[shard].resolved.config["pool"]["name"]):
+        raise InputError(f"shard {shard} was planned for pool {planned}, not {options.pool}")
+    out = choose_out(options, suite.name, manifest["run_id"])
+    return run_work(
+        Work(manifest, identity, out, suite.folder, assignments, suite.secret_names, reports=False), options
+    )
+
+
+def _assign(
+    suite: Suite, manifest: Manifest, shards: Collection[str] | None, options: Options
+) -> dict[str, Assignment]:
+    resolved = resolve_shards(suite, manifest, shards, options.environ)
+    check_before_submission((shard.config for shard in resolved), suite.folder)
+    _refuse_missing_gpus(resolved, options)
+    pools = {shard.config["pool"]["name"]: shard.config["pool"] for shard in resolved}
+    pools = {name: anchored(pool, suite.folder) for name, pool in pools.items()}
+    assignments = {}
+    for shard in resolved:
+        shard.config["pool"] = pools[shard.config["pool"]["name"]]
+        assignments[shard.config["shard"]] = Assignment(
+            shard, Style.COMMAND if shard.config["submit"] else Style.SUITE
+        )
+    return assignments
+
+
+def _refuse_missing_gpus(shards: Iterable[ResolvedShard], options: Options) -> None:
+    wanted = {
+        (shard.config["job"], gpus)
+        for shard in shards
+        if shard.config["pool"]["scheduler"] == "local"
+        and (gpus := shard.config["workload"]["resources"]["gpus"])
+    }
+    present = len(local_gpus(options.environ)) if wanted else 0
+    if faults := [
+        f"job {job} needs {gpus} GPU(s) and this machine has {present}: ask for fewer, or choose a --pool"
+        for job, gpus in sorted(wanted)
+        if gpus > present
+    ]:
+        raise InputError("\n".join(faults))
+
+
+def _refuse_without_history(work: Work, options: Options) -> None:
+    if options.history:
+        return
+    if options.record:
+        raise InputError("--record needs --history DIR, the folder to add this run to")
+    for assignment in work.assignments.values():
+        config = assignment.resolved.config
+        if any(check["regression"] for check in config["checks"]):
+            raise InputError(f"job {config['job']} has a `regression` check, which needs --history DIR")
+
+
+def _with_image(assignment: Assignment, image: str) -> Assignment:
+    """In place of the job's own. Steps and services that name another keep theirs."""
+    config = assignment.resolved.config.copy()
+    old, workload = config["image"], config["workload"].copy()
+    if old is None:
+        raise InputError(f"--image: job {config['job']} has no `image` to replace")
+    workload["steps"] = [{**one, "image": image} if one["image"] == old else one for one in workload["steps"]]
+    workload["services"] = [
+        {**one, "image": image} if one["image"] == old else one for one in workload["services"]
+    ]
+    workload["probes"] = [
+        {**one, "image": image} if one["image"] == old else one for one in workload["probes"]
+    ]
+    config.update({"image": image, "workload": workload})
+    return replace(assignment, resolved=replace(assignment.resolved, config=config))

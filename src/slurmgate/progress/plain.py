@@ -1,0 +1,57 @@
+"""Plain lines, for a CI log."""
+
+import time
+from collections.abc import Sequence
+from typing import TextIO
+
+from slurmgate.driver.board import FINISHED, Row
+from slurmgate.progress.table import cells, tally
+from slurmgate.reports.text import duration, joined
+
+_MOST_NAMED = 40
+_TALLY_S = 10.0
+_STILL_HERE_S = 300.0  # Some CI systems end a job that prints nothing.
+
+
+class PlainLines:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._began = self._tallied_at = self._printed_at = time.monotonic()
+        self._told: dict[str, tuple[str, str]] = {}
+        self._tally = ""
+
+    def write(self, text: str) -> None:
+        self._printed_at = time.monotonic()
+        self._stream.write(text + "\n")
+        self._stream.flush()
+
+    def show(self, rows: Sequence[Row]) -> None:
+        many = len(rows) > _MOST_NAMED
+        for row in rows:
+            if not many or (row.state in ("failed", "retrying") and len(self._told) < _MOST_NAMED):
+                self._tell(row)
+        now = time.monotonic()
+        if (many and now - self._tallied_at > _TALLY_S) or now - self._printed_at > _STILL_HERE_S:
+            counts, self._tallied_at = tally(rows), now
+            if counts != self._tally or now - self._printed_at > _STILL_HERE_S:
+                self._tally = counts
+                self._line(counts)
+
+    def close(self) -> None:
+        pass
+
+    def _tell(self, row: Row) -> None:
+        news = row.state, "" if row.state == "running" else row.detail
+        if (
+            row.state in ("submitting", "ending")
+            or news == ("waiting", "")
+            or self._told.get(row.shard) == news
+        ):
+            return
+        self._told[row.shard] = news
+        shard, state, job, elapsed, detail = cells(row, time.time())
+        after = f"after {elapsed}" if elapsed and row.state in FINISHED else None
+        self._line(f"{shard} {joined([joined([state, after], ' '), job and f'job {job}', detail])}")
+
+    def _line(self, text: str) -> None:
+        self.write(f"[{duration(time.monotonic() - self._began):>6}] {text}")
