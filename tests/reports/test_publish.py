@@ -366,3 +366,14 @@ def test_the_events_command(tmp_path, mixed):
         assert done.returncode == 0
         assert [json.loads(line)["run_attempt"] for line in done.stdout.splitlines()] == attempts
         assert "bench-0/attempt-1/job_event.json is damaged" in done.stderr
+
+
+def test_long_logs_are_read_within_a_budget_and_every_cause_has_its_turn(tmp_path, monkeypatch):
+    monkeypatch.setattr("slurmgate.reports.logs.BYTES_TO_READ", 10)
+    manifest = manifest_of(*(planned(f"s-{index}") for index in range(30)))
+    for shard in manifest["shards"]:
+        error = OOM | {"cause": "host_oom"} if shard["id"] == "s-29" else OOM
+        store(tmp_path, record_of(manifest, shard, error), log="hello\nout of memory\n")
+    excerpts = gather(manifest, tmp_path).excerpts
+    assert len(excerpts) == 20
+    assert excerpts["s-29"] == [(1, "hello"), (2, "out of memory")]

@@ -1,5 +1,6 @@
 """`slurmgate summarize`"""
 
+import gc
 import os
 from pathlib import Path
 
@@ -38,6 +39,7 @@ def command(
 
     A shard without a sound record is missing, and fails the run.
     """
+    gc.disable()  # the records live until the exit, and searching them for garbage takes a sixth of the time
     manifest = read_manifest(manifest_file)
     view = summarize(
         manifest, artifacts, out, history=history, record=record, environ=os.environ, badge_label=badge_label

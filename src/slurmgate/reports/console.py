@@ -6,7 +6,8 @@ from pathlib import Path
 
 from slurmgate.model.record import BLAME_BY_TYPE, Error, Record
 from slurmgate.reports import wording
-from slurmgate.reports.failures import BLAME_WORDS, failure_groups, log_excerpt, path_to_read
+from slurmgate.reports.failures import BLAME_WORDS, failure_groups, path_to_read
+from slurmgate.reports.logs import log_excerpt
 from slurmgate.reports.text import duration, for_terminal, joined, one_line, pairs, plural, some
 from slurmgate.reports.view import RunView, ShardView
 
@@ -31,9 +32,9 @@ def describe_failure(record: Record, folder: Path | None) -> str:
     facts = {
         "stage": error["stage"],
         "error": f"{error['type']}: {error['message']}",
-        "cause": error.get("cause") or (None if error["type"] in BLAME_BY_TYPE else "none recognised"),
+        "cause": error["cause"] or (None if error["type"] in BLAME_BY_TYPE else "none recognised"),
         "blame": f"{error['blame']} ({BLAME_WORDS[error['blame']]})",
-        "node": error.get("node"),
+        "node": error["node"],
         "steps": wording.steps_note(record),
         "tries": wording.retry_note(record),
         "checks": wording.other_failed_checks(record),
@@ -42,7 +43,7 @@ def describe_failure(record: Record, folder: Path | None) -> str:
     lines += [f"  {name:<7}{text}" for name, text in facts.items() if text]
     lines += _log_lines(error, folder)
     if path := path_to_read(record, folder):
-        line = error.get("line_number") if error.get("evidence") else None
+        line = error["line_number"] if error["evidence"] else None
         lines.append(f"  {'read':<7}{_short(path)}" + (f":{line}" if line else ""))
     return _harmless(lines)
 
@@ -50,7 +51,7 @@ def describe_failure(record: Record, folder: Path | None) -> str:
 def _log_lines(error: Error, folder: Path | None) -> list[str]:
     numbered = log_excerpt(error, folder)
     if not numbered:
-        return [f"  {'line':<7}{error['line']}"] if error.get("line") else []
+        return [f"  {'line':<7}{error['line']}"] if error["line"] else []
     width = len(str(numbered[-1][0]))
     return [
         f"  {'>' if index == error.get('line_number') else ' '} {index:>{width}} | {one_line(text, 300)}"

@@ -34,10 +34,10 @@ def run_cost(view: RunView) -> Cost:
     for record in (*view.earlier, *view.records):
         size = record["gpus"] if on_gpus else nodes[record["shard"]]
         for index, one in enumerate(record["tries"], 1):
-            hours = size * max(one.get("run_s") or 0, 0) / 3600
+            hours = size * max(one["run_s"], 0) / 3600
             spent += hours
             if error := one["error"] or (record["error"] if index == len(record["tries"]) else None):
-                key = error.get("cause") or error["type"], error["blame"]
+                key = error["cause"] or error["type"], error["blame"]
                 loss = losses.setdefault(key, Loss(*key))
                 loss.tries += 1
                 loss.hours += hours

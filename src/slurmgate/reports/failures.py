@@ -40,7 +40,7 @@ class FailureGroup(Generic[T]):
         distinct: list[tuple[T, Error]] = []
         repeats: list[tuple[T, Error]] = []
         for member in self.members:
-            text = member[1].get("line") or member[1]["message"]
+            text = member[1]["line"] or member[1]["message"]
             wording = "".join(letter for letter in text[:300] if not letter.isdigit())
             (repeats if wording in seen else distinct).append(member)
             seen.add(wording)
@@ -51,7 +51,7 @@ def group_by_cause(items: Iterable[T], error_of: Callable[[T], Error | None]) ->
     groups: dict[tuple[str, str, str | None], FailureGroup[T]] = {}
     for item in items:
         if error := error_of(item):
-            key = error["blame"], error["type"], error.get("cause")
+            key = error["blame"], error["type"], error["cause"]
             groups.setdefault(key, FailureGroup(*key, members=[])).members.append((item, error))
     order = list(BLAME_WORDS)
     return sorted(groups.values(), key=lambda group: (order.index(group.blame), -len(group.members)))
@@ -63,7 +63,7 @@ def failure_groups(view: RunView) -> list[FailureGroup[ShardView]]:
 
 def path_to_read(record: Record, folder: Path | None) -> Path | None:
     """The error's log, else the record's folder."""
-    evidence = record["error"].get("evidence") if record["error"] else None
+    evidence = record["error"]["evidence"] if record["error"] else None
     return folder / evidence if folder and evidence else folder
 
 
@@ -74,21 +74,5 @@ def location(view: RunView, shard: ShardView) -> str | None:
         return None
     if path.is_relative_to(view.artifacts):
         path = path.relative_to(view.artifacts)
-    line = error.get("line_number") if error.get("evidence") else None
+    line = error["line_number"] if error["evidence"] else None
     return f"{path}:{line}" if line else str(path)
-
-
-def log_excerpt(error: Error, folder: Path | None, limit: int = 15) -> list[tuple[int, str]]:
-    evidence = error.get("evidence")
-    if folder is None or not evidence or error["type"] == "NoRecord":
-        return []
-    from slurmgate.verdict.excerpt import excerpt
-
-    try:
-        path = (folder / evidence).resolve()
-        # A report is published, so a record or a link must not pull this machine's files into it.
-        if not path.is_relative_to(folder.resolve()) or not path.is_file():
-            return []
-        return excerpt(path, error.get("line_number"), limit)
-    except (OSError, ValueError, RuntimeError):  # unreadable, a name with NUL, a loop of links
-        return []

@@ -13,7 +13,7 @@ from typing import Any
 from slurmgate.model.manifest import Manifest, PlannedShard
 from slurmgate.model.record import RECORD_NAME, Record, blank_record, make_error
 from slurmgate.reports.text import for_terminal
-from slurmgate.reports.validation import BadRecordError, contradiction, parse_record
+from slurmgate.reports.validation import BadRecordError, contradiction, fill_gaps, parse_record
 from slurmgate.reports.view import RunView, ShardView
 
 MAX_RECORD_BYTES = 256 * 2**20
@@ -157,6 +157,7 @@ class _Gatherer:
     def _offer_record(self, planned: PlannedShard, found: Record, folder: Path) -> None:
         record = blank_record(self.manifest, planned, found["run_attempt"])
         record.update(found)
+        fill_gaps(record)
         if record["outcome"] == "failure" and record["error"] is None:
             record["error"] = make_error("run", "JobStatusUnknown", "the record gives no verdict")
         self.sound[planned["id"], record["run_attempt"]] = record

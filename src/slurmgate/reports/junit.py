@@ -7,12 +7,11 @@ from html import escape
 
 from slurmgate.model.record import CaseResult, Error
 from slurmgate.reports import wording
-from slurmgate.reports.failures import location, log_excerpt
+from slurmgate.reports.failures import location
 from slurmgate.reports.text import joined, one_line
 from slurmgate.reports.view import RunView, ShardView, case_counts
 
 MAX_BYTES = 25_000_000  # GitLab refuses a file of 30 MB
-MAX_EXCERPTS = 200
 
 
 @dataclass(frozen=True)
@@ -76,12 +75,10 @@ class _Report:
 
 def render_junit(view: RunView, max_bytes: int = MAX_BYTES) -> str:
     report = _Report(view.manifest["suite"], max_bytes)
-    excerpts = 0
     for index, shard in enumerate(view.shards):
         # Every shard is listed. Its details are, while the room left also covers the shards to come.
         roomy = report.room > 600 * (len(view.shards) - index)
-        excerpts += shard.status == "failure"
-        report.add(shard.planned["job"], _shard_test(view, shard, roomy, excerpts <= MAX_EXCERPTS))
+        report.add(shard.planned["job"], _shard_test(view, shard, roomy))
     for failed in (True, False):
         for shard, test in _case_tests(view, failed):
             if report.room <= 0:
@@ -90,7 +87,7 @@ def render_junit(view: RunView, max_bytes: int = MAX_BYTES) -> str:
     return report.xml()
 
 
-def _shard_test(view: RunView, shard: ShardView, roomy: bool, with_log: bool) -> _Test:
+def _shard_test(view: RunView, shard: ShardView, roomy: bool) -> _Test:
     record, error = shard.record, shard.record["error"]
     seconds = wording.run_seconds(record) or 0.0
     if error is None:
@@ -102,14 +99,13 @@ def _shard_test(view: RunView, shard: ShardView, roomy: bool, with_log: bool) ->
         "point": wording.shard_point(shard),
         "stage": error["stage"],
         "blame": error["blame"],
-        "cause": error.get("cause"),
+        "cause": error["cause"],
         "steps": wording.steps_note(record),
-        "line": error.get("line"),
+        "line": error["line"],
         "read": location(view, shard),
     }
     detail = [f"{name}: {text}" for name, text in facts.items() if text]
-    if with_log:
-        detail += [f"{index:>6} | {text}" for index, text in log_excerpt(error, shard.folder)]
+    detail += [f"{index:>6} | {text}" for index, text in view.excerpts.get(shard.id, ())]
     return _Test(shard.id, seconds, _outcome(error), error["type"], error["message"], tuple(detail))
 
 

@@ -18,7 +18,7 @@ MAX_NOTES = 50
 CUT = "\n_Cut short to fit. `events.jsonl` has every shard._\n"
 
 # What starts emphasis, a link, HTML, a table cell or a formula. An underscore inside a word is harmless.
-MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?!\d)")
+MARKUP = re.compile(r"[\\`*\[\]|~$]|^#|#$|(?<![^\W_])_|_(?![^\W_])|^[-+=](?!\d)")
 NUMBERED_ITEM = re.compile(r"^(\d+)([.)])(?= |$)")
 # GitHub makes mentions, links and emoji from plain text, even escaped, but leaves code alone.
 ACTIVE_TEXT = re.compile(r"@\w|://|www\.|#\d|:[a-z_+-]+:")
@@ -106,7 +106,7 @@ def _failure_group(view: RunView, group: FailureGroup[ShardView]) -> Iterator[st
 
 def _failure(view: RunView, shard: ShardView, error: Error) -> Iterator[str]:
     yield f"- {_code(shard.id)} at {_text(error['stage'])}: {_text(error['message'], 1000)}"
-    if line := error.get("line"):
+    if line := error["line"]:
         yield f"  - Line: {_code(line)}"
     if checks := wording.other_failed_checks(shard.record):
         yield f"  - Checks: {_text(checks, 1000)}"

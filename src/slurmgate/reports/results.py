@@ -5,7 +5,9 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
+from slurmgate.model.config import Scalar
 from slurmgate.reports.text import one_line, pairs, scalar
 from slurmgate.reports.view import RunView
 
@@ -42,11 +44,12 @@ def render_csv(view: RunView) -> str:
     return text.getvalue()
 
 
-def _cells(values: Mapping[str, object], names: Iterable[str]) -> list[str]:
+def _cells(values: Mapping[str, Scalar], names: Iterable[str]) -> list[str]:
     return [_cell(values[name]) if name in values else "" for name in names]
 
 
-def _cell(value: object) -> str:
+@lru_cache(maxsize=4096, typed=True)
+def _cell(value: Scalar | None) -> str:
     """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
     if not isinstance(value, str):
         return "" if value is None else scalar(value)

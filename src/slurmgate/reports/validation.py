@@ -46,7 +46,7 @@ Shape = tuple[type, ...] | frozenset[str] | Number | Fields | Each
 NULL = type(None)
 TEXT, MAYBE_TEXT = (str,), (str, NULL)
 WHOLE, MAYBE_WHOLE = Number((int,)), Number((int, NULL))
-SECONDS, MAYBE_SECONDS = Number((int, float)), Number((int, float, NULL))
+SECONDS = Number((int, float))
 VALUE = Number((int, float, NULL), LARGEST_VALUE)
 LABELS = Each(dict, (str, int, float, bool, NULL))
 ERROR = Fields(
@@ -62,12 +62,13 @@ ERROR = Fields(
 )
 TRY = Fields(
     {"error": ERROR},
-    dict.fromkeys(("slurm_job_id", "nodes", "submitted_at"), MAYBE_TEXT)
-    | dict.fromkeys(("queue_wait_s", "run_s"), MAYBE_SECONDS),
+    dict.fromkeys(("slurm_job_id", "slurm_state", "nodes"), MAYBE_TEXT)
+    | {"folder": TEXT, "submitted_at": TEXT, "queue_wait_s": SECONDS, "run_s": SECONDS},
 )
 CHECK = Fields(
     {"metric": TEXT, "passed": (bool, NULL)},
-    {"labels": LABELS, "reason": TEXT, "value": VALUE},
+    {"labels": LABELS, "kind": TEXT, "reason": TEXT}
+    | dict.fromkeys(("value", "min", "max", "bound", "expect"), VALUE),
 )
 RECORD = Fields(
     {
@@ -87,18 +88,25 @@ RECORD = Fields(
         ),
     },
     {
-        **dict.fromkeys(("project", "suite", "job", "cluster"), TEXT),
+        **dict.fromkeys(("producer", "project", "suite", "job", "recipe", "cluster"), TEXT),
         **dict.fromkeys(("image", "slurm_job_id", "slurm_state", "nodes", "started_at"), MAYBE_TEXT),
         "point": LABELS,
         "labels": LABELS,
+        "decisions": Fields({}),
         "gpus": WHOLE,
         "duration_s": SECONDS,
         "stages": Each(dict, SECONDS),
         "steps": Each(list, Fields({"name": TEXT, "status": TEXT})),
         "environment": Each(dict, Each(dict, TEXT)),
         "warnings": Each(list, TEXT),
+        "artifacts": Each(list, TEXT),
     },
 )
+
+EMPTY_ERROR: dict[str, object] = dict.fromkeys(ERROR.optional)
+EMPTY_TRY: dict[str, object] = dict.fromkeys(TRY.optional)
+EMPTY_TRY |= {"folder": "", "submitted_at": "", "queue_wait_s": 0, "run_s": 0}
+EMPTY_CHECK: dict[str, object] = {"labels": {}, "value": None, "kind": "present", "reason": ""}
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -183,3 +191,13 @@ def _cases_contradiction(record: Record, planned: int) -> str | None:
     if answered < asked:
         return f"answers {answered} of {asked} cases"
     return None if cases["ok"] > 0 else "has no case that is ok"
+
+
+def fill_gaps(record: Record) -> None:
+    """Gives the fields that a sound record may leave out their empty values, so that no reader has to."""
+    tries: list[Any] = record["tries"]
+    checks: list[Any] = record["checks"]
+    errors: list[Any] = [record["error"], *(one["error"] for one in tries)]
+    for items, empty in ((tries, EMPTY_TRY), (checks, EMPTY_CHECK), (errors, EMPTY_ERROR)):
+        for item in filter(None, items):
+            item.update({key: value for key, value in empty.items() if key not in item})

@@ -11,6 +11,7 @@ from typing import Literal
 from slurmgate.errors import ExitCode
 from slurmgate.model.manifest import Manifest, PlannedShard
 from slurmgate.model.record import CASES_NAME, CaseResult, Record, exit_code_for
+from slurmgate.reports.logs import Excerpt, log_excerpts
 
 Status = Literal["success", "failure", "missing"]
 
@@ -112,6 +113,13 @@ class RunView:
     def check_counts(self) -> tuple[int, int]:
         counts = [shard.check_counts for shard in self.shards]
         return sum(passed for passed, _ in counts), sum(total for _, total in counts)
+
+    @cached_property
+    def excerpts(self) -> dict[str, Excerpt]:
+        """Of the failed shards' logs, by shard."""
+        return log_excerpts(
+            {shard.id: (error, shard.folder) for shard in self.shards if (error := shard.record["error"])}
+        )
 
     @cached_property
     def jobs(self) -> dict[str, list[ShardView]]:

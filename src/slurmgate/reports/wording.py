@@ -59,7 +59,7 @@ def state(shard: ShardView) -> str:
 def retry_note(record: Record) -> str | None:
     """What the earlier tries died of."""
     notes = [
-        joined([f"try {index}: {error.get('cause') or error['type']}", error.get("node")], " on ")
+        joined([f"try {index}: {error['cause'] or error['type']}", error["node"]], " on ")
         for index, earlier in enumerate(record["tries"][:-1], 1)
         if (error := earlier["error"])
     ]
@@ -103,26 +103,17 @@ def undecided_checks(records: Iterable[Record]) -> int:
 
 
 def check_text(check: CheckResult) -> str:
-    if reason := check.get("reason"):
+    if reason := check["reason"]:
         return reason if check["metric"] in reason else f"{check['metric']}: {reason}"
-    return joined([check["metric"], pairs(check.get("labels", {})), number(check.get("value"))], " ")
+    return joined([check["metric"], pairs(check["labels"]), number(check["value"])], " ")
 
 
 def other_failed_checks(record: Record) -> str | None:
     """Those that the error's message does not tell of."""
     told = record["error"]["message"] if record["error"] else ""
-    failed = [check for check in record["checks"] if check["passed"] is False]
-    return some([check_text(check) for check in failed if check.get("reason", "\0") not in told], 3) or None
-
-
-def noteworthy_checks(record: Record) -> list[CheckResult]:
-    """Those that say more than "passed": the failed, then the improved, then the undecided."""
-    checks = record["checks"]
-    return [
-        *(check for check in checks if check["passed"] is False),
-        *(check for check in checks if check["passed"] and check.get("improved")),
-        *(check for check in checks if check["passed"] is None),
-    ]
+    # After a job has failed, its checks only repeat that there is nothing to check.
+    failed = [check for check in record["checks"] if check["passed"] is False and record["job_passed"]]
+    return some([text for text in map(check_text, failed) if text not in told], 3) or None
 
 
 def metric_names(records: Iterable[Record]) -> list[str]:
@@ -176,7 +167,9 @@ def notes(view: RunView) -> list[tuple[str | None, str]]:
         if shard.status == "success" and shard.retries and not told:
             found.append((shard.id, joined([state(shard), retry_note(record)], "; ")))
         found += [(shard.id, warning) for warning in record["warnings"]]
-    for shard in view.shards:
-        checks = (check for check in noteworthy_checks(shard.record) if check["passed"] is not False)
-        found += [(shard.id, check_text(check)) for check in checks]
+    checks = [(shard.id, check) for shard in view.shards for check in shard.record["checks"]]
+    found += [
+        (shard, check_text(check)) for shard, check in checks if check["passed"] and check.get("improved")
+    ]
+    found += [(shard, check_text(check)) for shard, check in checks if check["passed"] is None]
     return found

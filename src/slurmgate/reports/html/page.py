@@ -16,7 +16,7 @@ from markupsafe import Markup
 from slurmgate.model.record import Error
 from slurmgate.reports import wording
 from slurmgate.reports.cost import Cost, hours_text, run_cost
-from slurmgate.reports.failures import FailureGroup, failure_groups, location, log_excerpt, path_to_read
+from slurmgate.reports.failures import FailureGroup, failure_groups, location, path_to_read
 from slurmgate.reports.html import tables
 from slurmgate.reports.html.pareto import pareto_charts
 from slurmgate.reports.html.sweeps import sweeps
@@ -171,17 +171,17 @@ def _failure(view: RunView, shard: ShardView, error: Error, out: Path | None) ->
     facts = {
         "Stage": error["stage"],
         "Point": wording.shard_point(shard),
-        "Node": error.get("node"),
+        "Node": error["node"],
         "Steps": wording.steps_note(record),
         "Earlier": wording.retry_note(record),
         "Checks": wording.other_failed_checks(record),
     }
     lines: list[tuple[int | None, str, bool]] = [
-        (index, one_line(text, 400), index == error.get("line_number"))
-        for index, text in log_excerpt(error, shard.folder)
+        (index, one_line(text, 400), index == error["line_number"])
+        for index, text in view.excerpts.get(shard.id, ())
     ]
-    if (line := error.get("line")) and not any(marked for _, _, marked in lines):
-        lines.append((error.get("line_number"), line, True))
+    if (line := error["line"]) and not any(marked for _, _, marked in lines):
+        lines.append((error["line_number"], line, True))
     facts_given = {name: text for name, text in facts.items() if text}
     return Failure(shard, error, facts_given, lines, location(view, shard), _link(shard, out))
 

@@ -116,7 +116,7 @@ def _shard_row(shard: ShardView, metrics: list[str], linked: bool, with_pool: bo
         Cell(shard.planned["pool"]) if with_pool else EMPTY,
         Cell(one_line(record["nodes"] or "", 40)),
         Cell(record["slurm_job_id"] or "", "num"),
-        Cell(joined([error["type"], error.get("cause")]), "wrap") if error else EMPTY,
+        Cell(joined([error["type"], error["cause"]]), "wrap") if error else EMPTY,
     ]
 
 
@@ -131,14 +131,14 @@ def _check_row(shard: ShardView, check: CheckResult) -> list[Cell]:
     word, style = {True: ("passed", "good"), False: ("failed", "bad"), None: ("undecided", "idle")}[
         check["passed"]
     ]
-    value = check.get("value")
+    value = check["value"]
     return [
         Cell("improved" if check["passed"] and check.get("improved") else word, f"state {style}"),
         Cell(shard.id, "mono"),
         Cell(check["metric"]),
-        Cell(one_line(pairs(check.get("labels", {})), 80)),
+        Cell(one_line(pairs(check["labels"]), 80)),
         EMPTY if value is None else Cell(number(value), "num", value),
-        Cell(check.get("reason", ""), "wrap"),
+        Cell(check["reason"], "wrap"),
     ]
 
 

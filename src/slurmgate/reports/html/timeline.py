@@ -87,23 +87,23 @@ def _spans(shard: ShardView) -> Iterator[Span]:
     """The wait and the run of each try, in seconds since the epoch."""
     tries = shard.record["tries"]
     for index, one in enumerate(tries, 1):
-        submitted = _epoch(one.get("submitted_at"))
+        submitted = _epoch(one["submitted_at"])
         if submitted is None:
             continue
-        waited, ran = (max(seconds or 0, 0) for seconds in (one.get("queue_wait_s"), one.get("run_s")))
+        waited, ran = max(one["queue_wait_s"], 0), max(one["run_s"], 0)
         error = one["error"] or (shard.record["error"] if index == len(tries) else None)
         name = f"{shard.id}, try {index}" if len(tries) > 1 else shard.id
-        ending = error and (error.get("cause") or error["type"])
+        ending = error and (error["cause"] or error["type"])
         style = "good" if error is None else "bad" if error["blame"] == "user" else "warn"
         yield Span(submitted, waited, "queued", f"{name}: queued {duration(waited)}")
         yield Span(
-            submitted + waited, ran, style, joined([f"{name}: ran {duration(ran)}", one.get("nodes"), ending])
+            submitted + waited, ran, style, joined([f"{name}: ran {duration(ran)}", one["nodes"], ending])
         )
 
 
-def _epoch(text: str | None) -> float | None:
+def _epoch(text: str) -> float | None:
     try:
-        moment = datetime.fromisoformat((text or "").replace("Z", "+00:00"))
+        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
     except ValueError:
         return None
     return moment.timestamp() if moment.tzinfo and 1970 <= moment.year < 9999 else None
