@@ -1,5 +1,6 @@
 """Installs the programs that the tests use, where it may. A test whose program is missing says so itself."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,7 @@ def install_from_debian(packages: list[str]) -> None:
 
 
 def install_from_conda_forge(program: str, tools: Path) -> None:
-    """Links the program alone into tools/path: its environment holds much else, even a Python."""
+    """Its environment holds helpers that it needs, and much that must stay off the tests' PATH."""
     if not shutil.which("micromamba"):
         print(f"warning: no {program}, and no micromamba to install it with", file=sys.stderr)
         return
@@ -40,10 +41,12 @@ def install_from_conda_forge(program: str, tools: Path) -> None:
     if subprocess.run(create, stdout=sys.stderr).returncode:
         print(f"warning: micromamba could not install {program}", file=sys.stderr)
         return
-    link = tools / "path" / program
-    link.parent.mkdir(exist_ok=True)
-    link.unlink(missing_ok=True)
-    link.symlink_to(prefix / "bin" / program)
+    launcher = tools / "path" / program
+    launcher.parent.mkdir(exist_ok=True)
+    launcher.unlink(missing_ok=True)
+    folder = shlex.quote(str(prefix / "bin"))
+    launcher.write_text(f'#!/bin/sh\nPATH={folder}:$PATH exec {folder}/{program} "$@"\n')
+    launcher.chmod(0o755)
 
 
 def main(tools: Path) -> None:

@@ -1,6 +1,7 @@
 """`slurmgate lab`, from up to down."""
 
 import json
+import os
 import shlex
 import socket
 import subprocess
@@ -15,7 +16,7 @@ from support.cluster import unavailable
 from slurmgate.errors import InputError
 from slurmgate.lab import keeper
 from slurmgate.lab.cluster import Lab
-from slurmgate.lab.layout import ADDRESS, PORTS_PER_LAB
+from slurmgate.lab.layout import ADDRESS, PORTS_PER_LAB, Layout
 from slurmgate.lab.packages import install, missing_for_lab
 from slurmgate.lab.ports import reserve_block
 
@@ -135,6 +136,14 @@ def test_a_folder_whose_description_is_not_understood_is_left_alone(tmp_path, de
     (tmp_path / "lab.json").write_text(description)
     assert complaint in lab_command(tmp_path, "down").stderr
     assert (tmp_path / "lab.json").exists()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_another_users_lab_is_neither_joined_nor_deleted(tmp_path):
+    Layout(tmp_path, 20000, accounting=False).save()
+    os.chown(tmp_path / "lab.json", 65534, -1)
+    for verb in ("up", "down"):
+        assert "another user's" in lab_command(tmp_path, verb).stderr
 
 
 def test_a_block_is_refused_while_any_of_its_ports_is_taken():

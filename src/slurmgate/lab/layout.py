@@ -52,6 +52,8 @@ class Layout:
     def read(cls, folder: Path) -> "Layout":
         path = folder / "lab.json"
         try:
+            if path.stat().st_uid != os.geteuid():
+                raise InputError(f"{folder}: this lab is another user's; choose another folder with --dir")
             saved = json.loads(path.read_text(encoding="utf-8"))
             if saved["version"] > FORMAT_VERSION:
                 raise InputError(f"{path}: a newer slurmgate made this lab; use that one to manage it")
