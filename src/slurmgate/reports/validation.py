@@ -62,13 +62,19 @@ ERROR = Fields(
 )
 TRY = Fields(
     {"error": ERROR},
-    dict.fromkeys(("slurm_job_id", "slurm_state", "nodes"), MAYBE_TEXT)
-    | {"folder": TEXT, "submitted_at": TEXT, "queue_wait_s": SECONDS, "run_s": SECONDS},
+    {
+        **dict.fromkeys(("slurm_job_id", "slurm_state", "nodes"), MAYBE_TEXT),
+        **dict.fromkeys(("folder", "submitted_at"), TEXT),
+        **dict.fromkeys(("queue_wait_s", "run_s"), SECONDS),
+    },
 )
 CHECK = Fields(
     {"metric": TEXT, "passed": (bool, NULL)},
-    {"labels": LABELS, "kind": TEXT, "reason": TEXT}
-    | dict.fromkeys(("value", "min", "max", "bound", "expect"), VALUE),
+    {
+        **dict.fromkeys(("kind", "reason"), TEXT),
+        **dict.fromkeys(("value", "min", "max", "bound", "expect"), VALUE),
+        "labels": LABELS,
+    },
 )
 RECORD = Fields(
     {
