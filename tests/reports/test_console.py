@@ -54,3 +54,11 @@ def test_many_failures_are_grouped(tmp_path):
     text = describe_run(gather(manifest, tmp_path))
     assert text.index("JobFailed: exit 6") < text.index("and 2,998 more with NoRecord")
     assert len(text.splitlines()) < 30
+
+
+def test_further_failed_checks_are_told_in_short():
+    manifest = manifest_of(planned("a"))
+    checks = [check(name, 9.5, False, f"{name} is 9.5, too high. Accept it, or mend it") for name in "xyz"]
+    error = make_error("collect", "CheckFailed", checks[0]["reason"])
+    record = record_of(manifest, manifest["shards"][0], error, job_passed=True, checks=checks)
+    assert "  checks y is 9.5, too high; z is 9.5, too high" in describe_failure(record, None).splitlines()

@@ -16,7 +16,7 @@ def one_line(text: str, limit: int = 500) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def for_terminal(text: str, limit: int = 1000) -> str:
+def for_terminal(text: str, limit: int = 2000) -> str:
     """Also breaks `##[`, which GitHub's runner obeys anywhere in a line."""
     return one_line(text, limit).replace("##[", "## [")
 
@@ -51,9 +51,9 @@ def plural(count: int, noun: str, nouns: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
 
 
-def some(items: Sequence[str], limit: int) -> str:
+def some(items: Sequence[str], limit: int, separator: str = ", ") -> str:
     """`a, b and 7 more`."""
-    shown = ", ".join(items[:limit])
+    shown = separator.join(items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 

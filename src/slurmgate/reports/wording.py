@@ -113,7 +113,8 @@ def other_failed_checks(record: Record) -> str | None:
     told = record["error"]["message"] if record["error"] else ""
     # After a job has failed, its checks only repeat that there is nothing to check.
     failed = [check for check in record["checks"] if check["passed"] is False and record["job_passed"]]
-    return some([text for text in map(check_text, failed) if text not in told], 3) or None
+    first_sentences = [text.partition(". ")[0] for text in map(check_text, failed) if text not in told]
+    return some(first_sentences, 3, "; ") or None
 
 
 def metric_names(records: Iterable[Record]) -> list[str]:

@@ -30,11 +30,15 @@ def _chart(trend: "Trend") -> Chart:
     y = linear_scale(
         [max(low, 0) if min(values) >= 0 else low, max(values) + margin], SMALL.bottom, SMALL.top
     )
-    marks = [(float(index), point.time[5:10]) for index, point in enumerate(points)]
+    one_day = points[0].time[:10] == points[-1].time[:10]
+    marks = [
+        (float(index), point.time[11:16] if one_day else point.time[5:10])
+        for index, point in enumerate(points)
+    ]
     x = Scale(-0.5, len(points) - 0.5, SMALL.left, SMALL.right - 6, marks)
     where = joined([trend.job, pairs(trend.point), pairs(trend.labels)], " ")
     title = f"{trend.metric} ({trend.unit})" if trend.unit else trend.metric
-    chart = Chart(title, f"{where} on {trend.pool}", "runs, by date", x, y)
+    chart = Chart(title, f"{where} on {trend.pool}", "runs, oldest first (UTC)", x, y)
     _band(chart, trend, edges)
     chart.line([(index, point.value) for index, point in enumerate(points)], "line c0")
     for index, point in enumerate(points):
@@ -65,7 +69,9 @@ def _shift(chart: Chart, shift: "Shift") -> None:
     )
     change = f" ({shift.after / shift.before - 1:+.1%})" if shift.before else ""
     verb = {True: "Worsened", False: "Improved", None: "Shifted"}[shift.worse]
-    since = f", after {_commit(shift.previous_sha)}" if shift.previous_sha else ""
+    since = (
+        f", after {_commit(shift.previous_sha)}" if shift.previous_sha not in (None, shift.source_sha) else ""
+    )
     chart.footer = f"{verb} from {number(shift.before)} to {number(shift.after)}{change} at {name}{since}"
 
 
