@@ -60,16 +60,24 @@ def start_up(root):
     print(f"a one-line job: {agent * 1000:.1f} ms, of which Python's own start is {bare * 1000:.1f} ms")
 
 
-def throughput(root, megabytes):
-    for number, (name, make) in enumerate(OUTPUTS.items()):
-        (root / "block").write_bytes(make(10**7))
-        script = f"for i in $(seq {megabytes // 10}); do cat {root}/block; done"
-        plain = timed(lambda script=script: subprocess.run(["bash", "-c", f"{script} | cat >{root}/plain"]))
-        (root / "plain").unlink()
-        job, peak = Try(root / f"output-{number}", script, **WATCHED), []
-        agent = timed(lambda job=job, peak=peak: peak.append(finish(job.start())))
-        (job.folder / "run.log").unlink()
-        print(f"{megabytes} MB, {name}: {agent:.2f} s, {agent / plain:.1f} times a pipe, {peak[0]:.0f} MB")
+def cost(work):
+    """Seconds, and the CPU seconds of all children, which a busy machine disturbs less."""
+    before = sum(os.times()[2:4])
+    return timed(work), sum(os.times()[2:4]) - before
+
+
+def throughput(root, name, megabytes):
+    (root / "block").write_bytes(OUTPUTS[name](10**7))
+    script = f"for i in $(seq {megabytes // 10}); do cat {root}/block; done"
+    plain_s, plain_cpu_s = cost(lambda: subprocess.run(["bash", "-c", f"{script} | cat >{root}/plain"]))
+    (root / "plain").unlink()
+    job, peak = Try(root / name, script, **WATCHED), []
+    agent_s, agent_cpu_s = cost(lambda: peak.append(finish(job.start())))
+    (job.folder / "run.log").unlink()
+    print(
+        f"{megabytes} MB, {name}: {agent_s:.2f} s, {agent_s / plain_s:.1f} times a pipe "
+        f"({agent_cpu_s / plain_cpu_s:.1f} times its CPU), {peak[0]:.0f} MB"
+    )
 
 
 def own_cpu_s(agent):
@@ -116,7 +124,8 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         start_up(Path(folder))
-        throughput(Path(folder), arguments.megabytes)
+        for name in OUTPUTS:
+            throughput(Path(folder), name, arguments.megabytes)
         idle(Path(folder), arguments.idle_seconds)
         reactions(Path(folder))
 

@@ -216,7 +216,7 @@ def test_a_log_that_cannot_be_written_is_no_success(tmp_path):
 
 
 def test_a_result_that_cannot_be_written_is_no_success(tmp_path):
-    job = Try(tmp_path, 'mkdir "$SLURMGATE_OUT/../result.json.part"').run()
+    job = Try(tmp_path, 'cd "$SLURMGATE_OUT/.."; rm result.json.part; mkdir result.json.part').run()
     assert job.code == 1
     assert "no result could be written" in job.text("slurm.log")
 

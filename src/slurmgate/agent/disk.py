@@ -35,10 +35,16 @@ def write(path: str, data: bytes, flags: int = os.O_TRUNC) -> None:
         os.close(fd)
 
 
+def reserve(path: str, size: int) -> None:
+    """Sets space aside for `write_atomically`, so that a disk which fills up meanwhile can be reported."""
+    write(path + ".part", b" " * size)
+
+
 def write_atomically(path: str, data: bytes) -> None:
     temporary = path + ".part"
     try:
-        write(temporary, data)
+        write(temporary, data, flags=0)
+        os.truncate(temporary, len(data))
         os.replace(temporary, path)
     finally:
         remove(temporary)

@@ -25,10 +25,11 @@ if TYPE_CHECKING:
 SCHEMA_VERSION = 1
 KEY_VARIABLE = "SLURMGATE_KEY"
 EXIT_NOT_STARTED = 75
+RESERVED_BYTES = 8192
 SERVICE_GRACE_S = 3.0
 SCRIPT_GRACE_S = 300.0
 # Slurm's log grows after the result, and the driver knows its own files.
-NOT_OUTPUTS = ("slurm.log", "job.sh", "config.json", "cases.jsonl", "stop", "result.json")
+NOT_OUTPUTS = ("slurm.log", "job.sh", "config.json", "cases.jsonl", "stop", "result.json", "result.json.part")
 HELPERS = {"node-facts": "probes", "sample-power": "power", "hold-port": "network"}
 
 
@@ -87,6 +88,7 @@ def _claim(folder: str, job_id: str | None, batch: str) -> bool:
 
 def _begin(job: Job, batch: str, key: str) -> None:
     disk.write(job.launch["signal"] + ".started", b"")
+    disk.reserve(job.path("result.json"), RESERVED_BYTES)
     liveness = Liveness(batch, job.folder, job.launch["lease_s"])
     job.periodic_checks.append(liveness.check)
     job.check()
