@@ -9,6 +9,7 @@ import time
 
 import pytest
 from support.commits import commit, git
+from support.containers import OPTIONS, Registry, needs_apptainer
 
 SUITE = """\
 jobs:
@@ -109,6 +110,20 @@ def test_a_planted_slowdown_is_found_on_slurm(project, cluster):
     assert project.starts() == ["0", "1", "2", "3", "4"]
 
 
+@needs_apptainer
+def test_the_first_bad_image_is_found(project):
+    pool = {"scheduler": "local", "container": {"runtime": "apptainer", "options": OPTIONS}}
+    job = {"image": "to-be-replaced.sif", "run": 'test "$(cat /version)" -lt 2'}
+    commit(
+        project.folder, "Start", {"slurmgate.yaml": json.dumps({"pools": {"p": pool}, "jobs": {"j": job}})}
+    )
+    with Registry() as registry:
+        images = [f"{registry.address}/team/app@{registry.push(str(version))}" for version in range(4)]
+        bisection = project.start("bisect", "--images", ",".join(images))
+        note, progress = bisection.communicate()
+    assert note.startswith(f"# First bad image: `{images[2]}`\n"), progress
+
+
 def test_a_commit_that_cannot_be_probed_widens_the_answer(project):
     project.add("echo steps=1")
     project.add("exit 3", **{"slurmgate.yaml": "jobs: ["})
@@ -121,6 +136,22 @@ def test_a_commit_that_cannot_be_probed_widens_the_answer(project):
     assert note.startswith("# The first bad commit is one of 2\n")
     assert "the shard cannot be planned" in note
     assert "differs in its keep-suite" in project.bisect("--keep-suite", code=2)
+
+
+def test_on_github_a_probe_leaves_no_secret_and_no_summary(project, monkeypatch):
+    summary = project.scratch / "summary"
+    for name, value in [
+        ("GITHUB_ACTIONS", "true"),
+        ("GITHUB_STEP_SUMMARY", summary),
+        ("HF_TOKEN", "hf-made-up-value"),
+    ]:
+        monkeypatch.setenv(name, str(value))
+    for ending in ("echo steps=1", 'echo "denied: $HF_TOKEN"; exit 3'):
+        project.add(ending, **{"slurmgate.yaml": SUITE + "    secrets: [HF_TOKEN]\n"})
+    assert "JobFailed" in project.bisect()
+    left = [path for path in (project.scratch / "out").rglob("*") if path.is_file()]
+    assert [path for path in left if b"hf-made-up-value" in path.read_bytes()] == []
+    assert not summary.exists()
 
 
 def test_a_signal_cancels_the_probes_and_the_same_command_goes_on(held):

@@ -2,7 +2,6 @@ import pytest
 from support.history import Nightly
 from support.runs import check, metric, one_try
 
-from slurmgate.history.hostlist import expand_hosts
 from slurmgate.history.store import record_run
 from slurmgate.history.trends import FlakyJob, NodeFailures, Shift, load_trends
 from slurmgate.model.record import make_error
@@ -61,16 +60,3 @@ def test_a_flake_is_a_failure_and_a_pass_of_the_same_commit(nightly):
     assert trends(nightly, nightly.record(attempt=2)).flaky == [
         FlakyJob("bench", {}, "h100", flakes=2, runs=4)
     ]
-
-
-@pytest.mark.parametrize(
-    ("text", "hosts"),
-    [
-        ("", ""),
-        ("a,b", "a b"),
-        ("n[08-10,12],x", "n08 n09 n10 n12 x"),
-        ("r[1-2]n[1-2]", "r1n1 r1n2 r2n1 r2n2"),
-    ],
-)
-def test_host_lists(text, hosts):
-    assert expand_hosts(text) == hosts.split()

@@ -34,7 +34,7 @@ class UnprobedEndError(SlurmgateError):
 class Judgement:
     verdict: Literal["good", "bad", "skipped", "unsure"]
     why: str
-    confirmed: bool = True  # False: probe it again before the answer rests on it
+    unconfirmed: int = 0  # how many more probes it takes before the answer may rest on it
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,6 @@ class ByFailure:
             return Judgement("bad", describe(sample.error))
         return Judgement("skipped", f"fails in another way than the bad end: {describe(sample.error)}")
 
-    def __str__(self) -> str:
-        assert self.bad_end.error is not None
-        return f"fails with {self.bad_end.error['type']}"
-
 
 @dataclass(frozen=True)
 class ByMetric:
@@ -95,7 +91,9 @@ class ByMetric:
         if not exhausted and abs(level - middle) < _CLEAR_ERRORS * self.noise / math.sqrt(len(values)):
             return Judgement("unsure", why)
         is_bad = abs(level - self.bad) < abs(level - self.good)
-        return Judgement("bad" if is_bad else "good", why, exhausted or len(values) >= self.repeat)
+        return Judgement(
+            "bad" if is_bad else "good", why, 0 if exhausted else max(0, self.repeat - len(values))
+        )
 
     @property
     def name(self) -> str:
@@ -105,9 +103,6 @@ class ByMetric:
     def gap(self) -> float:
         """Relative to the good end."""
         return (self.bad - self.good) / abs(self.good or self.bad or 1)
-
-    def __str__(self) -> str:
-        return f"has {self.name} nearer to {number(self.bad)} than to {number(self.good)}"
 
 
 Criterion = ByFailure | ByMetric

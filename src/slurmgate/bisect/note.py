@@ -50,8 +50,7 @@ def _finding(question: Question, answer: Answer) -> Iterator[str]:
         yield "\n".join(f"- {inert(one.short)} {inert(one.subject or '')}".rstrip() for one in suspects)
     yield (
         f"The last good {kind} is {inert(good)}. The shard is {inert(shard['id'])}: "
-        f"{inert(qualified(shard['job'], shard['point']))} on {inert(shard['pool'])}. "
-        f"Bad means that it {inert(str(answer.criterion))}."
+        f"{inert(qualified(shard['job'], shard['point']))} on {inert(shard['pool'])}."
     )
     if answer.good_again:
         later = ", ".join(inert(question.candidates[at].short) for at in answer.good_again)
@@ -66,9 +65,8 @@ def _evidence(answer: Answer, samples: _Samples, out: Path) -> Iterator[str]:
         change = f" ({(after - before) / abs(before):+.1%})" if before else ""
         yield (
             f"{inert(criterion.name)} went from {number(before)} to {number(after)}{change}. "
-            f"From end to end "
-            f"it changed by {criterion.gap:+.1%}, "
-            f"and single probes vary by about {number(criterion.noise)}."
+            f"From end to end it went from {number(criterion.good)} to {number(criterion.bad)} "
+            f"({criterion.gap:+.1%}), and single probes vary by about {number(criterion.noise)}."
         )
         share = (after - before) / (criterion.bad - criterion.good)
         if share < _WHOLE_GAP:

@@ -23,8 +23,8 @@ from slurmgate.reports.gather import latest, read_records
 LOG_NAME = "probe.log"
 
 _VERDICTS = (ExitCode.PASSED, ExitCode.WORKLOAD_FAILED, ExitCode.NOT_THE_WORKLOAD)
-# A probe's failure is no news for the CI run's summary or outputs.
-_WITHHELD = ("GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT", *REPOSITORY_VARIABLES)
+# A probe's failure is no news for the CI run, and its `::add-mask::` lines would put secrets in its log.
+_WITHHELD = ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT", *REPOSITORY_VARIABLES)
 
 
 class ProbeRun:

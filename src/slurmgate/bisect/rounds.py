@@ -9,7 +9,7 @@ from pathlib import Path
 from slurmgate.bisect.journal import Journal, Probe, open_journal
 from slurmgate.bisect.probes import LOG_NAME, ProbeRun, try_lock
 from slurmgate.bisect.question import Question
-from slurmgate.bisect.samples import Sample, describe
+from slurmgate.bisect.samples import Sample
 from slurmgate.bisect.search import Answer, Search
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
 
@@ -89,8 +89,7 @@ class Bisection:
         if run.probe.state == "done":
             sample = run.sample()
             self.samples.setdefault(run.probe.position, []).append(sample)
-            outcome = sample.problem or (describe(sample.error) if sample.error else "ran")
-            self._say(f"{self.question.kind} {self._name(run.probe)}: {outcome}")
+            self._say(f"{self.question.kind} {self._name(run.probe)}: {sample}")
 
     def _cancel(self, live: list[ProbeRun]) -> None:
         self._say("cancelling the probes")

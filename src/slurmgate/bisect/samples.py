@@ -5,8 +5,9 @@ from functools import cached_property
 from statistics import median
 
 from slurmgate.compare.difference import known_direction
-from slurmgate.history.series import Observation, observe, worst
+from slurmgate.history.series import Observation, observe, qualified, worst
 from slurmgate.model.record import Error, Record
+from slurmgate.reports.text import number, some
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,18 @@ class Sample:
         """By series key, where the job passed."""
         found = observe([self.record]) if self.record else {}
         return {key: seen for key, seen in found.items() if seen.sound}
+
+    def __str__(self) -> str:
+        if self.problem:
+            return self.problem
+        if self.error:
+            return describe(self.error)
+        checked = [
+            f"{qualified(seen.series.metric, seen.series.labels)} {number(self.value(key))}"
+            for key, seen in self.observed.items()
+            if seen.checks
+        ]
+        return some(checked, 3) or "passed"
 
     def value(self, key: str) -> float | None:
         """Of several, the one that the gate would go by."""

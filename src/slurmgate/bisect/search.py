@@ -52,7 +52,7 @@ class Search:
             [at for at in between if at in judgements and judgements[at].verdict == "unsure"]
             or _spread([at for at in between if at not in judgements], self.parallel)
             # One outlier may have steered the search here. If a verdict turns, the search goes on.
-            or [at for at in (last_good, first_bad) if not judgements[at].confirmed]
+            or [at for at in (last_good, first_bad) for _ in range(judgements[at].unconfirmed)]
         )
         return wanted[: self.parallel] or Answer(verified, judgements, last_good, first_bad)
 

@@ -12,6 +12,7 @@ from slurmgate.history.band import MIN_RUNS, Band, estimate
 from slurmgate.history.environment import Environment, changes, environment_of
 from slurmgate.history.series import FIT, Series, canonical, qualified
 from slurmgate.history.store import suite_folder
+from slurmgate.metrics.bounds import show
 from slurmgate.model.config import Better, ShardConfig
 from slurmgate.model.manifest import Manifest
 from slurmgate.model.record import CheckResult, Metric, Record
@@ -49,12 +50,12 @@ class Gate:
         result.update({"value": value, "history_runs": baseline.runs})
         if baseline.worst is None:
             reason = (
-                f"{subject} is {value:.6g}; its history is too short to judge it: "
+                f"{subject} is {show(value)}; its history is too short to judge it: "
                 f"{baseline.runs} of the {MIN_RUNS} good runs needed"
             )
             return {**result, "passed": None, "reason": reason}
         result.update(_judge(value, baseline.worst, baseline.best or baseline.worst, better))
-        result["reason"] = f"{subject} {self._explain(result, baseline, tolerance)}"
+        result["reason"] = f"{subject} {self._explain(value, result, baseline, tolerance)}"
         return result
 
     def difference(self, record: Record) -> str | None:
@@ -100,21 +101,23 @@ class Gate:
             places.setdefault(place, {})[shard["id"]] = shard["environment"]
         return places
 
-    def _explain(self, result: CheckResult, baseline: _Baseline, tolerance: float) -> str:
+    def _explain(self, value: float, result: CheckResult, baseline: _Baseline, tolerance: float) -> str:
         assert baseline.worst is not None
-        level = f"{result['expect']:.6g}, the {'worst value' if baseline.best else 'level'} of its history"
+        level = f"{show(result['expect'])}, the {'worst value' if baseline.best else 'level'} of its history"
         noise = f"{result['noise']:.1%}" if "noise" in result else f"{baseline.worst.noise:.3g}"
-        basis = f"bound {result['bound']:.6g}, from tolerance {tolerance * 100:g}%, noise {noise}"
+        basis = (
+            f"bound {show(result['bound'], unlike=value)}, from tolerance {tolerance * 100:g}%, noise {noise}"
+        )
         basis += f" and {baseline.runs} runs"
         by = f"{abs(result['change']):.1%} " if "change" in result else ""
-        value = f"is {result['value']:.6g}"
+        shown = show(value, unlike=result["bound"])
         if result["improved"]:
-            return f"improved: it {value}, {by}better than {level} ({basis})"
+            return f"improved: it is {shown}, {by}better than {level} ({basis})"
         if result["passed"]:
-            return f"{value}, in line with {level} ({basis})"
+            return f"is {shown}, in line with {level} ({basis})"
         drift = "; the runs before it had already drifted" if baseline.worst.drifted else ""
         return (
-            f"regressed: it {value}, {by}worse than {level} ({basis}){drift}. "
+            f"regressed: it is {shown}, {by}worse than {level} ({basis}){drift}. "
             f"If that is intended, run `{self._accept_command}`"
         )
 

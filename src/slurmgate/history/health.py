@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slurmgate.history.hostlist import expand_hosts
 from slurmgate.history.series import canonical
 from slurmgate.history.store import StoredShard, StoredTry
 from slurmgate.model.config import Scalar
+from slurmgate.schedulers.slurm import hostlist
 
 MOST_LISTED = 20
 
@@ -47,7 +47,7 @@ def failing_nodes(runs: Sequence[RunShards]) -> list[NodeFailures]:
         for entry in shard["tries"]:
             failure = entry["failure"] or {}
             implicated = [node] if (node := failure.get("node")) else []
-            nodes = expand_hosts(entry["nodes"] or "")
+            nodes = hostlist.expand(entry["nodes"])
             tries.update((shard["pool"], name) for name in {*nodes, *implicated})
             if failure.get("blame") in ("infra", "unknown") and failure["type"] not in _NO_FAULT_OF_A_NODE:
                 for name in implicated or nodes:
