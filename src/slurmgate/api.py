@@ -1,0 +1,216 @@
+"""What the commands `run`, `plan`, `events` and `cancel` do, as functions. docs/api.md is the manual."""
+
+import hashlib
+import json
+import os
+import signal
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from slurmgate.driver.finalize import CLEANUP_TIMEOUT_S
+from slurmgate.driver.layout import OutFolder
+from slurmgate.errors import ExitCode, InputError, NoVerdictError, SlurmgateError
+from slurmgate.flows.cleanup import finalize_run
+from slurmgate.flows.conduct import Work
+from slurmgate.flows.options import Options
+from slurmgate.flows.pools import DEFAULT_SUITE
+from slurmgate.flows.suite import plan_work, run_work
+from slurmgate.model.config import Scalar
+from slurmgate.model.manifest import Manifest
+from slurmgate.model.record import Metric, Record
+from slurmgate.plan.identity import ci_run_id, detect_identity
+from slurmgate.plan.manifest import write_manifest
+from slurmgate.plan.planner import make_plan
+from slurmgate.reports import gather
+from slurmgate.reports.console import describe_run
+from slurmgate.reports.text import scalar
+from slurmgate.suite.loader import load_suite
+
+__all__ = [
+    "ExitCode",
+    "InputError",
+    "Manifest",
+    "NoVerdictError",
+    "Record",
+    "Result",
+    "SlurmgateError",
+    "cancel",
+    "events",
+    "plan",
+    "run",
+]
+
+PathLike = str | os.PathLike[str]
+Axes = Mapping[str, Scalar | Iterable[Scalar]]
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """It is true only if the run passed, so that a bare `assert result` cannot pass by mistake."""
+
+    exit_code: int
+    out: Path
+    records: list[Record]  # one for each planned shard
+    summary: str  # what the command prints at its end
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_code == ExitCode.PASSED
+
+    def assert_passed(self) -> None:
+        """Fails with each failure's cause, blame and log lines."""
+        __tracebackhide__ = True  # pytest then points at the caller
+        if not self.passed:
+            raise AssertionError(f"{self!r}\n\n{self}")
+
+    def values(self, metric: str, /, **where: Scalar) -> list[float]:
+        """The metric's values where `job`, matrix variables and labels match. Never empty."""
+        __tracebackhide__ = True
+        found = [
+            one["value"]
+            for record in self.records
+            for one in record["metrics"]
+            if one["name"] == metric and where.items() <= _coordinates(record, one).items()
+        ]
+        if not found:
+            names = sorted({one["name"] for record in self.records for one in record["metrics"]})
+            raise LookupError(
+                f"no value of {metric} matches {where}; the run has {', '.join(names) or 'none'}"
+            )
+        return [float("nan") if value is None else value for value in found]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return f"{self.summary}\nOutput: {self.out}"
+
+    def __repr__(self) -> str:
+        """One line, since pytest shortens what `assert result.passed` shows."""
+        errors = [(record["shard"], error) for record in self.records if (error := record["error"])]
+        if not errors:
+            return f"<Result: exit code {self.exit_code}, {len(self.records)} passed>"
+        shard, error = errors[0]
+        tally = f"exit code {self.exit_code}, {len(errors)} of {len(self.records)} failed"
+        return f"<Result: {tally}; {shard}: {error['type']}: {error['message']}>"
+
+
+def run(
+    suite: PathLike = DEFAULT_SUITE,
+    *,
+    out: PathLike | None = None,
+    select: str | Iterable[str] = (),
+    matrix: Axes | None = None,
+    pool: str | None = None,
+    pools: PathLike | None = None,
+    image: str | None = None,
+    history: PathLike | None = None,
+    record: bool = False,
+    confirm: bool = False,
+    run_id: str | None = None,
+    attempt: int | Literal["next"] | None = None,
+    source_sha: str | None = None,
+    env: Mapping[str, str] | None = None,
+    quiet: bool = True,
+) -> Result:
+    """Plans a suite, executes every shard and writes the reports. A failed run is a result, not an error.
+
+    In the main thread, SIGINT, SIGTERM and SIGHUP cancel the jobs and then take their usual course.
+    """
+    if attempt is not None and attempt != "next" and not (isinstance(attempt, int) and attempt > 0):
+        raise InputError(f"attempt is {attempt!r}: give a number from 1 up, or 'next'")
+    options = Options(
+        environ={**os.environ, **(env or {})},
+        out=_path(out),
+        run_id=run_id,
+        attempt=None if attempt is None else str(attempt),
+        source_sha=source_sha,
+        pool=pool,
+        pools_file=_path(pools),
+        history=_path(history),
+        record=record,
+        confirm=confirm,
+        quiet=quiet,
+    )
+    work = plan_work(Path(suite), options, _globs(select), _overrides(matrix), image)
+    if out is None and (run_id or ci_run_id(options.environ)):
+        work = _in_a_folder_of_its_own(work)
+    return _result(work, int(run_work(work, options).exit_code))
+
+
+def plan(
+    suite: PathLike = DEFAULT_SUITE,
+    *,
+    manifest: PathLike | None = None,
+    select: str | Iterable[str] = (),
+    matrix: Axes | None = None,
+    pool: str | None = None,
+    pools: PathLike | None = None,
+    run_id: str | None = None,
+    source_sha: str | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Manifest:
+    """The suite's shards, also written to the file `manifest` if one is given. No cluster is asked."""
+    environ = {**os.environ, **(env or {})}
+    loaded = load_suite(Path(suite), _path(pools))
+    identity = detect_identity(environ, loaded.folder, run_id=run_id, source_sha=source_sha)
+    planned = make_plan(
+        loaded, identity, select=_globs(select), overrides=_overrides(matrix), pool=pool, environ=environ
+    )
+    if manifest is not None:
+        write_manifest(Path(manifest), planned)
+    return planned
+
+
+def events(folder: PathLike, *, latest: bool = False) -> list[Record]:
+    """Every record below the folder. A damaged one is named on stderr and left out."""
+    if not os.path.isdir(folder):
+        raise InputError(f"{os.fspath(folder)}: there is no such folder")
+    found = gather.read_records(Path(folder))
+    return [record for _, record in (gather.latest(found) if latest else found)]
+
+
+def cancel(out: PathLike) -> None:
+    """Ends the run in that output folder, which another thread or process may be driving."""
+    options = Options(environ=dict(os.environ))
+    if finalize_run(Path(out), None, CLEANUP_TIMEOUT_S, options) != ExitCode.PASSED:
+        raise NoVerdictError(f"{os.fspath(out)}: jobs may still be live; cancel it again later")
+
+
+def _result(work: Work, exit_code: int) -> Result:
+    if exit_code > 128:  # The driver took the signal to cancel the jobs. Now it is the caller's.
+        signal.raise_signal(exit_code - 128)
+    view = gather.gather(work.manifest, work.out.path)
+    if exit_code == ExitCode.USAGE:
+        reasons = (record["error"]["message"] for record in view.records if record["error"])
+        raise InputError("\n".join(dict.fromkeys(reasons)))
+    return Result(exit_code, work.out.path, view.records, describe_run(view))
+
+
+def _in_a_folder_of_its_own(work: Work) -> Work:
+    """Calls that share a run id, as all in one CI run do, would otherwise share the default folder."""
+    what = [work.manifest["suite_digest"], work.manifest["selection"]]
+    digest = hashlib.sha256(json.dumps(what, sort_keys=True).encode()).hexdigest()[:8]
+    return replace(work, out=OutFolder(Path(f"{work.out.path}-{digest}")))
+
+
+def _coordinates(record: Record, metric: Metric) -> dict[str, Scalar]:
+    return {"job": record["job"], **record["labels"], **record["point"], **metric["labels"]}
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _globs(select: str | Iterable[str]) -> list[str]:
+    return [select] if isinstance(select, str) else list(select)
+
+
+def _overrides(matrix: Axes | None) -> Iterator[str]:
+    for name, given in (matrix or {}).items():
+        values = [given] if isinstance(given, Scalar) else list(given)
+        if not values:
+            raise InputError(f"matrix: {name} has no value")
+        yield from (f"{name}=" + scalar(value).replace(",", "\\,") for value in values)

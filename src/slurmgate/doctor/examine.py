@@ -1,0 +1,91 @@
+"""Which pools are checked, and in what order. A failure leaves what depends on it unchecked."""
+
+import os
+import shutil
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.doctor.findings import Report
+from slurmgate.doctor.logins import reach_logins
+from slurmgate.doctor.nodes import HERE, NodeChecks, Visit, node_topics
+from slurmgate.doctor.slurm import SlurmChecks, with_slurm
+from slurmgate.driver.layout import DEFAULT_PARENT
+from slurmgate.driver.session import hearing_signals
+from slurmgate.flows.options import Options
+from slurmgate.flows.pools import DEFAULT_SUITE, anchored
+from slurmgate.hosts.connect import connect
+from slurmgate.hosts.host import Host, Unreachable
+from slurmgate.interrupt import Abandoned, Interrupt
+from slurmgate.model.config import Pool
+from slurmgate.plan.resolve import resolve_pools
+from slurmgate.reports.text import plural
+from slurmgate.schedulers.machine import local_cores, local_gpus
+from slurmgate.suite.loader import Suite, load_pools, load_suite
+
+_SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
+
+
+def examine(path: Path | None, options: Options, wait_s: float, write: Callable[[str], None]) -> int:
+    """Returns the exit code."""
+    environ = options.environ
+    has_suite = path or DEFAULT_SUITE.exists()
+    suite = (
+        load_suite(path or DEFAULT_SUITE, options.pools_file) if has_suite else load_pools(options.pools_file)
+    )
+    pools = _chosen_pools(suite, options)
+    secrets = find_secrets(environ) | {
+        name: environ[name] for name in suite.secret_names if environ.get(name)
+    }
+    report, interrupt = Report(write, Masker(secrets.values()).mask_text), Interrupt()
+    visit = Visit(suite.folder, (options.out or Path(DEFAULT_PARENT)).absolute(), wait_s, interrupt, report)
+    with hearing_signals(interrupt), suppress(Abandoned):
+        for pool in pools:
+            report.begin(pool["name"])
+            _examine_pool(visit, pool, environ, secrets)
+    if interrupt.signal:
+        return 128 + interrupt.signal
+    report.end()
+    return 1 if report.failures else 0
+
+
+def _chosen_pools(suite: Suite, options: Options) -> list[Pool]:
+    names = [options.pool] if options.pool else None
+    if not (names or suite.pools or suite.jobs):
+        names = ["local", "slurm"] if _has_slurm(options.environ) else ["local"]
+    return [anchored(pool, suite.folder) for pool in resolve_pools(suite, options.environ, names).values()]
+
+
+def _has_slurm(environ: Mapping[str, str]) -> bool:
+    configured = "SLURM_CONF" in environ or any(map(os.path.exists, _SLURM_CONFS))
+    return configured and shutil.which("sbatch", path=environ.get("PATH")) is not None
+
+
+def _examine_pool(visit: Visit, pool: Pool, environ: Mapping[str, str], secrets: Collection[str]) -> None:
+    report = visit.report
+    with ExitStack() as connections:
+
+        def open_host(where: Pool) -> Host:
+            return connections.enter_context(closing(connect(where, environ, secrets, visit.interrupt)))
+
+        hosts = reach_logins(pool, open_host, report) if pool["ssh"] else {HERE: open_host(pool)}
+        try:
+            if pool["scheduler"] == "local":
+                gpus = len(local_gpus(environ))
+                report.ok("machine", f"{plural(local_cores(), 'core')} and {plural(gpus, 'GPU')}")
+                NodeChecks(visit, pool, hosts).run()
+            else:
+                _examine_slurm(visit, pool, hosts)
+        except Unreachable as problem:
+            report.fail("connection", f"it was lost during the checks: {problem}", "try again")
+
+
+def _examine_slurm(visit: Visit, pool: Pool, hosts: Mapping[str, Host]) -> None:
+    report = visit.report
+    if not hosts:
+        report.skip(["slurm", *node_topics(pool)], "no login host answers")
+    elif (hosts := with_slurm(hosts, report)) and SlurmChecks(next(iter(hosts.values())), pool, report).run():
+        NodeChecks(visit, pool, hosts).run()
+    else:
+        report.skip(node_topics(pool), "no job can run until the above is mended")
