@@ -1,0 +1,45 @@
+"""What the example suites submit. After a deliberate change, run with UPDATE_GOLDEN=1 and read the diff."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+GOLDEN = Path(__file__).parent / "golden"
+TOKEN = "hf_not-a-real-token"
+SUITES = {
+    "vllm": ("vllm/slurmgate.yaml", "--set", "drafts=3", "--set", "concurrency=64"),
+    "disaggregated": ("disaggregated/slurmgate.yaml", "--set", "prefillers=2"),
+    "disaggregated-sglang": ("disaggregated/sglang.yaml",),
+    "training": ("training/slurmgate.yaml", "--set", "nodes=2"),
+}
+
+
+def normalise(text, root):
+    for path, name in (
+        (root, "/ROOT"),
+        (os.path.realpath(sys.executable), "/PYTHON"),
+        (EXAMPLES, "/EXAMPLES"),
+    ):
+        text = text.replace(str(path), name)
+    # Mounts are ordered by path, so their order depends on where the checkout is.
+    text = re.sub(
+        r"(?<=--container-mounts=)[^' ]+", lambda mounts: ",".join(sorted(mounts[0].split(","))), text
+    )
+    text = re.sub(r"(?<![0-9a-f])(?:[0-9a-f]{16}|[0-9a-f]{12})(?![0-9a-f])", "DIGEST", text)
+    return re.sub(r" +$", "", text, flags=re.MULTILINE)
+
+
+@pytest.mark.parametrize("name", SUITES)
+def test_the_dry_run_is_the_golden_script(user, name):
+    suite, *selection = SUITES[name]
+    env = {"HF_TOKEN": TOKEN, "HOME": str(user.root / "home")}
+    printed = user.run(EXAMPLES / suite, *selection, "--dry-run", "--run-id", "golden", env=env).expect(0)
+    script, golden = normalise(printed.stdout, user.root), GOLDEN / f"{name}.txt"
+    assert TOKEN not in script
+    if os.environ.get("UPDATE_GOLDEN"):
+        golden.write_text(script)
+    assert script == golden.read_text()
