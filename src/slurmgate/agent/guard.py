@@ -13,8 +13,11 @@ SWEEPS = 20
 class Guard:
     """Knows the workload by its process groups, and by `marker`, an assignment in its environment."""
 
-    def __init__(self, marker: bytes) -> None:
-        """Call this once the agent handles signals: the twin must outlive Slurm's TERM to every process."""
+    def __init__(self, marker: bytes, farewell: str) -> None:
+        """Call this once the agent handles signals: the twin must outlive Slurm's TERM to every process.
+
+        It creates the file `farewell` when it has acted, so that the driver need not wait for its next query.
+        """
         news, self._news = os.pipe()
         self.pid = os.fork()
         if self.pid == 0:
@@ -22,6 +25,7 @@ class Guard:
                 os.close(self._news)
                 os.setsid()
                 _kill_workload(_groups_when_agent_ends(news), marker)
+                os.close(os.open(farewell, os.O_CREAT | os.O_WRONLY, 0o666))
             finally:
                 os._exit(0)
         os.close(news)

@@ -39,7 +39,9 @@ class Job:
         self.environ = environ  # what the job inherited
         self.started = started  # by the monotonic clock
         self.out = self.path("out")
-        self.loop = Loop(marker=b"SLURMGATE_OUT=" + os.fsencode(self.out))
+        self.loop = Loop(
+            marker=b"SLURMGATE_OUT=" + os.fsencode(self.out), farewell=launch["signal"] + ".done"
+        )
         self.secret_env: dict[str, str] = {}
         self.masker = Masker(find_secrets(environ).values())
         self.logs: dict[str, Log] = {}

@@ -43,7 +43,7 @@ class Child:
 
 
 class Loop:
-    def __init__(self, marker: bytes) -> None:
+    def __init__(self, marker: bytes, farewell: str) -> None:
         self.signal: int | None = None  # the first that asked the agent to end
         self.continued_at = -NEVER
         self.forward_to: Child | None = None  # gets USR1 and USR2
@@ -53,7 +53,7 @@ class Loop:
         for number in HANDLED_SIGNALS:
             signal.signal(number, self._on_signal)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        self._guard = Guard(marker)
+        self._guard = Guard(marker, farewell)
         self._is_subreaper = processes.become_subreaper()
         self._wakeup, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)

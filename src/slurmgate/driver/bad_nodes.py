@@ -6,9 +6,10 @@ from urllib.parse import quote, unquote
 
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import LiveTry, Shard
+from slurmgate.model import hostlist
 from slurmgate.model.record import Error
 from slurmgate.model.states import Phase
-from slurmgate.schedulers.slurm import commands, hostlist
+from slurmgate.schedulers.slurm import commands
 from slurmgate.schedulers.slurm.replies import read_usable_nodes
 
 NODE_TABLE_NAME = "sinfo.txt"

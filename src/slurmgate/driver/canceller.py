@@ -20,7 +20,7 @@ class Canceller:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._lock = threading.Lock()  # At an interrupt, a second thread cancels without waiting its turn.
-        self._checked_since = time.time()
+        self._began = time.time()
 
     def impose(self, tries: Sequence[LiveTry], type: str, message: str) -> None:
         """The ledger keeps the reason, as Slurm will only remember that the job was cancelled."""
@@ -49,13 +49,15 @@ class Canceller:
         site, now = self._site, time.monotonic()
         with self._lock:
             due = [live for live in tries if self._is_due(live, now)]
-            if not due:
-                return
-            site.host.touch(f"{site.places.try_folder(live)}/stop" for live in due)
-            if jobs := self._jobs_of(due):
-                site.scheduler.cancel(jobs)
-            for live in due:
-                live.cancelled_at = now if live.batch.jobs is not None else now - _AGAIN_S + 0.5
+            if untold := [live for live in due if not live.told_to_stop]:
+                site.host.touch(f"{site.places.try_folder(live)}/stop" for live in untold)
+            for live in untold:
+                live.told_to_stop = True
+            named = {live: jobs for live in due if (jobs := self._jobs_of(live))}
+            if named:
+                site.scheduler.cancel(_whole_arrays_by_their_id(named))
+            for live in named:
+                live.cancelled_at = now
 
     def _is_due(self, live: LiveTry, now: float) -> bool:
         if live.batch.style is Style.WATCHED or live.batch.jobs == [] or live.witnesses.left_the_queue:
@@ -64,19 +66,11 @@ class Canceller:
             return False
         return live.cancelled_at is None or now - live.cancelled_at > _AGAIN_S
 
-    def _jobs_of(self, tries: Sequence[LiveTry]) -> set[JobRef]:
+    def _jobs_of(self, live: LiveTry) -> list[JobRef]:
         """An id from an earlier driver may be a stranger's by now, so it must be seen with our name."""
-        jobs: set[JobRef] = set()
-        counts = Counter(live.batch.name for live in tries)
-        for live in tries:
-            batch = live.batch
-            if live.witnesses.asked:
-                rows = [row.job for row in live.witnesses.live]
-            else:
-                rows = live.jobs if batch.at >= self._checked_since else []
-            whole_array = batch.size > 1 and not batch.shared and counts[batch.name] == len(batch.tries)
-            jobs.update(job.parent if whole_array else job for job in rows)
-        return jobs
+        if live.witnesses.asked:
+            return [row.job for row in live.witnesses.live]
+        return live.jobs if live.batch.at >= self._began else []
 
     def _hopelessness(self, live: LiveTry) -> tuple[str, str] | None:
         pool, rows, now = self._site.pool, live.witnesses.live, time.monotonic()
@@ -96,6 +90,12 @@ class Canceller:
                 f" ({reason})" if reason else ""
             )
         return None
+
+
+def _whole_arrays_by_their_id(named: dict[LiveTry, list[JobRef]]) -> set[JobRef]:
+    counts = Counter(live.batch for live in named)
+    whole = {batch for batch, count in counts.items() if count == len(batch.tries) > 1 and not batch.shared}
+    return {job.parent if live.batch in whole else job for live, jobs in named.items() for job in jobs}
 
 
 def stage_of(live: LiveTry) -> Stage:

@@ -15,7 +15,7 @@ from slurmgate.verdict.judge import SCHEDULER_LOG
 _ROUND_BYTES = 8 * 2**20
 _UNFIT = re.compile(r'^\.|["*:<>?\\|\x00-\x1f\x7f\ud800-\udfff]')
 _WRITTEN_HERE = (CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME, "cases.jsonl")
-_BOOKKEEPING = ("stop", "claim")
+_BOOKKEEPING = ("stop", "claim", "result.json.part")
 _MOST_JOB_LOGS = 200
 
 

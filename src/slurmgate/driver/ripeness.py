@@ -19,6 +19,10 @@ def own_word_s(pool: Pool) -> float:
 def is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
     if live.batch.jobs == [] or (live.imposed and live.batch.style is Style.WATCHED):
         return True
+    if live.imposed and live.over_at is None:  # Slurm has not ended the job for being asked to.
+        patience = _CLEANUP_S if live.strange_at else max(pool["outage_timeout_s"], _KILL_WAIT_S)
+        if live.cancelled_at and now - live.changed_at > patience:
+            return True
     if live.result_at is not None:
         return live.batch.jobs is not None and _result_is_ripe(live, pool, now - live.result_at)
     return live.over_at is not None and now - live.over_at >= _wait_without_result(live, pool)
@@ -26,7 +30,9 @@ def is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
 
 def _result_is_ripe(live: LiveTry, pool: Pool, waited: float) -> bool:
     if live.over_at is not None:
-        return live.witnesses.released or waited > _CLEANUP_S
+        # A script's own TERM handler may run on after the result, for as long as Slurm lets it.
+        may_run_on = live.batch.style is Style.SCRIPT and not live.announced_end
+        return live.witnesses.released or waited > (_KILL_WAIT_S if may_run_on else _CLEANUP_S)
     return waited > own_word_s(pool) and not live.strange_at and not live.requeued
 
 

@@ -43,11 +43,17 @@ def drive(run: Run, drivers: Sequence[PoolDriver], tick: Callable[[], None]) -> 
     ]
     for thread in threads:
         thread.start()
-    for thread in threads:
-        while thread.is_alive():
-            thread.join(_TICK_S)
-            with suppress(OSError):  # A closed terminal or a full disk must not end the watch on the jobs.
-                tick()
+    try:
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(_TICK_S)
+                with suppress(OSError):  # A closed terminal or a full disk must not end the watch.
+                    tick()
+    except BaseException:  # Such as a test runner's timeout: the jobs must not outlive the call.
+        run.interrupt.request(signal.SIGINT)
+        for thread in threads:
+            thread.join()
+        raise
     return problems
 
 

@@ -98,6 +98,7 @@ class LiveTry:
     result: AgentResult | None = None
     imposed: Error | None = None  # why the driver ends it
     requeued: bool = False
+    told_to_stop: bool = False  # by its stop file
     logs: list[str] = field(default_factory=list)  # of a job without an agent, on the host
     warnings: list[str] = field(default_factory=list)
     # By the monotonic clock:
@@ -129,6 +130,8 @@ class LiveTry:
     @property
     def jobs(self) -> list[JobRef]:
         jobs = self.batch.jobs or []
+        if jobs and self.result and self.result["job_id"]:  # Slurm may have made two jobs of one submission.
+            return [JobRef(self.result["job_id"], jobs[0].cluster)]
         return (
             jobs if self.batch.size == 1 else [JobRef(f"{job.id}_{self.index}", job.cluster) for job in jobs]
         )
@@ -139,6 +142,5 @@ class LiveTry:
 
     @property
     def is_ending(self) -> bool:
-        return (
-            self.result is not None or self.imposed is not None or self.over_at is not None or self.requeued
-        )
+        announced = self.announced_end and self.has_agent
+        return bool(announced or self.result or self.imposed or self.over_at or self.requeued)

@@ -1,8 +1,9 @@
 """`finalize`, `cancel` and `recover`."""
 
-import os
+import re
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from slurmgate.driver.finalize import finalize
@@ -96,11 +97,19 @@ def _pools_to_search(
     pools = [anchored(pool, suite.folder) for pool in resolve_pools(suite, options.environ, names).values()]
     if not options.pool:
         pools.append(default_pool("local", "local"))
-        configured = "SLURM_CONF" in options.environ or any(map(os.path.exists, _SLURM_CONFS))
         unasked = not any(pool["scheduler"] == "slurm" for pool in pools)
-        if unasked and configured and shutil.which("squeue", path=options.environ.get("PATH")):
+        if unasked and _has_slurm(options):
             pools.append(default_pool("slurm", "slurm"))
     return name or suite.name, pools, suite.secret_names
+
+
+def _has_slurm(options: Options) -> bool:
+    named = options.environ.get("SLURM_CONF")
+    for path in [named] if named else _SLURM_CONFS:
+        with suppress(OSError):
+            if re.search(rb"(?im)^\s*(SlurmctldHost|ControlMachine|Include)\b", Path(path).read_bytes()):
+                return bool(shutil.which("squeue", path=options.environ.get("PATH")))
+    return False
 
 
 def _exit_code(problems: list[SlurmgateError], display: Display) -> int:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from slurmgate.history.series import canonical
 from slurmgate.history.store import StoredShard, StoredTry
+from slurmgate.model import hostlist
 from slurmgate.model.config import Scalar
-from slurmgate.schedulers.slurm import hostlist
 
 MOST_LISTED = 20
 

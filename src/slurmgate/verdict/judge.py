@@ -69,7 +69,10 @@ def judge(evidence: Evidence, explain: Explain) -> Error | None:
     if failure and failure["kind"] in _OWN_DECISIONS:
         return _from_failure(failure, explain)
     if evidence.imposed and not _ended_by_itself(evidence, failure):
-        return evidence.imposed
+        return {
+            **evidence.imposed,
+            "evidence": evidence.imposed["evidence"] or (failure["log"] if failure else None),
+        }
     state = _state_that_explains(evidence, failure, explain)
     if state:
         return _from_state(state, evidence, failure, explain)

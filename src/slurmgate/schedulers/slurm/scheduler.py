@@ -24,6 +24,7 @@ class SlurmScheduler:
         self._host = host
         self._pool = pool
         self._has_accounting = True
+        self._has_answered = False
         self.clusters: set[str] = set()
         self.note_clusters(pool["sbatch"])
 
@@ -107,8 +108,13 @@ class SlurmScheduler:
                 "Put Slurm's commands there, or give the pool an `ssh` login host."
             )
         if reply.code != 0 and not (tolerate and tolerate in reply.err):
-            raise ControllerAway(f"{argv[0]}: {reply.complaint}")
+            raise ControllerAway(f"{argv[0]}: {reply.complaint}", hopeless=self._is_unconfigured(reply))
+        self._has_answered = True
         return reply
+
+    def _is_unconfigured(self, reply: Reply) -> bool:
+        # Sites that fetch the configuration from the controller say much the same during an outage.
+        return not self._has_answered and "Unable to process configuration file" in reply.err
 
     def _sacct(self, cluster: str | None, selection: Sequence[str]) -> list[JobStatus] | None:
         if not self._has_accounting:
