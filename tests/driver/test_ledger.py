@@ -1,0 +1,43 @@
+import pytest
+
+from slurmgate.driver.layout import OutFolder
+from slurmgate.driver.ledger import Ledger
+from slurmgate.driver.ownership import AlreadyOwned, is_owned, owning
+from slurmgate.errors import InputError, NoVerdictError
+
+
+def test_a_ledger_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(tmp_path):
+    path, warnings = tmp_path / "ledger.jsonl", []
+    ledger = Ledger(path, warnings.append)
+    ledger.append_all({"kind": "void", "name": name} for name in "ab")
+    whole = path.read_bytes()
+    for size in range(len(whole) + 1):
+        path.write_bytes(whole[:size])
+        warnings.clear()
+        kept = set("ab"[: max(0, whole[:size].count(b"\n") - 1)])
+        assert ledger.read().void == kept
+        ledger.append("void", name="c")
+        assert ledger.read().void == kept | {"c"}
+        assert bool(warnings) == (size > 0 and whole[size - 1] != ord("\n"))
+
+
+def test_a_newer_ledger_is_refused(tmp_path):
+    (tmp_path / "l").write_text('{"kind":"ledger","schema_version":2}\n')
+    with pytest.raises(InputError, match="l:1: a newer slurmgate"):
+        Ledger(tmp_path / "l", print).read()
+
+
+def test_a_full_disk_is_named(tmp_path):
+    (tmp_path / "l").symlink_to("/dev/full")
+    with pytest.raises(NoVerdictError, match="No space left"):
+        Ledger(tmp_path / "l", print).append("void", name="a")
+
+
+def test_shards_have_one_owner_each(tmp_path):
+    out = OutFolder(tmp_path)
+    with owning(out, ["a"]), owning(out, ["b"]):
+        assert [is_owned(out, shard) for shard in ("a", "c", None)] == [True, False, True]
+        for rival in (["a"], None):
+            with pytest.raises(AlreadyOwned), owning(out, rival):
+                pass
+    assert not is_owned(out, None)

@@ -1,0 +1,106 @@
+"""The driver's pure parts."""
+
+import posixpath
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from slurmgate.driver.batch_script import read_user_script
+from slurmgate.driver.collector import fit_name
+from slurmgate.driver.names import batch_name, read_name, run_prefix
+from slurmgate.driver.pacing import Pace
+from slurmgate.driver.state import Batch, LiveTry, Style
+from slurmgate.driver.witnesses import Witnesses
+from slurmgate.errors import InputError
+from slurmgate.schedulers.base import JobRef, JobStatus
+
+seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+
+
+def rows(states):
+    return [JobStatus(JobRef(f"7_{task}"), state) for task, state in states.items()]
+
+
+@seeded
+@given(st.text(alphabet='ab./\\:*\n"\udc80', max_size=12))
+def test_a_fetched_name_stays_in_its_folder_and_suits_an_artifact(name):
+    fit = fit_name(name)
+    assert posixpath.normpath(posixpath.join("/out", fit)) == f"/out/{fit}"
+    assert not set(fit) & set(':*\n"\\\udc80')
+    assert not any(part.startswith(".") for part in fit.split("/"))
+
+
+def test_a_name_tells_run_shard_and_attempt():
+    prefix = run_prefix("project", "suite", "1")
+    assert read_name(batch_name(prefix, ["a-1"], 12, 3))[1:] == (prefix, "a-1", 12)
+    assert read_name(batch_name(prefix, ["a", "b"], 1, 1)).shard is None
+    assert len({prefix, run_prefix("projects", "uite", "1"), run_prefix("project", "suite", "2")}) == 3
+
+
+STATES = st.dictionaries(
+    st.integers(0, 2), st.sampled_from(["PENDING", "RUNNING", "COMPLETING", "COMPLETED", "FAILED", "NEW"])
+)
+
+
+@seeded
+@given(st.lists(st.tuples(STATES, STATES), max_size=5))
+def test_success_needs_every_task_ever_seen_to_have_been_reported_complete(hearings):
+    witnesses, seen, completed = Witnesses(), set(), set()
+    for controller, accounting in hearings:
+        witnesses.hear_controller(rows(controller))
+        witnesses.hear_accounting(rows(accounting))
+        seen |= {*controller, *accounting}
+        completed |= {task for side in (controller, accounting) for task in side if side[task] == "COMPLETED"}
+        final = witnesses.verdict(may_requeue=True)
+        if final and final.state == "COMPLETED":
+            assert seen == completed
+            assert set(controller.values()) <= {"COMPLETED", "COMPLETING"}
+
+
+def test_the_controllers_final_word_outlasts_its_memory_and_outranks_accounting():
+    witnesses = Witnesses()
+    witnesses.hear_controller(rows({0: "FAILED"}))
+    witnesses.hear_controller([])
+    witnesses.hear_accounting(rows({0: "COMPLETED"}))
+    assert witnesses.verdict(may_requeue=False).state == "FAILED"
+
+
+@pytest.mark.parametrize(
+    ("style", "started"), [(Style.SUITE, True), (Style.SUITE, False), (Style.WATCHED, True)]
+)
+def test_long_jobs_cost_at_most_two_queries_a_minute(style, started):
+    batch = Batch("name", style, 0, [], 3, jobs=[JobRef("1")], since=0)
+    live = [LiveTry(None, batch, index, 1, started=started, changed_at=0) for index in range(3)]
+    pace, asked = Pace(cheap=False, now=0), []
+    for now in range(1800):
+        if pace.is_due(now, live, outage_s=None, holding_up=False, strays=False):
+            pace.asked(now)
+            asked.append(now)
+    assert 30 <= sum(now >= 600 for now in asked) <= 40
+
+
+@pytest.mark.parametrize(
+    ("words", "flags", "arguments"),
+    [
+        ("job.sh -p x", "", "-p x"),
+        ("-p main --time 5 --hold -N2 job.sh", "-p main --time 5 --hold -N2", ""),
+        ("--wait -H --exclusive --mem=1G job.sh a", "-H --exclusive --mem=1G", "a"),
+    ],
+)
+def test_the_script_is_told_from_sbatchs_options(tmp_path, monkeypatch, words, flags, arguments):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "job.sh").write_text("#!/bin/sh\n#SBATCH -J a\ntrue\n#SBATCH --array=1-2\n")
+    script = read_user_script(words.split())
+    assert (script.flags, script.arguments) == (tuple(flags.split()), tuple(arguments.split()))
+    assert (script.names_its_job, script.needs_slurm_itself) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"), [("echo\n", "job.sh:1: a batch script starts"), (None, "cannot read")]
+)
+def test_a_bad_script_is_named(tmp_path, text, said):
+    if text:
+        (tmp_path / "job.sh").write_text(text)
+    with pytest.raises(InputError, match=said):
+        read_user_script([str(tmp_path / "job.sh")])

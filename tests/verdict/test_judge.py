@@ -1,0 +1,111 @@
+import itertools
+
+import pytest
+
+from slurmgate.model.record import make_error
+from slurmgate.verdict.finding import Finding
+from slurmgate.verdict.judge import Evidence, judge
+
+INTERRUPTED = make_error("run", "Interrupted", "stopped")
+KINDS = [
+    "exit",
+    "time_limit",
+    "signal",
+    "stopped",
+    "lease",
+    "stall",
+    "pattern",
+    "service",
+    "image",
+    "cases",
+    "agent",
+]
+STATES = [
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "OUT_OF_MEMORY",
+    "NODE_FAIL",
+    "BOOT_FAIL",
+    "DEADLINE",
+    "PREEMPTED",
+]
+
+
+def result(kind=None):
+    failure = dict.fromkeys(["node", "line", "line_number", "blame"])
+    return {"failure": kind and {**failure, "kind": kind, "message": "m", "log": "run.log", "exit_code": 6}}
+
+
+def verdict(own, state, findings=None, has_agent=True, **more):
+    return judge(Evidence(has_agent, True, own, state, logs=["run.log"], **more), (findings or {}).get)
+
+
+def finding(cause, blame):
+    return Finding(cause, blame, blame != "user", "the line", 3)
+
+
+@pytest.mark.parametrize(
+    ("own", "state", "type"),
+    [
+        (result(), "COMPLETED", None),
+        (result(), None, None),
+        (result(), "TIMEOUT", "JobTimeout"),
+        (result(), "FAILED", "JobFailed"),
+        (result("exit"), "COMPLETED", "JobFailed"),
+        (result("exit"), "PREEMPTED", "JobPreempted"),
+        (result("time_limit"), "NODE_FAIL", "JobTimeout"),
+        (result("signal"), None, "JobCancelled"),
+        (None, "COMPLETED", "JobStatusUnknown"),
+        (None, None, "JobStatusUnknown"),
+        (None, "BOOT_FAIL", "JobBootFail"),
+    ],
+)
+def test_the_witnesses_together(own, state, type):
+    error = verdict(own, state)
+    assert (error and error["type"]) == type
+
+
+def test_of_all_combinations_only_positive_evidence_with_nothing_against_it_passes():
+    owns = [None, result(), *map(result, KINDS)]
+    flags = (False, True)
+    findings = [
+        {},
+        {"run.log": finding("gpu_hardware", "infra"), "slurm.log": finding("preemption", "infra")},
+    ]
+    for own, state, agent, starved, requeued, imposed, found in itertools.product(
+        owns, [None, *STATES], flags, flags, flags, [None, INTERRUPTED], findings
+    ):
+        if own and not agent:
+            continue
+        error = verdict(
+            own, state, found, agent, step_out_of_memory=starved, requeued=requeued, imposed=imposed
+        )
+        positive = own == result() if agent else state == "COMPLETED"
+        assert (error is None) == (positive and state in (None, "COMPLETED") and not starved and not requeued)
+        assert error is None or error["retriable"] == (error["blame"] != "user")
+
+
+def test_a_job_that_ended_before_our_cancellation_keeps_its_own_error():
+    assert verdict(result("exit"), "FAILED", imposed=INTERRUPTED)["exit_code"] == 6
+    assert verdict(result("exit"), "CANCELLED", imposed=INTERRUPTED) == {**INTERRUPTED, "evidence": "run.log"}
+
+
+def test_slurms_last_words_explain_a_job_that_it_has_forgotten():
+    error = verdict(result("signal"), None, {"slurm.log": finding("preemption", "infra")})
+    assert (error["type"], error["evidence"], error["line_number"]) == ("JobPreempted", "slurm.log", 3)
+
+
+@pytest.mark.parametrize(
+    ("cause", "blame", "expected"), [("interconnect", "infra", "infra"), (None, "user", "unknown")]
+)
+def test_a_stall_is_blamed_only_on_a_cause(cause, blame, expected):
+    assert verdict(result("stall"), "FAILED", {"run.log": finding(cause, blame)})["blame"] == expected
+
+
+def test_a_time_limit_is_never_put_down_to_infrastructure():
+    assert (
+        verdict(result("time_limit"), "FAILED", {"run.log": finding("gpu_hardware", "infra")})["blame"]
+        == "user"
+    )
