@@ -37,22 +37,26 @@ def drive(run: Run, drivers: Sequence[PoolDriver], tick: Callable[[], None]) -> 
     """Returns what kept any of them from finishing. Every shard has a record afterwards."""
     problems: list[SlurmgateError] = []
     prepared = threading.Barrier(max(1, len(drivers)))
-    threads = [
-        threading.Thread(target=_drive_one, args=(run, driver, prepared, problems), daemon=True)
-        for driver in drivers
-    ]
-    for thread in threads:
-        thread.start()
+
+    def work(driver: PoolDriver, done: threading.Event) -> None:
+        try:
+            _drive_one(run, driver, prepared, problems)
+        finally:
+            done.set()
+
+    # Not Thread.join: before Python 3.13, an exception that interrupts it marks the thread as ended.
+    ends = [threading.Event() for _ in drivers]
+    for driver, done in zip(drivers, ends, strict=True):
+        threading.Thread(target=work, args=(driver, done), daemon=True).start()
     try:
-        for thread in threads:
-            while thread.is_alive():
-                thread.join(_TICK_S)
+        for done in ends:
+            while not done.wait(_TICK_S):
                 with suppress(OSError):  # A closed terminal or a full disk must not end the watch.
                     tick()
     except BaseException:  # Such as a test runner's timeout: the jobs must not outlive the call.
         run.interrupt.request(signal.SIGINT)
-        for thread in threads:
-            thread.join()
+        for done in ends:
+            done.wait()
         raise
     return problems
 
