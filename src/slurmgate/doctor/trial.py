@@ -47,6 +47,7 @@ class Trial:
         )
         # Slurm would fail a job whose output file it cannot open, before the script could say why.
         flags = ["--output=/dev/null", "--chdir=/"]
+        flags += ["--nodes=1", f"--time=0:{TIME_LIMIT_S}"]  # once more, to win over the pool's own flags
         submission = Submission(folder.rpartition("/")[2], folder, script, folder, resources, flags=flags)
         with self._releasing(submission.name):
             outcome = self._try(submission)
