@@ -81,6 +81,9 @@ def test_a_watched_job_is_cancelled_only_if_it_is_owned(slurm, own):
     wait_for(lambda: "JobHeld" in running.stderr)
     running.signal(signal.SIGINT).expect(130)
     assert slurm.cluster.live_jobs() == ([] if own else [job])
+    if not own:
+        slurm.cluster.run("scontrol", "release", job)
+        slurm.call("watch", job, "--out", slurm.out).expect(0)
 
 
 def submit_suite(project, body, before="", **keys):

@@ -180,6 +180,19 @@ def test_a_state_never_seen_before_is_neither_finished_nor_passed(slurm):
     assert (slurm.error["type"], slurm.record["slurm_state"]) == ("JobStatusUnknown", "MARINATING")
 
 
+def test_one_empty_answer_from_the_controller_ends_no_job(slurm):
+    slurm.wrap("squeue", '[ -e $STATE/blank ] && rm $STATE/blank || exec $REAL "$@"')
+    slurm.job(f"{MARK}; {HOLD}; sleep 2")
+    running = slurm.start_run()
+    slurm.await_marks(1)
+    running.kill()
+    (slurm.bin / "blank").touch()
+    resumed = slurm.start_run()
+    wait_for(lambda: not (slurm.bin / "blank").exists())
+    slurm.release()
+    resumed.wait().expect(0)
+
+
 def test_a_reused_id_is_a_stranger_whose_job_is_left_alone(slurm):
     stranger = slurm.cluster.run("sbatch", "--parsable", "-o", "/dev/null", "--wrap", "sleep 100").strip()
     slurm.wrap("sbatch", f"echo {stranger}")

@@ -167,7 +167,13 @@ class Round:
             return self.driver.process.poll() is not None
 
         wait_for(ended, f"the driver in {self.project.root}", patience_s=400)
+        if self.controller_lost_state:  # It may have come back believing that finished jobs still run.
+            wait_for(lambda: not self._live_jobs(), f"the controller to catch up in {self.project.root}")
         return self.driver.wait()
+
+    def _live_jobs(self):
+        rows = self.cluster.run("squeue", "-h", "-t", "PD,R,S,CF", "-o", "%i %T %Z").splitlines()
+        return [row for row in rows if f"{self.project.root}/" in row]
 
     def _check(self, finished):
         project, where = self.project, f"in {self.project.root}"
@@ -182,8 +188,7 @@ class Round:
         recorded = {f"{r['shard']}/attempt-1/{one['folder']}/out" for r in records for one in r["tries"]}
         assert {mark.partition("/shards/")[2] for mark in starts} <= recorded, f"a try has no record {where}"
         assert not [mark for mark in marks if mark.startswith("overlap")], f"two tries lived at once {where}"
-        rows = self.cluster.run("squeue", "-h", "-t", "PD,R,S,CF", "-o", "%i %j").splitlines()
-        assert not [row for row in rows if "urgent" not in row], f"jobs were left {where}: {rows}"
+        assert not self._live_jobs(), f"jobs were left {where}: {self._live_jobs()}"
         assert not list(project.workdir.glob("*/files-*")), f"staged files were left {where}"
         self.tally.rounds += 1
         self.tally.shards += SHARDS

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from slurmgate.driver.ripeness import own_word_s
 from slurmgate.driver.site import Site
-from slurmgate.driver.state import LiveTry, Style
+from slurmgate.driver.state import LiveTry
 from slurmgate.model.record import Stage, make_error
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobRef
@@ -49,10 +49,7 @@ class Canceller:
         site, now = self._site, time.monotonic()
         with self._lock:
             due = [live for live in tries if self._is_due(live, now)]
-            if untold := [live for live in due if not live.told_to_stop]:
-                site.host.touch(f"{site.places.try_folder(live)}/stop" for live in untold)
-            for live in untold:
-                live.told_to_stop = True
+            site.tell_to_stop(due)
             named = {live: jobs for live in due if (jobs := self._jobs_of(live))}
             if named:
                 site.scheduler.cancel(_whole_arrays_by_their_id(named))
@@ -60,7 +57,7 @@ class Canceller:
                 live.cancelled_at = now
 
     def _is_due(self, live: LiveTry, now: float) -> bool:
-        if live.batch.style is Style.WATCHED or live.batch.jobs == [] or live.witnesses.left_the_queue:
+        if not live.is_ours or live.batch.jobs == [] or live.witnesses.left_the_queue:
             return False
         if live.result and not live.requeued and not live.strange_at:  # It is about to end by itself.
             return False

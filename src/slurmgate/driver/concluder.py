@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import time
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -32,16 +33,19 @@ _NO_DEVICE = re.compile(
 
 
 class Concluder:
-    def __init__(self, site: Site, collector: Collector, bad_nodes: BadNodes) -> None:
+    def __init__(self, site: Site, collector: Collector, bad_nodes: BadNodes, waiting: deque[Shard]) -> None:
+        """A shard that is to be tried again goes to the front of `waiting`."""
+        self._waiting = waiting
         self._site = site
         self._collector = collector
         self._bad_nodes = bad_nodes
 
-    def conclude(self, tries: Sequence[LiveTry], *, may_retry: bool) -> list[Shard]:
-        """Returns the shards that go back to waiting. A try whose files are late is left for later."""
+    def conclude(self, tries: Sequence[LiveTry], *, may_retry: bool) -> None:
+        """A try whose files are late is left for later."""
         site, now = self._site, time.monotonic()
         for live in tries:
             live.collecting_at = live.collecting_at or now
+        site.tell_to_stop([live for live in tries if live.has_agent and live.batch.jobs and not live.result])
         visible = self._collector.collect(tries)
         ended: dict[LiveTry, Entry] = {}
         try:
@@ -53,8 +57,8 @@ class Concluder:
         finally:
             site.run.ledger.append_all(ended.values())
             litter = [path for live, entry in ended.items() for path in self._close(live, entry)]
+            self._waiting.extendleft(live.shard for live in reversed(ended) if not live.shard.closed)
         site.host.remove(litter)
-        return [live.shard for live in ended if not live.shard.closed]
 
     def leave_open(self, shard: Shard, type: str, message: str) -> None:
         """A record for a shard that the driver must leave unfinished. The ledger still has it as open."""
@@ -139,7 +143,7 @@ class Concluder:
         record["warnings"] = [*dict.fromkeys(live.warnings), *evaluation.warnings]
         if live.result:
             record.update({"steps": live.result["steps"], "environment": live.result["environment"]})
-        if live.batch.jobs and not live.witnesses.released and live.batch.style is not Style.WATCHED:
+        if live.is_ours and live.batch.jobs and not live.witnesses.released:
             record["warnings"].append("Slurm had not confirmed the release of the job's nodes")
         gate, error = self._site.run.gate, record["error"]
         if gate and error and _only_regressed(record) and (difference := gate.difference(record)):
@@ -168,8 +172,8 @@ class Concluder:
         batch.tries.remove(live)
         self._collector.forget(live)
         litter = [f"{places.signals}/{live.signal}.{event}" for event in ("started", "done")]
-        batch.lingers |= bool(batch.jobs) and not live.witnesses.released
-        site.lingering |= batch.lingers and batch.style is not Style.WATCHED
+        batch.lingers |= live.is_ours and bool(batch.jobs) and not live.witnesses.released
+        site.lingering |= batch.lingers
         if not batch.tries:
             site.retire(batch)
             if not batch.lingers and not batch.shared:

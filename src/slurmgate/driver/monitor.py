@@ -64,7 +64,10 @@ class Monitor:
             if batch.jobs:
                 self._hear_controller(batch, statuses if batch.style.known_by_id else named[batch.name])
         self._strays.sweep(statuses)
-        self._hear_accounting([live for live in site.live if live.over_at and live.collecting_at is None])
+        over = [live for live in site.live if live.over_at and live.collecting_at is None]
+        self._hear_accounting(over)
+        # After NODE_FAIL the script may run on, and must end before a retry. Mere absence proves no end.
+        site.tell_to_stop(live for live in over if live.has_agent and not live.result and live.final)
 
     def _note_start(self, live: LiveTry) -> None:
         live.started = True
@@ -104,8 +107,6 @@ class Monitor:
             live.over_at = now
             if live.result is None:
                 live.changed_at = now
-                if live.has_agent:  # After NODE_FAIL the script may run on. This ends it before any retry.
-                    site.host.touch([f"{site.places.try_folder(live)}/stop"])
         elif not witnesses.left_the_queue:
             live.over_at = None
 
@@ -125,6 +126,7 @@ class Monitor:
         for live in tries:
             own = [row for job in live.jobs for row in by_id[job.id] if _could_be_ours(live.batch, row)]
             live.witnesses.hear_accounting(None if rows is None else own)
+            live.started |= not live.has_agent and any(row.nodes for row in own)
         if rows is None and any(not live.result and not live.final and not live.imposed for live in tries):
             site.outages.begin(_ACCOUNTING, Unreachable("sacct fails, and only it remembers a job"))
         else:

@@ -30,7 +30,7 @@ class Pace:
         since = now - self._asked_at
         if outage_s is not None:
             return since > _between(0.5, outage_s / 4, 15)
-        ending = [one.changed_at for one in live if one.is_ending and one.collecting_at is None]
+        ending = [one.changed_at for one in live if one.awaits_slurm]
         if self._cheap:
             return since > (0.005 if ending else 0.1 if strays else 0.25)
         if ending and (holding_up or all(one.is_ending for one in live)):

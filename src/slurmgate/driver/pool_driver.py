@@ -66,7 +66,7 @@ class PoolDriver:
         self._monitor = Monitor(site, self._submitter, self._strays)
         self._canceller = Canceller(site)
         self._collector = Collector(site)
-        self._concluder = Concluder(site, self._collector, bad_nodes)
+        self._concluder = Concluder(site, self._collector, bad_nodes, self._submitter.waiting)
         self._pace = Pace(site.scheduler.cheap_queries, time.monotonic())
         self._launcher: Launcher | None = None
         self._asked = self._heard = False
@@ -135,7 +135,7 @@ class PoolDriver:
         self._monitor.read_signals()
         # A fresh driver looks before it ends anything: jobs may have finished while nobody watched.
         if self._ending and self._asked:
-            doomed = [live for live in site.live if not live.is_ending]
+            doomed = [live for live in site.live if live.is_ours and not live.is_ending]
             self._canceller.impose(doomed, self._ending.type, self._ending.message)
         self._canceller.end_hopeless()
         if self._query_is_due():
@@ -144,11 +144,12 @@ class PoolDriver:
         if self._ending is None and waiting:
             self._submit()
         self._mirror_logs()
-        if site.batches or (waiting and not self._ending):
-            return False
-        if self._ending and (not self._heard or self._strays.live or site.lingering):
+        if self._ending is None and (site.batches or waiting):
             return False
         if self._ending:
+            released = self._heard and not self._strays.live and not site.lingering
+            if not released or any(live.is_ours for live in site.live):
+                return False
             self.leave_open(self._ending.type, self._ending.message)
         self._tenancy.move_out()
         return True
@@ -186,8 +187,7 @@ class PoolDriver:
         site, now = self.site, time.monotonic()
         ripe = [live for live in site.live if live.collect_after <= now and is_ripe(live, site.pool, now)]
         if ripe:
-            again = self._concluder.conclude(ripe[:_MOST_PER_TURN], may_retry=self._ending is None)
-            self._submitter.waiting.extendleft(reversed(again))
+            self._concluder.conclude(ripe[:_MOST_PER_TURN], may_retry=self._ending is None)
 
     def _submit(self) -> None:
         site = self.site

@@ -17,7 +17,7 @@ def own_word_s(pool: Pool) -> float:
 
 
 def is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
-    if live.batch.jobs == [] or (live.imposed and live.batch.style is Style.WATCHED):
+    if live.batch.jobs == [] or (live.imposed and not live.is_ours):
         return True
     if live.imposed and live.over_at is None:  # Slurm has not ended the job for being asked to.
         patience = _CLEANUP_S if live.strange_at else max(pool["outage_timeout_s"], _KILL_WAIT_S)

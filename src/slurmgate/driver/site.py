@@ -109,6 +109,13 @@ class Site:
     def say(self, text: str) -> None:
         self.run.say(f"pool {self.pool['name']}: {text}")
 
+    def tell_to_stop(self, tries: Iterable[LiveTry]) -> None:
+        """Through a file that the agent watches, which works whatever Slurm believes."""
+        if untold := [live for live in tries if not live.told_to_stop]:
+            self.host.touch(f"{self.places.try_folder(live)}/stop" for live in untold)
+        for live in untold:
+            live.told_to_stop = True
+
     def retire(self, batch: Batch) -> None:
         del self.batches[batch.name]
         self.past_batches.add(batch.name)

@@ -128,6 +128,11 @@ class LiveTry:
         return self.batch.style.has_agent
 
     @property
+    def is_ours(self) -> bool:
+        """To cancel. A job that is only watched is left to itself."""
+        return self.batch.style is not Style.WATCHED
+
+    @property
     def jobs(self) -> list[JobRef]:
         jobs = self.batch.jobs or []
         if jobs and self.result and self.result["job_id"]:  # Slurm may have made two jobs of one submission.
@@ -139,6 +144,11 @@ class LiveTry:
     @property
     def final(self) -> JobStatus | None:
         return self.witnesses.verdict(may_requeue=not self.has_agent)
+
+    @property
+    def awaits_slurm(self) -> bool:
+        """It is ending, and another query could add to what is known."""
+        return self.is_ending and self.collecting_at is None and not (self.witnesses.released and self.final)
 
     @property
     def is_ending(self) -> bool:

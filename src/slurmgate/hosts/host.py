@@ -10,6 +10,7 @@ from slurmgate.interrupt import Abandoned, Interrupt
 
 FILE_TIMEOUT_S = 120.0
 _REPLY_MARGIN_S = 15.0
+_CONNECTING_S = 180.0
 _SUBMIT_GRACE_S = 1.5  # an sbatch under way at an interrupt is worth waiting for: its id can be cancelled
 
 
@@ -137,6 +138,9 @@ class Host:
         while worker.is_alive():
             if self._interrupt.abandons(started, grace):
                 raise Abandoned(operation)
+            if time.monotonic() - started > timeout + _CONNECTING_S:  # Even sending can hang.
+                self._transport.close()
+                raise Unreachable(f"{operation} hangs")
             worker.join(0.05)
         if failure:
             raise failure[0]
