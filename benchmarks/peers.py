@@ -41,7 +41,7 @@ def commands(name, sweep):
         "submitit": _both("submitit", ["python", FILES / "with_submitit.py"], ["fastest"]),
         "reframe": {"ReFrame, default": reframe, "ReFrame, fastest": ["env", "FASTEST=1", *reframe]},
         "psij": _both("PSI/J", ["python", FILES / "with_psij.py"], ["fastest"]),
-        "snakemake": _both("Snakemake", snakemake, [*eager, "--scheduler=greedy"]),
+        "snakemake": _both("Snakemake", snakemake, [*eager, "--scheduler=greedy", "--slurm-array-jobs=all"]),
     }[name]
 
 
