@@ -90,8 +90,8 @@ def test_secrets_stay_out_of_the_configuration(bench):
         "URL": f"https://{TOKEN}@hub",
         "API_KEY": "abcdefghij",
         "CODE": "p123",
-        "U": "ci",
-        "P": "hunter2",
+        "SLURMGATE_REGISTRY_USER": "ci",
+        "SLURMGATE_REGISTRY_PASSWORD": "hunter2",
     }
     assert shard.secret_values == {"123", TOKEN, "abcdefghij", "hunter2"}
     assert shard.config["workload"]["env"] == {"N": "16384"}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
+from slurmgate.agent.containers import PASSWORD_VARIABLE, USER_VARIABLE
 from slurmgate.agent.masking import SHORTEST_GUESSED_SECRET, looks_secret
 from slurmgate.agent.protocol import (
     CaseRules,
@@ -20,7 +21,7 @@ from slurmgate.agent.protocol import (
 from slurmgate.plan.placement import Layout
 from slurmgate.plan.scope import Scope
 from slurmgate.suite import sections
-from slurmgate.suite.document import Text
+from slurmgate.suite.document import Text, make_text
 from slurmgate.suite.setting import Setting, variables_in
 
 DEFAULT_STALL_S = 2 * 3600
@@ -44,7 +45,8 @@ class WorkloadBuilder:
     def build(self, layout: Layout) -> Workload:
         job, scope = self._job, self._scope
         for name in job.secrets:
-            self._pass_secret(name)
+            if name not in job.env:  # else `env` gives its value
+                self._pass_secret(name, name)
         env = self._env(
             {name: setting for name, setting in self._pool.env.items() if name not in job.secrets} | job.env
         )
@@ -84,12 +86,11 @@ class WorkloadBuilder:
             srun=scope.each([*self._pool.srun, *job.srun]),
         )
 
-    def _pass_secret(self, name: Text, shortest_masked: int = 1) -> None:
-        if name in self._job.env:
-            return  # `env` gives its value
+    def _pass_secret(self, name: Text, passed_as: str, shortest_masked: int = 1) -> None:
         value = self._scope.environment.environ.get(name)
         if value:
-            self._set_aside(name, value, {value} if len(value) >= shortest_masked else set())
+            secrets = {value} if len(value) >= shortest_masked else set()
+            self._set_aside(make_text(passed_as, name.place), value, secrets)
         elif self._scope.environment.is_known:
             # CI systems give a secret that they lack, or withhold from a fork, as empty.
             self._scope.problems.add(name.place, f"the secret {name} is unset or empty; export it")
@@ -218,14 +219,14 @@ class WorkloadBuilder:
             scope.problems.add((self._job.image or self._job).place, message)
             return None
         registry = container.registry
-        if registry:
-            self._pass_secret(registry.user, shortest_masked=SHORTEST_GUESSED_SECRET)  # such as `ci`
-            self._pass_secret(registry.password)
+        if registry:  # Under these names, only the image's import gets them.
+            self._pass_secret(registry.user, USER_VARIABLE, SHORTEST_GUESSED_SECRET)  # it may be `ci`
+            self._pass_secret(registry.password, PASSWORD_VARIABLE)
         return Container(
             runtime=scope.get(container.runtime, "pyxis"),
             mounts=list(dict.fromkeys(scope.each([*self._pool.mounts, *self._job.mounts]))),
             options=scope.each(container.options),
             cache=scope.maybe(container.cache),
-            registry_user=str(registry.user) if registry else None,
-            registry_password=str(registry.password) if registry else None,
+            registry_user=USER_VARIABLE if registry else None,
+            registry_password=PASSWORD_VARIABLE if registry else None,
         )

@@ -45,7 +45,7 @@ class Suite:
         names = [name for job in self.jobs.values() for name in job.secrets]
         for pool in self.pools.values():
             if pool.container and pool.container.registry:
-                names += [pool.container.registry.user, pool.container.registry.password]
+                names.append(pool.container.registry.password)
         return frozenset(map(str, names))
 
 
