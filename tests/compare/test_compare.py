@@ -115,3 +115,14 @@ def test_what_one_run_alone_has():
         ("new", "added"),
     ]
     assert [shard.name for shard in found.only_in_a + found.only_in_b] == ["gone", "come"]
+
+
+def test_a_record_needs_only_what_every_reader_demands(runs):
+    for path in runs[1].rglob("job_event.json"):
+        whole = json.loads(path.read_text())
+        optional = ("producer", "project", "environment", "image", "nodes", "started_at")
+        path.write_text(
+            json.dumps({key: whole[key] for key in whole if key not in optional} | {"error": None})
+        )
+    [failing] = json.loads(invoke(*runs, "--json"))["newly_failing"]
+    assert (failing["name"], failing["error"]["type"]) == ("breaks", "JobStatusUnknown")

@@ -126,3 +126,35 @@ def test_a_history_that_is_a_file_is_refused(nightly):
         nightly.judge(1)
     with pytest.raises(InputError, match="cannot write to the history"):
         nightly.run(1, gated=False)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"started_at": "last night"},
+        {"started_at": "0001-01-01T00:00:00+05:00"},
+        {"duration_s": 1e15},
+        {"producer": ""},
+    ],
+)
+def test_an_odd_record_keeps_its_values(nightly, changes):
+    record = nightly.record(100, **changes)
+    record_run(nightly.folder, nightly.manifest(), [record])
+    assert [list(run.lowest) for run in stored(nightly)] == [[100]]
+    assert load_trends(nightly.folder, nightly.manifest(), [record]).runs == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"started_at":"2', '"started_at":"x'),
+        ('"tries":[{', '"tries":[],"other":[{'),
+        ('"failure":null', '"failure":{"blame":"infra"}'),
+    ],
+)
+def test_a_file_with_an_odd_field_is_named_and_costs_no_trend(nightly, caplog, old, new):
+    nightly.run(100)
+    path = nightly.keep(nightly.record(100))
+    path.write_text(path.read_text().replace(old, new))
+    assert load_trends(nightly.folder, nightly.manifest(), [nightly.record(100)]).series
+    assert path.name in caplog.text

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from slurmgate.compare.runs import read_latest
 from slurmgate.history.acceptance import accept, recorded_runs, reported_runs
-from slurmgate.reports.gather import latest, read_records
 from slurmgate.reports.text import for_terminal, number, plural
 
 
@@ -30,10 +30,7 @@ def command(
 
     The run is taken from the history, or from its output folder OUT if it was not recorded.
     """
-    if out is None:
-        runs = recorded_runs(history, run_id)
-    else:
-        runs = reported_runs(history, [record for _, record in latest(read_records(out))], run_id)
+    runs = reported_runs(history, read_latest(out), run_id) if out else recorded_runs(history, run_id)
     for run in runs:
         levels = accept(history, run, jobs=jobs, metrics=metrics, reason=reason)
         for level in levels:

@@ -1,17 +1,19 @@
 """Reading the one run that an output or artifact folder holds."""
 
 from pathlib import Path
+from typing import Any, cast
 
 from slurmgate.errors import InputError
-from slurmgate.model.record import Record
+from slurmgate.model.record import Record, make_error
 from slurmgate.plan.manifest import read_manifest
 from slurmgate.reports.gather import gather, latest, read_records
 from slurmgate.reports.text import some
+from slurmgate.reports.validation import fill_gaps
 
 
 def read_run(folder: Path) -> list[Record]:
     """The latest attempt of each shard. With a manifest, a planned shard that left no record is there too."""
-    found = [record for _, record in latest(read_records(folder))]
+    found = read_latest(folder)
     if not found:
         raise InputError(f"{folder}: has no job_event.json below it. Name a run's output or artifact folder.")
     if (folder / "manifest.json").is_file():
@@ -20,3 +22,24 @@ def read_run(folder: Path) -> list[Record]:
     if len(runs) > 1:
         raise InputError(f"{folder}: holds several runs ({some(runs, 4)}). Name the folder of one.")
     return found
+
+
+def read_latest(folder: Path) -> list[Record]:
+    """Each shard's latest attempt in each run, with the fields that a manifest would otherwise supply."""
+    return [_completed(record) for _, record in latest(read_records(folder))]
+
+
+def _completed(found: Record) -> Record:
+    record: Any = {
+        **dict.fromkeys(("producer", "project", "suite", "recipe", "cluster"), ""),
+        **dict.fromkeys(("image", "nodes", "started_at")),
+        "job": found["shard"],
+        "point": {},
+        "environment": {},
+        "duration_s": 0.0,
+        **found,
+    }
+    fill_gaps(record)
+    if record["outcome"] == "failure" and record["error"] is None:
+        record["error"] = make_error("run", "JobStatusUnknown", "the record gives no verdict")
+    return cast(Record, record)

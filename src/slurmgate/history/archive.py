@@ -16,8 +16,9 @@ from slurmgate.errors import InputError
 from slurmgate.history.band import LEVEL_RUNS, SETBACK_RUNS
 from slurmgate.history.packing import unpack
 from slurmgate.history.series import FIT, REGRESSED, Series
-from slurmgate.history.store import HISTORY_VERSION, SUFFIX, StoredShard, epoch
+from slurmgate.history.store import HISTORY_VERSION, SUFFIX, StoredShard, StoredTry
 from slurmgate.model.config import Better
+from slurmgate.model.record import epoch_of
 
 _Entry = TypeVar("_Entry")
 
@@ -194,8 +195,8 @@ def _run(path: Path, head: Any, layouts: _Layouts) -> StoredRun:
         run_id=str(head["run_id"]),
         attempt=int(head["attempt"]),
         source_sha=str(head["source_sha"]) if head["source_sha"] else None,
-        started=epoch(head["started_at"]),
-        ended=epoch(head["ended_at"]),
+        started=_time(head, "started_at"),
+        ended=_time(head, "ended_at"),
         positions=positions,
         status=str(head["status"]),
         lowest=lowest,
@@ -208,7 +209,13 @@ def _acceptance(head: Any) -> Acceptance:
     seeds = {key: (list(unpack(low)), list(unpack(high))) for key, (low, high) in head["seeds"].items()}
     if not all(low and high for low, high in seeds.values()):
         raise ValueError("a level has no value")
-    return Acceptance(epoch(head["started_at"]), epoch(head["accepted_at"]), seeds)
+    return Acceptance(_time(head, "started_at"), _time(head, "accepted_at"), seeds)
+
+
+def _time(head: Any, name: str) -> float:
+    if (epoch := epoch_of(head[name])) is None:
+        raise ValueError(f"its {name} is no time")
+    return epoch
 
 
 def _series(entry: Any) -> Series:
@@ -216,15 +223,28 @@ def _series(entry: Any) -> Series:
 
 
 def _shard(shard: Any) -> StoredShard:
+    if not shard["tries"]:
+        raise ValueError("a shard has no try")
     return StoredShard(
-        id=shard["id"],
+        id=str(shard["id"]),
         attempt=int(shard["attempt"]),
-        job=shard["job"],
+        job=str(shard["job"]),
         point=dict(shard["point"]),
-        pool=shard["pool"],
-        tries=[{"nodes": entry["nodes"], "failure": entry["failure"]} for entry in shard["tries"]],
-        environment=dict(shard["environment"]),
+        pool=str(shard["pool"]),
+        tries=list(map(_try, shard["tries"])),
+        environment={name: str(fact) for name, fact in shard["environment"].items()},
     )
+
+
+def _try(entry: Any) -> StoredTry:
+    failure = entry["failure"] and {
+        name: _text(entry["failure"][name]) for name in ("type", "blame", "cause", "node")
+    }
+    return StoredTry(nodes=_text(entry["nodes"]), failure=failure or None)
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 def _joined(recordings: Iterable[StoredRun]) -> StoredRun:

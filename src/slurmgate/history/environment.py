@@ -16,7 +16,7 @@ def environment_of(records: Iterable[Record]) -> Environment:
         own = {
             "image": record["image"],
             "nodes": record["nodes"],
-            "slurmgate": record["producer"].split()[-1],
+            "slurmgate": record["producer"].removeprefix("slurmgate").strip(),
         }
         reported = [item for node in record["environment"].values() for item in node.items()]
         for name, value in [*own.items(), *reported]:

@@ -10,7 +10,6 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -21,10 +20,12 @@ from slurmgate.history.packing import pack
 from slurmgate.history.series import observe
 from slurmgate.model.config import Scalar
 from slurmgate.model.manifest import Manifest
-from slurmgate.model.record import Error, Record, timestamp
+from slurmgate.model.record import Error, Record, epoch_of, timestamp
 
 HISTORY_VERSION = 1
 SUFFIX = ".jsonl"
+
+_LONGEST_RUN_S = 366 * 86400
 
 
 class StoredTry(TypedDict):
@@ -109,13 +110,12 @@ def stored_shard(record: Record) -> StoredShard:
 
 def span(records: Sequence[Record]) -> tuple[float, float]:
     """When a run began and ended, by its own records: copying a history changes its files' times."""
-    spans = [(epoch(r["started_at"]), r["duration_s"]) for r in records if r["started_at"]]
-    spans = spans or [(time.time(), 0.0)]
+    spans = [
+        (start, min(max(record["duration_s"], 0), _LONGEST_RUN_S))
+        for record in records
+        if (start := epoch_of(record["started_at"])) is not None
+    ] or [(time.time(), 0.0)]
     return min(start for start, _ in spans), max(start + duration for start, duration in spans)
-
-
-def epoch(text: str) -> float:
-    return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
 
 
 def _stored_try(nodes: str | None, error: Error | None) -> StoredTry:

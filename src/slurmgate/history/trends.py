@@ -103,10 +103,10 @@ def _main_check(seen: Observation) -> CheckResult:
 
 
 def _edges(check: CheckResult) -> tuple[float | None, float | None]:
-    if "bound" not in check:
+    bound, level = check.get("bound"), check.get("expect")
+    if bound is None:
         return check.get("min"), check.get("max")
-    bound = check["bound"]
-    other = 2 * check["expect"] - bound if check.get("kind") == "regression" else None
+    other = 2 * level - bound if level is not None and check.get("kind") == "regression" else None
     return (other, bound) if check.get("better") == "lower" else (bound, other)
 
 

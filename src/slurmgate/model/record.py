@@ -223,6 +223,15 @@ def timestamp(epoch: float) -> str:
     return datetime.fromtimestamp(epoch, timezone.utc).isoformat(timespec="milliseconds")
 
 
+def epoch_of(text: str | None) -> float | None:
+    """The inverse of `timestamp`. None for what is no ISO 8601 time with a zone."""
+    try:
+        moment = datetime.fromisoformat((text or "").replace("Z", "+00:00"))
+    except ValueError:
+        return None
+    return moment.timestamp() if moment.tzinfo and 1970 <= moment.year < 9000 else None
+
+
 def exit_code_for(errors: Iterable[Error | None]) -> ExitCode:
     """The exit code of a run, from the error of each planned shard."""
     failures = [error for error in errors if error is not None]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import NamedTuple
 
+from slurmgate.model.record import epoch_of
 from slurmgate.reports import wording
 from slurmgate.reports.html.chart import Tick, thinned
 from slurmgate.reports.text import duration, joined, one_line
@@ -87,7 +88,7 @@ def _spans(shard: ShardView) -> Iterator[Span]:
     """The wait and the run of each try, in seconds since the epoch."""
     tries = shard.record["tries"]
     for index, one in enumerate(tries, 1):
-        submitted = _epoch(one["submitted_at"])
+        submitted = epoch_of(one["submitted_at"])
         if submitted is None:
             continue
         waited, ran = max(one["queue_wait_s"], 0), max(one["run_s"], 0)
@@ -99,14 +100,6 @@ def _spans(shard: ShardView) -> Iterator[Span]:
         yield Span(
             submitted + waited, ran, style, joined([f"{name}: ran {duration(ran)}", one["nodes"], ending])
         )
-
-
-def _epoch(text: str) -> float | None:
-    try:
-        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
-    except ValueError:
-        return None
-    return moment.timestamp() if moment.tzinfo and 1970 <= moment.year < 9999 else None
 
 
 def _name(shard: ShardView) -> str:
