@@ -48,9 +48,11 @@ def write_page(folder, text):
         )
         cases = [case(f"{text} {speed + index}", message=text) for index in range(60)]
         store(folder, record, log=f"before\n{text}\nafter\n", cases=cases)
-    points = [TrendPoint(text, "abcdef0123", "2026-05-01", value, False, False) for value in (10, 10, 8, 8)]
+    points = [
+        TrendPoint(text, "abcdef0123", "2026-05-01T05:01", value, False, False) for value in (10, 10, 8, 8)
+    ]
     shift = Shift(2, text, "abcdef0123", "0123456789", 10, 8, True)
-    trend = Trend("s-9", text, {}, text, text, {}, text, "higher", False, points, 10, 9, 11, shift)
+    trend = Trend("s-100", text, {}, text, text, {}, text, "higher", False, points, 10, 9, 11, shift)
     trends = Trends(
         4, [trend], 0, [NodeFailures(text, "gpu-07", 2, 9, {text: 2})], [FlakyJob(text, {}, text, 1, 4)]
     )
@@ -77,6 +79,8 @@ def test_it_reads_with_scripts_blocked(browser, page):
     assert visible(browser, "#history .legend") == [
         "Worsened from 10 to 8 (-20.0%) at abcdef01, after 01234567"
     ]
+    assert visible(browser, "#failure-s-100 .legend") == visible(browser, "#history .legend")
+    assert visible(browser, "#history text.x") == ["05:01", "runs, oldest first (UTC)"]
     assert "gpu-07" in visible(browser, "#history td")
     for shape in ("#pareto circle", ".tabs circle", ".timeline rect", ".band", ".cost rect"):
         assert browser.evaluate(f"document.querySelector('{shape}').getBoundingClientRect().width") > 0

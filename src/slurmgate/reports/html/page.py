@@ -21,7 +21,7 @@ from slurmgate.reports.html import tables
 from slurmgate.reports.html.pareto import pareto_charts
 from slurmgate.reports.html.sweeps import sweeps
 from slurmgate.reports.html.timeline import Timeline, timeline
-from slurmgate.reports.html.trends import flaky_table, node_table, trend_charts
+from slurmgate.reports.html.trends import failed_trends, flaky_table, node_table, trend_charts
 from slurmgate.reports.text import duration, joined, one_line, plural, some
 from slurmgate.reports.view import RunView, ShardView, case_counts
 from slurmgate.version import __version__
@@ -78,6 +78,7 @@ def render(view: RunView, trends: "Trends | None", out: Path | None = None) -> s
             sweeps=sweeps(view),
             trends=trends,
             trend_charts=trend_charts(trends) if trends else [],
+            failed_trends=failed_trends(trends) if trends else {},
             bad_nodes=node_table(trends) if trends else None,
             flaky_jobs=flaky_table(trends) if trends else None,
         )

@@ -67,7 +67,8 @@ def _sweep(job: str, shards: list[ShardView], budget: int) -> Sweep:
         samples = _samples(measured[name], limit)
         count = len(measured[name])
         part = f"{len(samples):,} of {count:,} values" if len(samples) < count else None
-        note = joined([measured[name][0][1]["unit"], part])
+        unit = measured[name][0][1]["unit"]
+        note = joined([None if name.endswith(f"_{unit}") else unit, part])
         varying = _varying(samples)
         for axis in _axes(varying, matrix):
             sweep.panels.setdefault(axis, []).append(_chart(name, note, samples, axis, list(varying)))

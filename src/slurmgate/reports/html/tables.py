@@ -138,7 +138,8 @@ def _check_row(shard: ShardView, check: CheckResult) -> list[Cell]:
         Cell(check["metric"]),
         Cell(one_line(pairs(check["labels"]), 80)),
         EMPTY if value is None else Cell(number(value), "num", value),
-        Cell(check["reason"], "wrap"),
+        # How to accept a regression is said once, with the failure.
+        Cell(check["reason"].partition(". If that is intended")[0], "wrap"),
     ]
 
 

@@ -7,15 +7,26 @@ from slurmgate.reports.html.tables import Cell, Table, count_cell
 from slurmgate.reports.text import joined, number, pairs, some
 
 if TYPE_CHECKING:
-    from slurmgate.history.trends import Shift, Trend, Trends
+    from slurmgate.history.trends import Shift, Trend, TrendPoint, Trends
 
 MAX_TRENDS = 200
 MAX_ROWS = 25
 
 
 def trend_charts(trends: "Trends") -> list[Chart]:
+    return [_chart(trend) for trend in _drawable(trends)]
+
+
+def failed_trends(trends: "Trends") -> dict[str, Chart]:
+    """By shard: the past of the first value that failed a check, to stand beside the failure."""
+    failed = [trend for trend in _drawable(trends) if trend.passed is False and len(trend.points) > 1]
+    first = {trend.shard: trend for trend in reversed(failed)}
+    return {shard: _chart(trend) for shard, trend in first.items()}
+
+
+def _drawable(trends: "Trends") -> list["Trend"]:
     return [
-        _chart(trend)
+        trend
         for trend in trends.series[:MAX_TRENDS]
         if trend.points and all(drawable(point.value) for point in trend.points)
     ]
@@ -30,12 +41,7 @@ def _chart(trend: "Trend") -> Chart:
     y = linear_scale(
         [max(low, 0) if min(values) >= 0 else low, max(values) + margin], SMALL.bottom, SMALL.top
     )
-    one_day = points[0].time[:10] == points[-1].time[:10]
-    marks = [
-        (float(index), point.time[11:16] if one_day else point.time[5:10])
-        for index, point in enumerate(points)
-    ]
-    x = Scale(-0.5, len(points) - 0.5, SMALL.left, SMALL.right - 6, marks)
+    x = Scale(-0.5, len(points) - 0.5, SMALL.left, SMALL.right - 6, _time_marks(points))
     where = joined([trend.job, pairs(trend.point), pairs(trend.labels)], " ")
     title = f"{trend.metric} ({trend.unit})" if trend.unit else trend.metric
     chart = Chart(title, f"{where} on {trend.pool}", "runs, oldest first (UTC)", x, y)
@@ -48,6 +54,13 @@ def _chart(trend: "Trend") -> Chart:
     if trend.shift:
         _shift(chart, trend.shift)
     return chart
+
+
+def _time_marks(points: list["TrendPoint"]) -> list[tuple[float, str]]:
+    """Each day, or within one day each minute, at its first run."""
+    part = slice(11, 16) if points[0].time[:10] == points[-1].time[:10] else slice(5, 10)
+    texts = [point.time[part] for point in points]
+    return [(float(at), text) for at, text in enumerate(texts) if at == 0 or text != texts[at - 1]]
 
 
 def _band(chart: Chart, trend: "Trend", edges: list[float]) -> None:
