@@ -1,10 +1,12 @@
 """The `slurmgate` command. A subcommand's module is imported only when it runs, so help stays quick."""
 
+import errno
 import importlib
 import io
 import os
 import signal
 import sys
+from contextlib import suppress
 
 import click
 
@@ -51,6 +53,16 @@ class LazyGroup(click.Group):
         command: click.Command = module.command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS:
+            from difflib import get_close_matches
+
+            if nearest := get_close_matches(args[0], COMMANDS, n=1):
+                ctx.fail(f"No such command {args[0]!r}. Did you mean {nearest[0]!r}?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
@@ -63,32 +75,69 @@ def slurmgate() -> None:
 
 
 def main() -> None:
+    _prepare_streams()
+    code = _exit_code()
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:  # Python would try once more as it exits, and replace the verdict with 120.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(code)
+
+
+def _prepare_streams() -> None:
+    """A daemon may start us with some of them closed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            stream = open(os.devnull, mode)  # noqa: SIM115
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
-    sys.exit(_exit_code())
 
 
 def _exit_code() -> int:
     try:
-        code = slurmgate.main(prog_name="slurmgate", standalone_mode=False)
+        code = _invoke()
+        sys.stdout.flush()
+        return code
     except click.ClickException as error:
-        error.show()
+        with suppress(OSError):
+            error.show()
         return ExitCode.USAGE
-    except click.Abort:
+    except (click.Abort, KeyboardInterrupt):
         return 128 + signal.SIGINT
     except SlurmgateError as error:
         _complain(str(error))
         return error.exit_code
-    except Exception:
-        import traceback
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except Exception as error:
+        return _explain_unexpected(error)
 
-        _complain(f"{traceback.format_exc()}This is a fault in slurmgate itself; please report it.")
-        return ExitCode.INTERNAL
-    return int(code or 0)
+
+def _invoke() -> int:
+    """Not click's `main`: it answers a closed pipe with exit code 1, which here blames the workload."""
+    try:
+        with slurmgate.make_context("slurmgate", sys.argv[1:]) as context:
+            return int(slurmgate.invoke(context) or 0)
+    except click.exceptions.Exit as ending:
+        return ending.exit_code
+
+
+def _explain_unexpected(error: Exception) -> int:
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        _complain(f"{error.filename or 'cannot write'}: {error.strerror}. Make room, and repeat the command")
+        return ExitCode.NO_VERDICT
+    import traceback
+
+    _complain(f"{traceback.format_exc()}This is a fault in slurmgate itself; please report it.")
+    return ExitCode.INTERNAL
 
 
 def _complain(text: str) -> None:
     from slurmgate.agent.masking import Masker, find_secrets
 
-    click.echo(Masker(find_secrets(os.environ).values()).mask_text(text), err=True)
+    with suppress(OSError):
+        click.echo(Masker(find_secrets(os.environ).values()).mask_text(text), err=True)
