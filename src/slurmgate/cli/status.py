@@ -1,6 +1,7 @@
 """`slurmgate status`"""
 
 import json
+import sys
 import time
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from slurmgate.cli.driving import FOLDER, existing_out, existing_out_option
 from slurmgate.progress.status import current_rows, is_abandoned
 from slurmgate.progress.table import aligned, most_telling, tally
 
-MOST_ROWS = 100
+MOST_ROWS_ON_A_TERMINAL = 100
 
 
 @click.command("status")
@@ -26,7 +27,9 @@ def command(folder: Path | None, out: Path | None, as_json: bool) -> int:
             fields = {"shard": row.shard, "attempt": row.attempt, "state": row.state, "detail": row.detail}
             print(json.dumps({**fields, "slurm_job_id": row.job or None, "elapsed_s": row.seconds(now)}))
     else:
-        print(*aligned(most_telling(rows, MOST_ROWS), now), tally(rows), sep="\n")
+        shown = most_telling(rows, MOST_ROWS_ON_A_TERMINAL) if sys.stdout.isatty() else rows
+        left_out = f" ({len(shown)} are shown; a pipe gets all)" if len(shown) < len(rows) else ""
+        print(*aligned(shown, now), tally(rows) + left_out, sep="\n")
     if is_abandoned(run, rows):
         advice = f"The same command resumes it, and `slurmgate finalize --out {run.path}` ends it."
         click.echo(f"Nothing drives this run, so this is its last known state. {advice}", err=True)

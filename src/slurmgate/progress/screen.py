@@ -6,11 +6,10 @@ from typing import TextIO
 
 from rich.console import Console
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
 from slurmgate.driver.board import Row
-from slurmgate.progress.table import HEADER, cells, most_telling, tally
+from slurmgate.progress.table import aligned, most_telling, tally
 
 _STYLES = {"passed": "green", "failed": "red", "running": "cyan", "retrying": "yellow", "pending": "yellow"}
 
@@ -31,14 +30,16 @@ class Screen:
         self._console.print(Text(text), soft_wrap=True)
 
     def show(self, rows: Sequence[Row]) -> None:
-        table = Table(box=None, pad_edge=False, caption=tally(rows), caption_justify="left", expand=True)
-        for title in HEADER:
-            table.add_column(title, no_wrap=True, overflow="ellipsis", ratio=None if title else 1)
-        now = time.time()
-        for row in most_telling(rows, max(3, self._console.height - 6)):
-            shard, state, *rest = map(Text, cells(row, now))
-            state.stylize(_STYLES.get(row.state, "dim"))
-            table.add_row(shard, state, *rest)
+        shown = most_telling(rows, max(3, self._console.height - 6))
+        header, *lines = aligned(shown, time.time(), self._console.width)
+        table = Text(no_wrap=True, overflow="crop")
+        table.append(f"{header}\n", "bold")
+        start = header.index("state")
+        for row, line in zip(shown, lines, strict=True):
+            text = Text(f"{line}\n")
+            text.stylize(_STYLES.get(row.state, "dim"), start, start + len(row.state))
+            table.append(text)
+        table.append(tally(rows), "italic")
         self._live.update(table, refresh=True)
 
     def close(self) -> None:

@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from slurmgate.driver.board import Row
-from slurmgate.reports.text import duration, for_terminal
+from slurmgate.driver.board import FINISHED, Row
+from slurmgate.reports.text import duration, for_terminal, one_line
 
-HEADER = ("shard", "state", "job", "elapsed", "")
+HEADER = ("shard", "state", "job", "elapsed", "detail")
 _ORDER = ("failed", "running", "ending", "retrying", "submitting", "pending", "waiting", "passed")
+_GAP = "  "
+_NARROW = 70  # columns; below this the job id gives way
+_HASH_KEPT = 4
 
 
 def cells(row: Row, now: float) -> tuple[str, ...]:
@@ -27,13 +30,33 @@ def tally(rows: Sequence[Row]) -> str:
 
 
 def most_telling(rows: Sequence[Row], limit: int) -> list[Row]:
-    return list(rows) if len(rows) <= limit else sorted(rows, key=lambda row: _rank(row.state))[:limit]
+    """Failures first, but they leave half of the room to what is still going on."""
+    if len(rows) <= limit:
+        return list(rows)
+    ranked = sorted(rows, key=lambda row: _rank(row.state))
+    failed = sum(row.state == "failed" for row in rows)
+    going_on = sum(row.state not in FINISHED for row in rows)
+    return [*ranked[: min(failed, max(limit // 2, limit - going_on))], *ranked[failed:]][:limit]
 
 
-def aligned(rows: Sequence[Row], now: float) -> list[str]:
-    table = [HEADER, *(cells(row, now) for row in rows)]
+def aligned(rows: Sequence[Row], now: float, width: int | None = None) -> list[str]:
+    """Within `width`, the id and the detail are shortened, and the state and the time never are."""
+    table = [list(HEADER), *(list(cells(row, now)) for row in rows)]
+    if width and width < _NARROW:
+        for line in table:
+            del line[HEADER.index("job")]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in table]
+    if width:
+        room = width - sum(widths[1:-1]) - len(_GAP) * (len(widths) - 1)
+        widths[0] = max(min(widths[0], room - min(widths[-1], room * 2 // 5)), len(HEADER[0]))
+        widths[-1] = max(room - widths[0], 1)
+        for line in table:
+            line[0], line[-1] = _short_id(line[0], widths[0]), one_line(line[-1], widths[-1])
+    return [_GAP.join(map(str.ljust, line, widths)).rstrip() for line in table]
+
+
+def _short_id(shard: str, width: int) -> str:
+    return shard if len(shard) <= width else f"{shard[: width - _HASH_KEPT - 1]}…{shard[-_HASH_KEPT:]}"
 
 
 def _rank(state: str) -> int:

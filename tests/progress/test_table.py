@@ -1,0 +1,34 @@
+from collections import Counter
+
+import pytest
+
+from slurmgate.driver.board import Row
+from slurmgate.progress.table import aligned, most_telling
+
+LONG_ID = "serving-sweep-128-meta-llama-llama-3-1-70b-instruct-741ba5f05cf6"
+
+
+@pytest.mark.parametrize("width", [50, 69, 70, 80, 200])
+def test_state_reason_and_time_survive_a_narrow_terminal(width):
+    rows = [
+        Row(LONG_ID, 1, "pending", "Resources", "1234567_100", since=0),
+        Row(LONG_ID, 1, "failed", "JobFailed: " + "x" * 300, "1234567_101", elapsed_s=3),
+    ]
+    lines = aligned(rows, 75, width)
+    assert max(map(len, lines)) <= width
+    shard, *rest = lines[1].split()
+    assert (shard[:10], shard[-4:]) == ("serving-sw", "5cf6")
+    assert rest == ["pending", *(["1234567_100"] if width >= 70 else []), "1m15s", "Resources"]
+
+
+@pytest.mark.parametrize(
+    ("present", "shown"),
+    [
+        ({"failed": 30, "pending": 30, "running": 2}, {"failed": 5, "running": 2, "pending": 3}),
+        ({"failed": 30, "passed": 30, "running": 2}, {"failed": 8, "running": 2}),
+        ({"passed": 30, "failed": 1}, {"failed": 1, "passed": 9}),
+    ],
+)
+def test_failures_do_not_crowd_out_what_is_running(present, shown):
+    rows = [Row("a", 1, state) for state in Counter(present).elements()]
+    assert Counter(row.state for row in most_telling(rows, 10)) == shown
