@@ -2,6 +2,7 @@ import pytest
 from support.agent import SERVER, Try, fetch, is_alive, launch, pattern, service, step, workload
 
 from slurmgate.agent import network
+from slurmgate.agent.commands import shell_line
 from slurmgate.agent.describe import describe
 
 
@@ -94,11 +95,13 @@ def test_a_reserved_port_is_given_out_once(monkeypatch):
 def test_a_dry_run_shows_what_a_real_one_runs(tmp_path):
     steps = step("echo 'it'\"'\"s", "a"), step("true", "b", tasks=2)
     plan = {"services": [service("sleep 300", replicas=on_gpus([0], [1]))], "gpus": 2}
+    plan["probes"] = [{"name": "version", "run": "echo 1", "image": None}]
     described = describe(workload(*steps, **plan), launch(tmp_path))
-    assert "\n".join(described) + "\n" == Try(tmp_path, *steps, **plan).run().text("commands.txt")
+    expected = "".join(f"# {one.command.name}\n{shell_line(one.outer + one.bash)}\n" for one in described)
+    assert expected == Try(tmp_path, *steps, **plan).run().text("commands.txt")
 
 
 def test_a_dry_run_for_slurm_shows_srun(tmp_path):
     plan = workload(step("true", tasks=4), nodes=2, cpus=8, srun=["--mpi=pmix"])
-    (text,) = describe(plan, launch(tmp_path, scheduler="slurm"))
-    assert {"--ntasks=8", "--cpus-per-task=2", "--mpi=pmix"} <= set(text.split())
+    (described,) = describe(plan, launch(tmp_path, scheduler="slurm"))
+    assert {"--ntasks=8", "--cpus-per-task=2", "--mpi=pmix"} <= set(described.outer)

@@ -43,3 +43,11 @@ def test_the_dry_run_is_the_golden_script(user, name):
     if os.environ.get("UPDATE_GOLDEN"):
         golden.write_text(script)
     assert script == golden.read_text()
+
+
+def test_commands_that_repeat_are_written_once(user):
+    suite = user.root / "sweep.yaml"
+    suite.write_text("jobs: {a: {matrix: {size: [1, 2, 3]}, tasks: 2, run: ./measure $size}}")
+    shown = user.run(suite, "--pool", "slurm", "--dry-run").expect(0).stdout
+    assert shown.count("""bash -c "$wrapper_1" run './measure $size'""") == shown.count("wrapper_1=") == 1
+    assert shown.count("# the same commands as a-1-") == 2

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from .commands import Command, bash_argv, replica_commands, shell_line, srun_argv, step_command
+from typing import NamedTuple
+
+from .commands import Command, bash_argv, replica_commands, srun_argv, step_command
 from .contained import wrap
 from .containers import ContainerRunner
 
@@ -13,29 +15,38 @@ if TYPE_CHECKING:
 TRY_FOLDER = "/<try>"
 
 
-def describe(workload: Workload, launch: Launch) -> list[str]:
-    """One shell-quoted command for each service replica and step, in order, each under a `# NAME` line."""
-    if launch["script"]:
-        return [shell_line(launch["script"]["argv"])]
-    commands = [each for service in workload["services"] for each in replica_commands(service, workload)]
+class Described(NamedTuple):
+    command: Command
+    outer: list[str]  # srun and the container runtime, where they are needed
+    bash: list[str]
+
+
+def describe(workload: Workload, launch: Launch) -> list[Described]:
+    """Each probe, service replica and step, in the order in which they start."""
+    commands = [
+        Command(f"probe-{index}", probe["run"], probe["image"], {})
+        for index, probe in enumerate(workload["probes"])
+    ]
+    commands += [each for service in workload["services"] for each in replica_commands(service, workload)]
     commands += [step_command(step, workload) for step in workload["steps"]]
     container = workload["container"]
     runner = ContainerRunner(container, launch, TRY_FOLDER, {}) if container else None
     return [_describe(command, workload, launch, runner) for command in commands]
 
 
-def _describe(command: Command, workload: Workload, launch: Launch, runner: ContainerRunner | None) -> str:
+def _describe(
+    command: Command, workload: Workload, launch: Launch, runner: ContainerRunner | None
+) -> Described:
     flags: list[str] = []
-    prefix: list[str] = []
+    outer: list[str] = []
     needs_srun = bool(command.tasks) or command.nodes != [0]
     if command.image and runner:
         wrapping = wrap(runner, workload, command, {**workload["env"], **command.env, "<SLURMGATE_*>": ""})
-        flags, prefix, needs_srun = wrapping.srun_flags, wrapping.prefix, needs_srun or wrapping.needs_srun
+        flags, outer, needs_srun = wrapping.srun_flags, wrapping.prefix, needs_srun or wrapping.needs_srun
     under_srun = needs_srun and launch["scheduler"] == "slurm"
-    argv = prefix + bash_argv(command, under_srun)
     if under_srun:
         tasks, cpus = command.tasks or 1, workload["resources"]["cpus"]
         nodes = [f"<node-{index}>" for index in command.nodes]
         share = max(1, cpus // tasks) if cpus else f"<cpus/{tasks}>"
-        argv = [*srun_argv(command.name, nodes, tasks, share), *flags, *workload["srun"], *argv]
-    return f"# {command.name}\n{shell_line(argv)}"
+        outer = [*srun_argv(command.name, nodes, tasks, share), *flags, *workload["srun"], *outer]
+    return Described(command, outer, bash_argv(command, under_srun))

@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections.abc import Iterator
 
-from slurmgate.agent.describe import describe
 from slurmgate.agent.masking import Masker, find_secrets
 from slurmgate.driver.allowance import Allowance
 from slurmgate.driver.launch import Launcher
@@ -14,6 +13,7 @@ from slurmgate.driver.state import Batch, Shard, Style
 from slurmgate.driver.submitter import likeness, plan_batch
 from slurmgate.driver.workplace import Places
 from slurmgate.flows.conduct import Work
+from slurmgate.flows.listing import Listing, assignments
 from slurmgate.flows.options import Options
 from slurmgate.model.config import ShardConfig
 from slurmgate.reports.text import duration, joined, pairs, plural
@@ -23,8 +23,11 @@ from slurmgate.schedulers.slurm.commands import sbatch
 def describe_work(work: Work, options: Options) -> Iterator[str]:
     values = {value for one in work.assignments.values() for value in one.resolved.secret_values}
     masker = Masker({*values, *find_secrets(options.environ).values()})
+    listing = Listing()
     for batch in _batches(work):
-        yield masker.mask_text("\n".join(_describe_batch(work, batch)) + "\n")
+        yield masker.mask_text("\n".join(_describe_batch(work, batch, listing)) + "\n")
+    if wrappers := listing.wrappers():
+        yield masker.mask_text("\n".join(["== the wrappers used above", *map(_indented, wrappers), ""]))
     yield _cost([assignment.resolved.config for assignment in work.assignments.values()], options.confirm)
 
 
@@ -47,7 +50,7 @@ def _batches(work: Work) -> Iterator[Batch]:
     return (plan_batch(prefix, group, [], unique="xxxxxx") for group in groups)
 
 
-def _describe_batch(work: Work, batch: Batch) -> Iterator[str]:
+def _describe_batch(work: Work, batch: Batch, listing: Listing) -> Iterator[str]:
     pool = work.assignments[batch.tries[0].shard.id].resolved.config["pool"]
     home, python = (
         ("/<home>", "python3") if pool["ssh"] else (os.path.expanduser("~"), os.path.realpath(sys.executable))
@@ -67,11 +70,11 @@ def _describe_batch(work: Work, batch: Batch) -> Iterator[str]:
         workload, planned = launcher.workload(live), live.shard.planned
         facts = joined([pairs(planned["point"]), _size(resolved.config, planned["cases"])], "; ")
         yield f"-- {live.shard.id}: {facts}"
-        env = [f"{name}={shlex.quote(value)}" for name, value in workload["env"].items()]
-        env += [f"{name}=***" for name in resolved.secret_env]
-        yield from map(
-            _indented, [*([" ".join(env)] if env else []), *describe(workload, launcher.launch(live))]
-        )
+        if env := joined(
+            [assignments(workload["env"]), *(f"{name}=***" for name in resolved.secret_env)], " "
+        ):
+            yield _indented(env)
+        yield _indented(listing.commands(workload, launcher.launch(live)))
 
 
 def _size(config: ShardConfig, cases: int | None) -> str:
