@@ -149,8 +149,12 @@ class Round:
         due = [repair for at, repair in self.repairs if at <= now]
         self.repairs = [(at, repair) for at, repair in self.repairs if at > now]
         for repair in due:
-            with contextlib.suppress(ProcessLookupError):
+            try:
                 repair()
+            except ProcessLookupError:
+                pass
+            except LabError:  # The controller may need accounting to be back first.
+                self._later(2, repair)
 
     def _resume(self, node):
         with contextlib.suppress(LabError):

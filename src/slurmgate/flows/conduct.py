@@ -85,7 +85,10 @@ def _make_run(work: Work, options: Options) -> Run:
     if options.history and any(check["regression"] for config in configs for check in config["checks"]):
         from slurmgate.history.gate import open_gate
 
-        run.history, run.gate = options.history, open_gate(options.history, work.manifest)
+        run.history, run.gate = (
+            options.history,
+            open_gate(options.history, work.manifest, confirm=options.confirm),
+        )
     values = {
         value for assignment in work.assignments.values() for value in assignment.resolved.secret_values
     }
