@@ -9,6 +9,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import product
 
 from slurmgate.history.band import SETBACK_RUNS, estimate
 
@@ -44,27 +45,35 @@ class Scenario:
 
 
 def rates(scenario: Scenario, trials: int) -> list[float]:
-    """Drops caught and false alarms, then the same when a second try must fail too."""
+    """Drops caught and false alarms, then the same with --confirm."""
     rng = random.Random(1)
     counts = [0, 0, 0, 0]
     for _ in range(trials):
-        band = estimate([[scenario.draw(rng, LEVEL) for _ in range(scenario.runs)]], TOLERANCE)
+        history = [[scenario.draw(rng, LEVEL) for _ in range(scenario.runs)]]
+        band, narrower = estimate(history, TOLERANCE), estimate(history, TOLERANCE, confirm=True)
         for column, level in enumerate((LEVEL * (1 - DROP), LEVEL)):
             tries = [scenario.draw(rng, level, clean=not scenario.outliers_under_test) for _ in range(2)]
             counts[column] += band.is_worse(tries[0])
-            counts[column + 2] += all(map(band.is_worse, tries))
+            counts[column + 2] += all(map(narrower.is_worse, tries))
     return [count / trials for count in counts]
 
 
-def nightly(level_at: Callable[[int], float], nights: int, rng: random.Random) -> list[bool]:
-    """Whether each night fails, when every night that passes joins the history."""
+def nightly(level_at: Callable[[int], float], nights: int, rng: random.Random, confirm: bool) -> list[bool]:
+    """Whether each night fails, when every night that passes joins the history.
+
+    With `confirm`, any try can be an outlier.
+    """
     scenario = Scenario()
     history = [scenario.draw(rng, LEVEL) for _ in range(scenario.runs)]
     values, failures = [], []
     for night in range(nights):
-        value = scenario.draw(rng, level_at(night), clean=True)
+        value = scenario.draw(rng, level_at(night), clean=not confirm)
         latest = zip(values[-SETBACK_RUNS:], failures[-SETBACK_RUNS:], strict=True)
-        band = estimate([history], TOLERANCE, [earlier for earlier, failed in latest if failed])
+        band = estimate(
+            [history], TOLERANCE, [earlier for earlier, failed in latest if failed], confirm=confirm
+        )
+        if confirm and band.is_worse(value):
+            value = scenario.draw(rng, level_at(night))
         values.append(value)
         failures.append(band.is_worse(value))
         if not failures[-1]:
@@ -99,11 +108,12 @@ def main() -> None:
     }
     print("\n| course | nights 1-20 fail | nights 91-110 fail | nights 181-200 fail |")
     print("| --- | --- | --- | --- |")
-    for name, level_at in courses.items():
+    for confirm, (name, level_at) in product((False, True), courses.items()):
         rng = random.Random(1)
-        series = [nightly(level_at, 200, rng) for _ in range(trials // 100)]
+        series = [nightly(level_at, 200, rng, confirm) for _ in range(trials // 100)]
         shares = [statistics.fmean(sum(one[at : at + 20]) / 20 for one in series) for at in (0, 90, 180)]
-        print(f"| {name} | " + " | ".join(f"{share:.1%}" for share in shares) + " |")
+        title = f"{name}, confirmed" if confirm else name
+        print(f"| {title} | " + " | ".join(f"{share:.1%}" for share in shares) + " |")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,13 @@ def test_a_constant_history_leaves_exactly_the_tolerance(level, passes, fails):
     assert (band.is_worse(passes), band.is_worse(fails)) == (False, True)
 
 
+@pytest.mark.parametrize(
+    ("latest", "raised"), [([130, 100, 130, 100, 130], False), ([130, 100, 130, 130, 130], True)]
+)
+def test_an_improvement_is_defended_once_four_of_five_runs_show_it(latest, raised):
+    assert estimate([[99, 101, 100] * 5 + latest], 0.03).is_worse(100) is raised
+
+
 def test_a_step_is_not_taken_for_noise():
     rng = random.Random(1)
     assert noise([rng.gauss(level, 1) for level in [100] * 15 + [130] * 15]) < 2
@@ -88,3 +95,18 @@ def test_latest_shift(values, trust_last, expected):
 def test_noise_alone_seldom_makes_a_shift():
     rng = random.Random(3)
     assert sum(latest_shift([rng.gauss(100, 2) for _ in range(40)]) is not None for _ in range(200)) <= 2
+
+
+def test_confirming_holds_both_rates_when_the_run_under_test_can_be_an_outlier_too():
+    rng = random.Random(7)
+
+    def draw(level):
+        return level * rng.gauss(1, 0.02) * (rng.choice([0.6, 1.4]) if rng.random() < 0.03 else 1)
+
+    bands = [estimate([[draw(100) for _ in range(12)]], 0.03, confirm=True) for _ in range(2500)] * 4
+    caught, alarms = (
+        sum(band.is_worse(draw(level)) and band.is_worse(draw(level)) for band in bands) / len(bands)
+        for level in (92, 100)
+    )
+    assert caught >= 0.85
+    assert alarms <= 0.003

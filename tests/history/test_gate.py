@@ -174,3 +174,15 @@ def test_the_environment_is_held_against_the_last_good_run(nightly):
 
 def test_without_a_good_run_there_is_no_difference(nightly):
     assert open_gate(nightly.folder, nightly.manifest()).difference(nightly.record(1)) is None
+
+
+def test_confirming_narrows_the_margin_for_regressions_alone(nightly):
+    nightly.run(*[98, 102, 100, 99, 101] * 2)
+    plain, confirming = (open_gate(nightly.folder, nightly.manifest(), confirm=on) for on in (False, True))
+    lower, higher = (
+        [gate(CONFIG, metric("speed", value), 0.03, "higher") for gate in (plain, confirming)]
+        for value in (95.3, 104.7)
+    )
+    assert [check["passed"] for check in lower] == [True, False]
+    assert [check["improved"] for check in higher] == [False, False]
+    assert "the level of its history" in lower[1]["reason"]

@@ -17,8 +17,8 @@ BLOCK_RUNS = 10
 SETBACK_RUNS = 4
 
 _OUTLIER_SIGMAS = 3.5
-_NOISE_SIGMAS = 2.55
-_DOUBT_SIGMAS = 4.1
+_ONE_TRY_SIGMAS = (2.55, 4.1)  # of the margin: for noise, and for doubt
+_TWO_TRIES_SIGMAS = (2.2, 2.5)
 _SHIFT_ALLOWANCE = 1.4
 _MEDIAN_ERROR = math.sqrt(math.pi / 2)  # a median's standard error, relative to a mean's
 _QUARTILE_SIGMAS = NormalDist().inv_cdf(0.875)  # three quarters of normal values lie within this
@@ -41,12 +41,17 @@ class Band:
 
 
 def estimate(
-    eras: Sequence[Sequence[float]], tolerance: float, setbacks: Sequence[float] = ()
+    eras: Sequence[Sequence[float]],
+    tolerance: float,
+    setbacks: Sequence[float] = (),
+    *,
+    confirm: bool = False,
 ) -> Band | None:
     """None while the history is too short.
 
     `eras` are a series' fit values, oldest first, split where a person accepted a new level.
     `setbacks` are the values that regressed in its last SETBACK_RUNS runs.
+    With `confirm` a second try weeds out the false alarms, so less is allowed for noise.
     """
     sample = _noise_sample(eras)
     if len(sample) < MIN_RUNS:
@@ -57,9 +62,10 @@ def estimate(
     usual = _centre(recent, sigma)
     level = max(usual, _best_held(values, sigma))
     spread = sigma * math.sqrt(1 + 1 / len(recent))
+    noise_sigmas, doubt_sigmas = _TWO_TRIES_SIGMAS if confirm else _ONE_TRY_SIGMAS
     # A short history knows its level and noise poorly. This allowance for that fades as it grows.
-    doubt = _DOUBT_SIGMAS * spread / math.sqrt(len(sample) - 1)
-    margin = max(tolerance * abs(level) + doubt, _NOISE_SIGMAS * spread)
+    doubt = doubt_sigmas * spread / math.sqrt(len(sample) - 1)
+    margin = max(tolerance * abs(level) + doubt, noise_sigmas * spread)
     if len(setbacks) >= 2:
         # A regression stands. A lucky value must not end it, so it has to come at least half the way back.
         margin = min(margin, max(tolerance * abs(level), (level - median(setbacks)) / 2))
@@ -103,7 +109,9 @@ def _best_held(values: Sequence[float], sigma: float) -> float:
     luck = max(2.0, math.sqrt(2 * math.log(len(blocks) + 1)))
     best_block = max(blocks, default=-math.inf) - luck * error / math.sqrt(BLOCK_RUNS)
     # The two ends count sooner: the level that the series began at, and a fresh improvement.
-    ends = max(median_low(values[:MIN_RUNS]), median_low(values[-MIN_RUNS:]))
+    # That takes four of the last five: three lucky outliers do occur, and all after them would fail for good.
+    latest = sorted(values[-MIN_RUNS:])
+    ends = max(median_low(values[:MIN_RUNS]), latest[len(latest) // 4])
     return max(best_block, ends - 3 * error / math.sqrt(min(MIN_RUNS, len(values))))
 
 

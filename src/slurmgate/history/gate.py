@@ -25,15 +25,17 @@ class _Baseline:
     """Its bands are negated where lower is better."""
 
     runs: int
-    worst: Band | None
-    best: Band | None  # another only where a run reports several values of the series
+    worst: Band | None = None  # what a regression falls below
+    best: Band | None = None  # what an improvement rises above
+    ranged: bool = False  # a run reports several values of the series
 
 
 class Gate:
     """Judges against the history as it was when the gate opened. Safe to call from several threads."""
 
-    def __init__(self, archive: Archive, accept_command: str) -> None:
+    def __init__(self, archive: Archive, accept_command: str, confirm: bool) -> None:
         self._archive = archive
+        self._confirm = confirm
         self._accept_command = accept_command
         self._baseline = lru_cache(maxsize=4096)(self._estimate)
         self._environments = lru_cache(maxsize=16)(self._read_environments)
@@ -87,12 +89,16 @@ class Gate:
         eras = [oriented(era) for era in self._archive.eras(key, highest=better == "lower")]
         runs = sum(map(len, eras))
         if runs < MIN_RUNS:
-            return _Baseline(runs, None, None)
-        worst = estimate(eras, tolerance, oriented(self._archive.setbacks(key, better)))
-        if not self._archive.has_ranges(key):
-            return _Baseline(runs, worst, None)
+            return _Baseline(runs)
+        worst = estimate(
+            eras, tolerance, oriented(self._archive.setbacks(key, better)), confirm=self._confirm
+        )
+        ranged = self._archive.has_ranges(key)
+        if not (ranged or self._confirm):
+            return _Baseline(runs, worst)
+        # An improvement is never run again, so it has to clear the whole margin.
         best_eras = [oriented(era) for era in self._archive.eras(key, highest=better == "higher")]
-        return _Baseline(runs, worst, estimate(best_eras, tolerance))
+        return _Baseline(runs, worst, estimate(best_eras, tolerance), ranged)
 
     def _read_environments(self, position: int) -> dict[_Place, dict[str, Environment]]:
         places: dict[_Place, dict[str, Environment]] = {}
@@ -103,7 +109,9 @@ class Gate:
 
     def _explain(self, value: float, result: CheckResult, baseline: _Baseline, tolerance: float) -> str:
         assert baseline.worst is not None
-        level = f"{show(result['expect'])}, the {'worst value' if baseline.best else 'level'} of its history"
+        level = (
+            f"{show(result['expect'])}, the {'worst value' if baseline.ranged else 'level'} of its history"
+        )
         noise = f"{result['noise']:.1%}" if "noise" in result else f"{baseline.worst.noise:.3g}"
         basis = (
             f"bound {show(result['bound'], unlike=value)}, from tolerance {tolerance * 100:g}%, noise {noise}"
@@ -122,11 +130,11 @@ class Gate:
         )
 
 
-def open_gate(folder: Path, manifest: Manifest) -> Gate:
+def open_gate(folder: Path, manifest: Manifest, *, confirm: bool = False) -> Gate:
     """Reads the history now, so that one it cannot read is refused before anything is submitted."""
     archive = read_archive(suite_folder(folder, manifest["suite"]))
     command = shlex.join(["slurmgate", "accept", "--history", str(folder), "--run-id", manifest["run_id"]])
-    return Gate(archive.without(manifest["project"], manifest["run_id"]), command)
+    return Gate(archive.without(manifest["project"], manifest["run_id"]), command, confirm)
 
 
 def _judge(value: float, worst: Band, best: Band, better: Better) -> CheckResult:
