@@ -92,7 +92,7 @@ def test_the_axis_and_the_rest_of_a_table_are_chosen_without_scripts(browser, pa
     assert len(visible(browser, "#cases tbody tr")) == 100
     browser.evaluate("document.querySelectorAll('.tabs label')[1].click()")
     browser.evaluate("document.querySelector('#cases label').click()")
-    shown = browser.evaluate("[...document.querySelectorAll('.tabs .charts')].map(e => e.checkVisibility())")
+    shown = browser.evaluate("[...document.querySelectorAll('.tabs .gallery')].map(e => e.checkVisibility())")
     assert shown == [False, True]
     assert len(visible(browser, "#cases tbody tr")) == 180
 

@@ -124,9 +124,12 @@ def _figures(view: RunView, cost: Cost, times: Timeline | None) -> list[Figure]:
     trouble = _counted({"failed": counts["failure"], "missing": counts["missing"], "retried": retried})
     figures = [Figure(f"{counts['success']:,}/{len(view.shards):,}", "shards passed", trouble)]
     passed, total = view.check_counts
+    undecided = wording.undecided_checks(view.records)
     if total:
-        others = _counted({"not passed": total - passed, "undecided": wording.undecided_checks(view.records)})
+        others = _counted({"not passed": total - passed, "undecided": undecided})
         figures.append(Figure(f"{passed:,}/{total:,}", "checks passed", others))
+    elif undecided:
+        figures.append(Figure(f"{undecided:,}", "undecided", "no check has a verdict"))
     if cases:
         others = _counted({status: cases[status] for status in ("error", "missing", "unsupported")})
         figures.append(Figure(f"{cases['ok']:,}/{cases['requested']:,}", "cases ok", others))
