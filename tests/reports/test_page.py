@@ -135,6 +135,19 @@ def test_text_is_inert_and_nothing_is_fetched(browser, tmp_path):
     assert browser.seen("Log.entryAdded") == browser.seen("Runtime.exceptionThrown") == []
 
 
+def test_a_regression_sets_its_command_apart(browser, tmp_path):
+    message = (
+        "speed regressed. If that is intended, run `slurmgate accept`. Since the last good run (7): same"
+    )
+    manifest = manifest_of(planned("s"))
+    store(tmp_path, record_of(manifest, planned("s"), make_error("collect", "CheckFailed", message)))
+    (tmp_path / "report.html").write_text(html.render(gather(manifest, tmp_path), None), "utf-8")
+    browser.open(tmp_path / "report.html")
+    assert visible(browser, ".failure summary") == ["s speed regressed"]
+    assert visible(browser, ".evidence p code") == ["slurmgate accept"]
+    assert "Since the last good run (7): same" in visible(browser, ".evidence p")
+
+
 def test_a_failure_links_to_its_log(page):
     assert 'href="./shards/s-100/attempt-1/try-1/run.log"' in page.read_text("utf-8")
 

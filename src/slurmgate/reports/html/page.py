@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from base64 import b64encode
 from dataclasses import dataclass
 from functools import cache
@@ -39,7 +40,7 @@ MAX_STRIP_CELLS = 120
 @dataclass(frozen=True)
 class Failure:
     shard: ShardView
-    error: Error
+    sentences: list[str]  # of its message
     facts: dict[str, str]
     lines: list[tuple[int | None, str, bool]]  # its number, its text, and whether it is the one
     location: str | None
@@ -187,7 +188,9 @@ def _failure(view: RunView, shard: ShardView, error: Error, out: Path | None) ->
     if (line := error["line"]) and not any(marked for _, _, marked in lines):
         lines.append((error["line_number"], line, True))
     facts_given = {name: text for name, text in facts.items() if text}
-    return Failure(shard, error, facts_given, lines, location(view, shard), _link(shard, out))
+    # A regression goes on to say how to accept it, and what changed since the last good run.
+    sentences = re.split(r"\. (?=If that is intended|Since the last good run)", error["message"], maxsplit=2)
+    return Failure(shard, sentences, facts_given, lines, location(view, shard), _link(shard, out))
 
 
 def _link(shard: ShardView, out: Path | None) -> str | None:

@@ -69,13 +69,15 @@ def _band(chart: Chart, trend: "Trend", edges: list[float]) -> None:
     if trend.low in edges or trend.high in edges:
         chart.shapes.append(Shape(f"M{SMALL.left} {low}H{SMALL.right}V{high}H{SMALL.left}Z", "band"))
     if trend.level in edges:
-        chart.shapes.append(Shape(f"M{SMALL.left} {chart.y(trend.level)}H{SMALL.right}", "rule"))
+        chart.shapes.append(Shape(f"M{SMALL.left} {chart.y(trend.level)}H{SMALL.right}", "rule idle"))
 
 
 def _shift(chart: Chart, shift: "Shift") -> None:
     at = chart.x(shift.index - 0.5)
     name = _commit(shift.source_sha) if shift.source_sha else f"run {shift.run_id}"
-    chart.shapes.append(Shape(f"M{at} {SMALL.top}V{SMALL.bottom}", "rule bad" if shift.worse else "rule"))
+    chart.shapes.append(
+        Shape(f"M{at} {SMALL.top}V{SMALL.bottom}", "rule bad" if shift.worse else "rule idle")
+    )
     leftwards = at > SMALL.width / 2
     chart.labels.append(
         Label(at + (-5 if leftwards else 5), SMALL.bottom - 6, name, "end" if leftwards else "start")
