@@ -53,7 +53,12 @@ def template(tmp_path_factory):
         (cd app; echo two > two.txt; git add .; git commit -qm two; git config uploadpack.allowFilter true)
         git clone -q --template= --no-hardlinks app work
         (cd work; git submodule -q update --init --recursive; echo kept > untracked; echo kept > .git/marker)
-        (cd app; echo new > new.txt; git add .; git commit -qm new)
+        git init -qb main --template= flat; cp app/*.* flat
+        (cd flat; mv two.txt ..; git add .; git commit -qm first; git tag -am v1 v1; mv ../two.txt .)
+        (cd flat; git add .; git commit -qm two; git config uploadpack.allowFilter true)
+        git clone -q --template= --no-hardlinks flat plain
+        (cd plain; echo kept > untracked; echo kept > .git/marker)
+        for name in app flat; do (cd $name; echo new > new.txt; git add .; git commit -qm new); done
         """,
     )
     return folder
@@ -61,7 +66,14 @@ def template(tmp_path_factory):
 
 @pytest.fixture
 def work(template, tmp_path):
+    """A checkout with nested submodules."""
     return Path(shutil.copytree(template / "work", tmp_path / "a work space"))
+
+
+@pytest.fixture
+def plain(template, tmp_path):
+    """One without submodules, which takes a third of the time."""
+    return Path(shutil.copytree(template / "plain", tmp_path / "a plain space"))
 
 
 def repair(folder):
@@ -74,7 +86,7 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def check_out(work, submodules=True):
+def check_out(work):
     sh(
         work,
         """
@@ -85,15 +97,14 @@ def check_out(work, submodules=True):
         git fsck --no-dangling
         """,
     )
-    if submodules:
+    if (work / ".gitmodules").exists():
         sh(work, "git submodule status; git submodule update --init --force --recursive")
+        assert (work / "deps/lib/inner/inner.txt").read_text() == "inner\n"
     assert sh(work, "git status --porcelain") == ""
     assert (work / "new.txt").read_text() == "new\n"
-    assert (work / "deps/lib/inner/inner.txt").read_text() == "inner\n"
 
 
 DAMAGE = {
-    "locks": f"touch .git/{{index,HEAD,config,shallow,packed-refs,refs/heads/main}}.lock {INNER}/index.lock",
     "ref to nothing": f"echo {ABSENT} > .git/refs/heads/old; echo {ABSENT} > .git/refs/remotes/origin/main",
     "empty current branch": ": > .git/refs/heads/main",
     "zero-filled ref": "head -c 41 /dev/zero > .git/refs/heads/old",
@@ -103,6 +114,8 @@ DAMAGE = {
     "empty commit object": ": > $(lose HEAD)",
     "cut-off blob": "truncate -s 10 $(lose HEAD:two.txt)",
     "missing blob": "git commit-graph write --reachable; rm $(lose HEAD:two.txt)",
+    "missing parent": "git commit --allow-empty -m a; git commit --allow-empty -m b; rm $(lose @^)",
+    "tag of nothing": "git tag -am t t $(git commit-tree -m a HEAD^{tree}); rm $(lose t^{commit})",
     "missing tree": "rm $(lose HEAD^{tree})",
     "pack index": "git gc -q; chmod u+w .git/objects/pack/*; truncate -s 100 .git/objects/pack/*.idx",
     "commit graph": "mkdir -p .git/objects/info; echo junk > .git/objects/info/commit-graph",
@@ -110,6 +123,8 @@ DAMAGE = {
     "shallow": "echo junk > .git/shallow",
     "garbage index": "echo junk > .git/index",
     "empty index": ": > .git/index",
+    "zero-filled index": "head -c 200 /dev/zero > .git/index",
+    "half a split index": "git update-index --split-index; rm .git/sharedindex.*",
     "flipped index": "printf X | dd of=.git/index bs=1 seek=76 conv=notrunc",
     "pipe for an index": "rm .git/index; mkfifo .git/index",
     "garbage HEAD": "echo junk > .git/HEAD",
@@ -118,6 +133,10 @@ DAMAGE = {
     "HEAD at a missing branch": "echo 'ref: refs/heads/gone' > .git/HEAD",
     "bare": "git config core.bare true",
     "unfinished rebase": "mkdir .git/rebase-merge; git rev-parse HEAD > .git/MERGE_HEAD",
+}
+SUBMODULE_DAMAGE = {
+    "locks": f"touch .git/{{index,HEAD,config,shallow,packed-refs,refs/heads/main}}.lock {INNER}/index.lock",
+    "HEAD above submodules": "echo junk > .git/HEAD; echo junk > .git/index",
     "gitmodules": "echo '[subm' > .gitmodules",
     "submodule repository gone": f"rm -rf {LIB}",
     "submodule HEAD": f": > {LIB}/HEAD",
@@ -138,13 +157,14 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_damage_is_mended_in_place(work, damage):
-    sh(work, DAMAGE[damage])
+@pytest.mark.parametrize("damage", DAMAGE | SUBMODULE_DAMAGE)
+def test_damage_is_mended_in_place(request, damage):
+    work = request.getfixturevalue("plain" if damage in DAMAGE else "work")
+    sh(work, (DAMAGE | SUBMODULE_DAMAGE)[damage])
     assert repair(work)
     assert repair(work) == []
     assert all((work / name).exists() for name in ("untracked", ".git/marker", "Cargo.lock"))
-    check_out(work, submodules=damage.startswith(("locks", "gitmodules", "submodule", "nested", "orphaned")))
+    check_out(work)
 
 
 @pytest.mark.parametrize(
@@ -155,13 +175,64 @@ def test_damage_is_mended_in_place(work, damage):
         "echo '[co' > .git/config",
         ": > .git/config",
         "git gc -q; chmod u+w .git/objects/pack/*; truncate -s 200 .git/objects/pack/*.pack",
-        "rm -rf .git/*; mkdir -p cache/x; chmod -R a-w cache",
+        "head -c 99 /dev/zero > .git/config; mkdir -p cache/x; chmod -R a-w cache",
     ],
 )
-def test_what_is_beyond_repair_makes_room_for_a_clone(work, damage):
-    sh(work, damage)
-    assert "must be cloned again" in repair(work)[-1]
-    assert list(work.iterdir()) == []
+def test_what_is_beyond_repair_makes_room_for_a_clone(plain, damage):
+    sh(plain, damage)
+    assert "must be cloned again" in repair(plain)[-1]
+    assert list(plain.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        "mkdir .git",
+        "git init -q; git add .; git commit -qm only; echo '[co' > .git/config",
+        "echo 'gitdir: data' > .git",
+        "ln -s data .git",
+    ],
+)
+def test_what_was_never_cloned_loses_no_file(tmp_path, state):
+    sh(tmp_path, f"mkdir -p data/objects; echo mine > data/Cargo.lock; {state}")
+    contents = sorted(text for path, text in snapshot(tmp_path).items() if path.name != ".git")
+    assert repair(tmp_path)
+    assert not os.path.lexists(tmp_path / ".git")
+    assert sorted(snapshot(tmp_path).values()) == contents
+
+
+@pytest.mark.parametrize(
+    ("subcommand", "failure"),
+    [
+        ("", "echo 'error while loading shared libraries: libpcre2' >&2; exit 127"),
+        ("config", "echo 'fatal: detected dubious ownership in repository' >&2; exit 128"),
+        ("batch-check", "kill -KILL $$"),
+        ("blob", "echo 'fatal: Out of memory, malloc failed' >&2; exit 128"),
+        ("rev-list", "echo 'usage: git rev-list' >&2; exit 129"),
+        ("rev-list", "printf 'error: Too many open files\\nfatal: bad object 1' >&2; exit 128"),
+        ("ls-files", "echo 'fatal: index file open failed: Permission denied' >&2; exit 128"),
+        ("ls-tree", "exit 1"),
+    ],
+)
+def test_a_git_that_fails_is_no_evidence_of_damage(work, monkeypatch, subcommand, failure):
+    wrapper = work.parent / "git"
+    wrapper.write_text(
+        f'#!/bin/sh\ncase "$*" in *{subcommand}*) {failure};; esac\nexec {shutil.which("git")} "$@"\n'
+    )
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{work.parent}:{os.environ['PATH']}")
+    before = snapshot(work)
+    with pytest.raises(RepairError, match="could not be examined"):
+        repair(work)
+    assert snapshot(work) == before
+
+
+def test_a_mounted_folder_is_not_emptied(plain, monkeypatch):
+    sh(plain, "mkdir data; touch data/weights; rm -r .git/objects")
+    monkeypatch.setattr(os.path, "ismount", lambda path: path.name == "data")
+    with pytest.raises(RepairError, match="mounted"):
+        repair(plain)
+    assert (plain / "data/weights").exists()
 
 
 @pytest.mark.parametrize(
@@ -173,6 +244,11 @@ def test_what_is_beyond_repair_makes_room_for_a_clone(work, damage):
         "git submodule -q deinit --all",
         "git sparse-checkout set --sparse-index other",
         "git init -q other",
+        "git config --unset core.repositoryformatversion",
+        "mkdir own; touch own/a; git config -f .gitmodules submodule.x.path own; git add .; git commit -qm x",
+        'test "$(id -u)" != 0 || chown -R 12345 .',
+        "url=$(git config remote.origin.url); rm -rf .git* *; git clone -qn --filter=tree:0 file://$url .",
+        "url=$(git config remote.origin.url); rm -rf .git* *; git clone -q --filter=tree:0 file://$url .",
         "url=$(git config remote.origin.url); rm -rf .git* *; git clone -q --depth 1 file://$url .",
         "url=$(git config remote.origin.url); rm -rf .git* *; git clone -qn --filter=blob:none file://$url .",
         "rm -rf .git* *; git init -q",

@@ -1,5 +1,6 @@
 """The workspace as files: looking and removing without ever following a link, and saying what was done."""
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -66,6 +67,8 @@ def _delete(path: Path) -> None:
     if not is_folder(path):
         path.unlink()
         return
+    if os.path.ismount(path):
+        raise OSError(errno.EBUSY, "another file system is mounted there", str(path))
     if not os.access(path, os.R_OK | os.W_OK | os.X_OK):  # Go's module cache, for one
         path.chmod(stat.S_IRWXU)
     for entry in list(path.iterdir()):

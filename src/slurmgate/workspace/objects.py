@@ -57,12 +57,11 @@ def _caches(git: Git) -> list[Path]:
 def _mend_pack(workspace: Workspace, git: Git, pack: Path) -> None:
     index = pack.with_suffix(".idx")
     if checksum_holds(pack, git.hash_name):
-        if checksum_holds(index, git.hash_name):
-            return
-        index.unlink(missing_ok=True)
-        if git.run("index-pack", str(pack)) is not None:
+        if not checksum_holds(index, git.hash_name):
+            index.unlink(missing_ok=True)
+            git.run("index-pack", str(pack))
             workspace.tell("rebuilt", index, "it was missing or damaged")
-            return
+        return
     for part in sorted(path for path in pack.parent.iterdir() if path.stem == pack.stem):
         workspace.remove(part, "part of a damaged pack")
     drop_caches(workspace, git)

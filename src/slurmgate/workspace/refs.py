@@ -56,7 +56,7 @@ def _mend_head(
     for candidate in (*reversed(history[-_RECENT_HEADS:]), *tips, *healthy.values()):
         if not git.is_id(candidate) or git.incomplete([candidate]):
             continue
-        if commit := (git.run("rev-parse", "--verify", f"{candidate}^{{commit}}") or "").strip():
+        if commit := git.resolve(f"{candidate}^{{commit}}"):
             branches = [
                 name for name in healthy if name.startswith("refs/heads/") and healthy[name] == commit
             ]

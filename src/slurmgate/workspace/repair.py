@@ -10,7 +10,7 @@ from pathlib import Path
 from slurmgate.errors import ExitCode, InputError, SlurmgateError
 from slurmgate.files import write_atomically
 from slurmgate.workspace.folder import BeyondRepairError, Workspace, files_below, is_folder, read, real
-from slurmgate.workspace.git import Git
+from slurmgate.workspace.git import Git, GitFailedError
 from slurmgate.workspace.objects import mend_objects
 from slurmgate.workspace.repository import clear_debris, mend_repository
 from slurmgate.workspace.submodules import declared_submodules, git_folder_of, remove_orphans
@@ -31,22 +31,51 @@ def repair_workspace(folder: Path, report: Callable[[str], None]) -> None:
         raise InputError("repair-workspace needs git, which is not on PATH")
     try:
         _repair(workspace)
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except (GitFailedError, subprocess.TimeoutExpired) as error:
+        raise RepairError(f"{folder} could not be examined, so the repair stopped: {error}") from error
+    except OSError as error:
         raise RepairError(f"{folder} could not be repaired: {error}. Remove it as its owner.") from error
 
 
 def _repair(workspace: Workspace) -> None:
     root, entry = workspace.root, workspace.root / ".git"
     folder = real(entry) if entry.is_symlink() or entry.is_dir() else git_folder_of(root)
-    if folder is None or not workspace.holds(folder) or folder == root or not folder.is_dir():
+    if folder is None or not _may_be_repository(workspace, folder):
         workspace.remove(entry, f"it leads to {folder or 'nothing'}, which is no repository in the workspace")
         return
-    if any(path.suffix == ".lock" for path in files_below(folder)) and (pid := _git_at_work(root)):
+    if any(map(_is_in_progress, files_below(folder))) and (pid := _git_at_work(root)):
         raise RepairError(f"git (process {pid}) is still at work in {root}. Wait for it, or end it.")
+    is_clone = _was_fetched(folder)  # asked first, since mending removes the signs
     try:
         _mend(workspace, folder, root)
     except BeyondRepairError as error:
-        workspace.empty(root, f"{error}, so it must be cloned again")
+        if is_clone:
+            workspace.empty(root, f"{error}, so it must be cloned again")
+        else:
+            aside = Path(tempfile.mkdtemp(prefix="damaged-git-", dir=root))
+            entry.rename(aside / "git")
+            workspace.tell("moved", entry, f"{error}, but it may be the only copy; now in {aside.name}")
+
+
+def _may_be_repository(workspace: Workspace, folder: Path) -> bool:
+    if folder == workspace.root / ".git":
+        return is_folder(folder)
+    inside = workspace.holds(folder) and folder != workspace.root
+    return inside and (folder / "HEAD").is_file() and is_folder(folder / "objects")
+
+
+def _was_fetched(folder: Path) -> bool:
+    """Whether the repository came from elsewhere, as every CI checkout does."""
+    return (
+        '[remote "' in read(folder / "config")
+        or " refs/remotes/" in read(folder / "packed-refs")
+        or bool(read(folder / "FETCH_HEAD"))
+        or (is_folder(folder / "refs") and is_folder(folder / "refs/remotes"))
+    )
+
+
+def _is_in_progress(path: Path) -> bool:
+    return path.suffix == ".lock" or path.name.startswith("tmp_")
 
 
 def _mend(workspace: Workspace, folder: Path, tree: Path) -> None:

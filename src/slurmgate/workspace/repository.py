@@ -46,7 +46,7 @@ def mend_repository(workspace: Workspace, git: Git, tree: Path) -> str | None:
 
 def index_entries(git: Git) -> dict[str, tuple[str, str]] | None:
     """The mode and object id of each path, or None if git cannot read the index."""
-    listing = git.run("ls-files", "--stage", "-z")
+    listing = git.unless_damaged("ls-files", "--stage", "-z")
     if listing is None:
         return None
     entries = (entry.partition("\t") for entry in listing.split("\0") if entry)
@@ -75,7 +75,7 @@ def _mend_index(workspace: Workspace, git: Git, tree: Path, commit: str | None) 
     if (
         commit
         and git.config.get("core.sparsecheckout") != "true"
-        and git.run("read-tree", commit) is not None
+        and git.unless_damaged("read-tree", commit) is not None
     ):
         workspace.tell("rebuilt", index, "from HEAD")
 

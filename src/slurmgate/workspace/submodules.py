@@ -14,19 +14,29 @@ _ORPHAN = "left by a submodule that HEAD does not have"
 def declared_submodules(workspace: Workspace, git: Git, tree: Path, commit: str) -> dict[str, str]:
     """Each one's path by its name, as committed. The checkout's .gitmodules is made to agree."""
     path = tree / ".gitmodules"
-    committed = git.run("cat-file", "blob", f"{commit}:.gitmodules")
+    blob = git.resolve(f"{commit}:.gitmodules")
     present = git.parse_config(read(path))
-    if committed is None:
+    if blob is None:
         if present is None or path.is_symlink():
             workspace.remove(path, "it is damaged")
         # A partial clone may lack the blob.
-        return _paths(present or {}) if git.is_partial else {}
+        return _linked(git, commit, _paths(present or {})) if git.is_partial else {}
+    committed = git.run("cat-file", "blob", blob)
     settings = git.parse_config(committed)
     if os.path.lexists(path) and present != settings:
         workspace.remove(path, "it differs from HEAD's")
         write_atomically(path, os.fsencode(committed))
         workspace.tell("restored", path, "from HEAD")
-    return _paths(settings or {})
+    return _linked(git, commit, _paths(settings or {}))
+
+
+def _linked(git: Git, commit: str, paths: dict[str, str]) -> dict[str, str]:
+    """A stale .gitmodules may still name a folder whose files have since been committed."""
+    if not paths:
+        return {}
+    listing = git.run("--literal-pathspecs", "ls-tree", "-z", commit, "--", *paths.values())
+    links = {entry.partition("\t")[2] for entry in listing.split("\0") if entry.startswith(GITLINK)}
+    return {name: path for name, path in paths.items() if path in links}
 
 
 def git_folder_of(tree: Path) -> Path | None:
@@ -46,10 +56,9 @@ def remove_orphans(workspace: Workspace, git: Git, tree: Path, declared: dict[st
     entries = index_entries(git) or {}
     for path in [path for path, (mode, _) in entries.items() if mode == GITLINK]:
         # `git submodule` stops at such an entry, with "no submodule mapping found".
-        if (
-            path not in declared.values()
-            and git.run("update-index", "--force-remove", "--", path) is not None
-        ):
+        if path not in declared.values():
+            # The other half of a split index would be written to the scratch repository.
+            git.run("update-index", "--no-split-index", "--force-remove", "--", path)
             workspace.tell("rewrote", git.folder / "index", f".gitmodules does not know the submodule {path}")
             del entries[path]
     tracked = {tree / parent for path in entries for parent in Path(path).parents}
