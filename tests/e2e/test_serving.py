@@ -52,7 +52,7 @@ raise RuntimeError("the engine is dead")
 @pytest.mark.parametrize(
     ("score", "error_type", "told"),
     [
-        ("cat scores.txt", "CheckFailed", "load passed"),
+        ("cat scores.txt", "CheckFailed", "ran to the end; checks passed on"),
         ("echo no such task; exit 3", "JobFailed", "load passed, score failed"),
     ],
     ids=["scores-too-low", "crashes"],

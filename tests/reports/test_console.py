@@ -1,8 +1,10 @@
-from support.runs import check, manifest_of, metric, planned, record_of, store
+import pytest
+from support.runs import case, check, counts, manifest_of, metric, planned, record_of, store
 
 from slurmgate.model.record import make_error
 from slurmgate.reports.console import describe_failure, describe_run
 from slurmgate.reports.gather import gather
+from slurmgate.reports.markdown import render_markdown
 
 
 def test_a_small_pass_shows_its_metrics_and_checks(tmp_path):
@@ -62,3 +64,47 @@ def test_further_failed_checks_are_told_in_short():
     error = make_error("collect", "CheckFailed", checks[0]["reason"])
     record = record_of(manifest, manifest["shards"][0], error, job_passed=True, checks=checks)
     assert "  checks y is 9.5, too high; z is 9.5, too high" in describe_failure(record, None).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("error_type", "status", "exit_code", "told"),
+    [
+        ("JobFailed", "failed", 3, "load passed, score failed"),
+        ("CaseFailed", "failed", None, "load passed, score failed"),
+        ("Interrupted", "failed", None, "load passed, score was stopped"),
+        ("JobCancelled", "failed", 143, "load passed, score was stopped"),
+        ("ServiceFailed", "failed", None, "load passed, score was stopped"),
+        ("Interrupted", "skipped", None, "load passed, score skipped"),
+        (
+            "CheckFailed",
+            "passed",
+            0,
+            "load, score ran to the end; checks passed on rate; checks failed on acc",
+        ),
+    ],
+)
+def test_each_step_is_told_as_it_ended(error_type, status, exit_code, told):
+    manifest = manifest_of(planned("a"))
+    steps = [
+        {"name": "load", "status": "passed", "exit_code": 0},
+        {"name": "score", "status": status, "exit_code": exit_code},
+    ]
+    checks = [check("rate", 9, True), check("acc", 0.9, True), check("acc", 0.1, False)]
+    error = make_error("run", error_type, "")
+    record = record_of(manifest, manifest["shards"][0], error, steps=steps, checks=checks)
+    assert f"  steps  {told}" in describe_failure(record, None).splitlines()
+
+
+def test_a_cause_without_room_for_details_still_names_its_shards(tmp_path):
+    manifest = manifest_of(*(planned(f"s-{index}") for index in range(7)))
+    for shard in manifest["shards"][:6]:
+        store(tmp_path, record_of(manifest, shard, make_error("run", "JobFailed", "", cause=shard["id"])))
+    assert "also NoRecord, no evidence of whose fault: s-6" in describe_run(gather(manifest, tmp_path))
+
+
+def test_the_summary_lists_the_failed_cases(tmp_path):
+    manifest = manifest_of(planned("a", cases=3))
+    cases = [case("small"), case("odd", "error", "crashed"), case("huge", "error", "hung")]
+    error = make_error("run", "CaseFailed", "2 of 3 cases failed")
+    store(tmp_path, record_of(manifest, manifest["shards"][0], error, cases=counts(1, error=2)), cases=cases)
+    assert "  - Case: `odd: crashed`\n  - Case: `huge: hung`\n" in render_markdown(gather(manifest, tmp_path))

@@ -14,7 +14,7 @@ from slurmgate.reports.gather import latest, read_records
 def command(folder: Path, only_latest: bool) -> int:
     """Print every job_event.json below DIR as JSON Lines.
 
-    A damaged record is named on stderr and left out.
+    A damaged record is named on stderr and left out. For a verdict, use `summarize`.
     """
     found = read_records(folder)
     for _, record in latest(found) if only_latest else found:

@@ -136,8 +136,12 @@ def _failures(view: RunView) -> Iterator[str]:
         described = {shard.id for shard, _ in shown}
         if others := [shard.id for shard, _ in group.members if shard.id not in described]:
             yield _harmless([f"and {len(others):,} more with {group.title}: {some(others, 3)}"])
-    if rest := groups[MAX_FAILURES:]:
-        yield _harmless(["also " + some([f"{len(group.members):,} with {group.title}" for group in rest], 8)])
+    yield _harmless(
+        [
+            f"also {group.title}, {group.whose}: {some([shard.id for shard, _ in group.members], 3)}"
+            for group in groups[MAX_FAILURES:MAX_ROWS]
+        ]
+    )
 
 
 def _verdict(view: RunView) -> str:

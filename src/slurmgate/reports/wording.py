@@ -2,13 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import islice
 
+from slurmgate.agent.protocol import StepResult
 from slurmgate.errors import ExitCode
-from slurmgate.model.record import CheckResult, Metric, Record
+from slurmgate.model.record import CheckResult, Error, Metric, Record
 from slurmgate.reports.text import joined, number, pairs, plural, some
 from slurmgate.reports.view import RunView, ShardView, Status, case_counts
 
 STATE_WORDS: dict[Status, str] = {"success": "passed", "failure": "failed", "missing": "missing"}
+# With these, a step that has no exit code was ended for what it did itself.
+STEPS_OWN_FAULTS = ("JobFailed", "CaseFailed", "LogPatternMatched", "ImageError")
 HEADLINE_METRICS = (
     "output_throughput",
     "total_token_throughput_per_gpu",
@@ -68,9 +72,35 @@ def retry_note(record: Record) -> str | None:
 
 def steps_note(record: Record) -> str | None:
     """Which part of a failed job of several steps did pass."""
-    if record["error"] is None or len(record["steps"]) < 2:
+    error, steps = record["error"], record["steps"]
+    if error is None or len(steps) < 2:
         return None
-    return some([f"{step['name']} {step['status']}" for step in record["steps"]], 10)
+    if any(step["status"] != "passed" for step in steps):
+        return some([f"{step['name']} {_step_state(step, error)}" for step in steps], 10)
+    # The commands did not fail, so it is their results that tell the parts apart.
+    ran = some([step["name"] for step in steps], 10)
+    return joined([f"{ran} ran to the end", _checked_metrics(record["checks"])], "; ")
+
+
+def _step_state(step: StepResult, error: Error) -> str:
+    cut_off = step.get("exit_code", 0) is None and error["type"] not in STEPS_OWN_FAULTS
+    stopped = step["status"] == "failed" and (cut_off or error["blame"] == "cancelled")
+    return "was stopped" if stopped else step["status"]
+
+
+def _checked_metrics(checks: list[CheckResult]) -> str:
+    failed = list(dict.fromkeys(check["metric"] for check in checks if check["passed"] is False))
+    passed = list(dict.fromkeys(check["metric"] for check in checks if check["passed"]))
+    verdicts = {"passed": [name for name in passed if name not in failed], "failed": failed}
+    return "; ".join(f"checks {word} on {some(names, 5)}" for word, names in verdicts.items() if names)
+
+
+def failed_cases(shard: ShardView, limit: int) -> list[str]:
+    """Where there are several: the error's message counts them, and names only the first."""
+    if case_counts([shard])["error"] < 2:
+        return []
+    failed = islice((case for case in shard.read_cases() if case["status"] == "error"), limit)
+    return [joined([case["name"], case["message"]], ": ") for case in failed]
 
 
 def coverage(shards: list[ShardView], excluded: int = 0) -> str | None:
