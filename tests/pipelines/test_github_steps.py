@@ -59,8 +59,11 @@ def test_a_red_shard_fails_the_run_and_only_it_runs_again(cluster, new_run, note
     assert "JobFailed" in run.jobs["summarize"].summary
 
     (notes / "fail-large").unlink()
+    (run.workspace / ".git/index.lock").touch()
     run.rerun_failed_jobs()
 
+    assert "removed .git/index.lock" in shard_job(run, "large").log
+    assert "Wipe the workspace" not in shard_job(run, "large").steps_run
     assert set(run.results().values()) == {"success"}
     assert run.jobs["summarize"].outputs == {"status": "success"}
     assert sorted((notes / "ran").read_text().split()) == ["large", "large", "small"]
@@ -109,16 +112,6 @@ def test_inputs_stay_text_and_a_failed_plan_is_summarized(new_run, notes):
     assert run.jobs["summarize"].outputs == {"status": "failure"}
     assert "nothing was planned" in run.jobs["summarize"].summary
     assert list(notes.iterdir()) == []
-
-
-def test_a_stale_lock_is_repaired_without_cloning_again(new_run):
-    run = new_run(pool="local", select="*small*")
-    check_out(run.project, run.workspace)
-    (run.workspace / ".git/index.lock").touch()
-    run.start()
-
-    assert shard_job(run, "small").result == "success"
-    assert "Wipe the workspace" not in shard_job(run, "small").steps_run
 
 
 def test_a_checkout_that_still_fails_is_wiped_but_not_what_it_links_to(new_run, notes):

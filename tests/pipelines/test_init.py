@@ -4,15 +4,17 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from support.ci import URL, read_yaml
 
+from slurmgate.cli import init
 from slurmgate.errors import InputError
 from slurmgate.pipelines.scaffold import PIPELINES, pipeline, write_files
 
 WORKFLOW = ".github/workflows/slurmgate.yml"
-with_and_without_url = pytest.mark.parametrize("url", [URL, None])
 
 
 def slurmgate(folder, *arguments):
@@ -20,23 +22,24 @@ def slurmgate(folder, *arguments):
     return subprocess.run(argv, cwd=folder, capture_output=True, text=True)
 
 
-def assert_accepts(checker, folder, files):
+def assert_accepts(checker, folder, system):
+    """With and without a URL, in one call: a checker is slow to start."""
+    variants = {"given": pipeline(system, URL), "variable": pipeline(system, None)}
+    files = {f"{top}/{name}": text for top, each in variants.items() for name, text in each.items()}
     write_files(folder, files, force=False)
     checked = subprocess.run([*checker, *files], cwd=folder, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout + checked.stderr
 
 
-@with_and_without_url
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH (conda-forge has it)")
-def test_actionlint_accepts_the_workflow(tmp_path, url):
-    assert_accepts(["actionlint"], tmp_path, pipeline("github", url))
+def test_actionlint_accepts_the_workflow(tmp_path):
+    assert_accepts(["actionlint"], tmp_path, "github")
 
 
-@with_and_without_url
 @pytest.mark.parametrize(("system", "schema"), [("github", "github-workflows"), ("gitlab", "gitlab-ci")])
-def test_the_pipeline_fits_its_schema(tmp_path, system, schema, url):
+def test_the_pipeline_fits_its_schema(tmp_path, system, schema):
     checker = [sys.executable, "-m", "check_jsonschema", "--builtin-schema", f"vendor.{schema}"]
-    assert_accepts(checker, tmp_path, pipeline(system, url))
+    assert_accepts(checker, tmp_path, system)
 
 
 def test_no_expression_is_pasted_into_a_github_script(tmp_path):
@@ -66,10 +69,11 @@ def test_the_starter_suite_passes_as_it_is(tmp_path):
 
 @pytest.mark.parametrize("system", PIPELINES)
 def test_init_lists_what_it_wrote_and_can_be_repeated(tmp_path, system):
-    written = slurmgate(tmp_path, "init", system, "--url", URL).stdout.split()
-    assert written == ["slurmgate.yaml", *PIPELINES[system]]
-    assert URL in (tmp_path / written[1]).read_text()
-    assert slurmgate(tmp_path, "init", system, "--url", URL).returncode == 0
+    arguments = [system, "--url", URL, "--dir", str(tmp_path)]
+    written = CliRunner().invoke(init.command, arguments).stdout.splitlines()
+    assert written == [str(tmp_path / name) for name in ("slurmgate.yaml", *PIPELINES[system])]
+    assert URL in Path(written[1]).read_text()
+    assert CliRunner().invoke(init.command, arguments).exit_code == 0
 
 
 def test_nothing_is_written_when_one_file_is_in_the_way(tmp_path):
