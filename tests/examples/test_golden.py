@@ -51,3 +51,12 @@ def test_commands_that_repeat_are_written_once(user):
     shown = user.run(suite, "--pool", "slurm", "--dry-run").expect(0).stdout
     assert shown.count("""bash -c "$wrapper_1" run './measure $size'""") == shown.count("wrapper_1=") == 1
     assert shown.count("# the same commands as a-1-") == 2
+
+
+def test_the_cost_says_what_it_cannot_count(user):
+    suite = user.root / "flags.yaml"
+    suite.write_text(
+        "jobs: {a: {sbatch: --gpus=8, run: x}, b: {sbatch: --comment=x, run: x}, c: {submit: x}}"
+    )
+    shown = user.run(suite, "--pool", "slurm", "--dry-run").expect(0).stdout
+    assert "not counting what `sbatch` flags or `submit` ask for in a, c." in shown

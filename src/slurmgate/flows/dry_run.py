@@ -1,6 +1,7 @@
 """What a run would submit, without reaching any host."""
 
 import os
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from slurmgate.flows.options import Options
 from slurmgate.model.config import ShardConfig
 from slurmgate.reports.text import duration, joined, pairs, plural
 from slurmgate.schedulers.slurm.commands import sbatch
+
+_SIZING_FLAG = re.compile(r"--(?:gres|gpus|tres-per|nodes|ntasks|time|exclusive)|-[GNnt]")
 
 
 def describe_work(work: Work, options: Options) -> Iterator[str]:
@@ -86,17 +89,21 @@ def _size(config: ShardConfig, cases: int | None) -> str:
 
 def _cost(configs: list[ShardConfig], confirm: bool) -> str:
     once = most = 0.0
-    unbounded = set()
+    unbounded, uncounted = set(), set()
     for config in configs:
         resources = config["workload"]["resources"]
         whole_node = config["pool"]["gpus_per_node"] if resources["exclusive"] else None
         gpus = resources["nodes"] * max(resources["gpus"], whole_node or 0)
         if gpus and not resources["time_s"]:
             unbounded.add(config["job"])
+        if config["submit"] or any(map(_SIZING_FLAG.match, [*config["pool"]["sbatch"], *config["sbatch"]])):
+            uncounted.add(config["job"])
         hours = gpus * (resources["time_s"] or 0) / 3600
         confirms = confirm and any(check["regression"] for check in config["checks"])
         once, most = once + hours, most + hours * (1 + config["retry"]["max"] + confirms)
     text = f"at most {most:,.6g} GPU-hours with every retry, {once:,.6g} without"
+    if uncounted:
+        text += f", not counting what `sbatch` flags or `submit` ask for in {', '.join(sorted(uncounted))}"
     if unbounded:
         text += f", and no bound on {', '.join(sorted(unbounded))}: set `time` there"
     return f"{plural(len(configs), 'shard')}: {text}. Nothing was submitted."
