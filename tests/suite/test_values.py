@@ -138,3 +138,9 @@ def test_srun_has_its_own_letters():
     assert SRUN.parse("--mpi=pmix") == "--mpi=pmix"
     with pytest.raises(ValueError, match="--output"):
         SRUN.parse("-lofile")
+
+
+def test_a_line_may_hold_emoji_but_no_hidden_character():
+    assert values.one_line("repair 👨\u200d🔧") == "repair 👨\u200d🔧"
+    with pytest.raises(ValueError, match=r"invisible character U\+200B"):
+        values.one_line("batch\u200b")

@@ -13,6 +13,7 @@ _DURATION_PART = re.compile(rf"({_DECIMAL}) ?(ms|d|h|m|s) ?", re.ASCII)
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _SLURM_TIME = re.compile(r"(?:(\d{1,5})-)?(\d{1,9}(?::\d{1,9}){0,2})", re.ASCII)
 _SIZE = re.compile(rf"({_DECIMAL}) ?(?:([KMGT])(?:i?B)?|(B))?", re.ASCII | re.IGNORECASE)
+_PART_OF_WRITING = "\u200c\u200d\u00a0\u202f\u3000"  # joiners and spaces of emoji and of some languages
 _JSON_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?(e[+-]\d+)?", re.ASCII)
 _TRUTH = {
     "true": True,
@@ -36,8 +37,10 @@ def scalar(text: str) -> Scalar:
 
 
 def one_line(text: str) -> str:
-    if not text.strip() or not text.isprintable():
+    if not text.strip() or "\n" in text:
         raise ValueError("write some text, on one line")
+    if hidden := next((one for one in text if not one.isprintable() and one not in _PART_OF_WRITING), None):
+        raise ValueError(f"remove the invisible character U+{ord(hidden):04X}")
     return text
 
 
