@@ -40,8 +40,12 @@ def command(folder: Path | None, out: Path | None, pattern: str, failed: bool, f
                 print(line)
             sys.stdout.flush()
             if last:
-                return 0
+                break
             time.sleep(0.25)
+    if heading is None:
+        which = "failed shard" if failed else "shard"
+        click.echo(f"No {which} has logged anything; `slurmgate status` shows where each stands.", err=True)
+    return 0
 
 
 def _logs(run: OutFolder, pattern: str, failed: bool) -> list[Path]:
