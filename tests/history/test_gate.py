@@ -176,6 +176,19 @@ def test_without_a_good_run_there_is_no_difference(nightly):
     assert open_gate(nightly.folder, nightly.manifest()).difference(nightly.record(1)) is None
 
 
+def test_a_second_try_fails_only_the_series_that_the_first_did_not_clear(nightly):
+    for _ in range(5):
+        nightly.keep(nightly.record(*(metric(name, 100) for name in "abcde")))
+    gate = open_gate(nightly.folder, nightly.manifest())
+    first = [
+        gate(CONFIG, metric(*one), 0.03, "higher")
+        for one in zip("abcce", (80, 100, 100, 80, 100), strict=True)
+    ]
+    second = [metric(*one) for one in zip("abcde", (80, 80, 80, 80, None), strict=True)]
+    verdicts = [gate.confirming(first)(CONFIG, one, 0.03, "higher")["passed"] for one in second]
+    assert verdicts == [False, True, False, False, False]
+
+
 def test_confirming_narrows_the_margin_for_regressions_alone(nightly):
     nightly.run(*[98, 102, 100, 99, 101] * 2)
     plain, confirming = (open_gate(nightly.folder, nightly.manifest(), confirm=on) for on in (False, True))

@@ -3,6 +3,7 @@
 import math
 import shlex
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from slurmgate.history.environment import Environment, changes, environment_of
 from slurmgate.history.series import FIT, Series, canonical, qualified
 from slurmgate.history.store import suite_folder
 from slurmgate.metrics.bounds import show
+from slurmgate.metrics.checks import RegressionGate
 from slurmgate.model.config import Better, ShardConfig
 from slurmgate.model.manifest import Manifest
 from slurmgate.model.record import CheckResult, Metric, Record
@@ -59,6 +61,27 @@ class Gate:
         result.update(_judge(value, baseline.worst, baseline.best or baseline.worst, better))
         result["reason"] = f"{subject} {self._explain(value, result, baseline, tolerance)}"
         return result
+
+    def confirming(self, first: Sequence[CheckResult]) -> RegressionGate:
+        """The gate for the try after the one with these checks: a series fails only if it fails in both.
+
+        Otherwise a shard with hundreds of series would fail each try on another one.
+        """
+        judged = [check for check in first if check.get("kind") == "regression"]
+        cleared = {_subject(check) for check in judged if check["passed"]}
+        cleared -= {_subject(check) for check in judged if not check["passed"]}
+
+        def gate(config: ShardConfig, metric: Metric, tolerance: float, better: Better) -> CheckResult:
+            result = self(config, metric, tolerance, better)
+            if result["passed"] is False and result["value"] is not None and _subject(result) in cleared:
+                result["passed"] = True
+                result["reason"] = (
+                    f"{qualified(metric['name'], metric['labels'])} is {show(result['value'])}, "
+                    f"beyond its bound of {show(result['bound'])}, but was within it in the try before"
+                )
+            return result
+
+        return gate
 
     def difference(self, record: Record) -> str | None:
         """How the record's environment differs from that of the last good run; None without such a run."""
@@ -150,6 +173,10 @@ def _judge(value: float, worst: Band, best: Band, better: Better) -> CheckResult
     if ratios and all(map(math.isfinite, ratios)):
         result["change"], result["noise"], result["detectable_drop"] = ratios
     return result
+
+
+def _subject(check: CheckResult) -> tuple[str, tuple[tuple[str, str], ...]]:
+    return check["metric"], canonical(check["labels"])
 
 
 def _named(run: StoredRun) -> str:
