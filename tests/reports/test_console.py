@@ -108,3 +108,10 @@ def test_the_summary_lists_the_failed_cases(tmp_path):
     error = make_error("run", "CaseFailed", "2 of 3 cases failed")
     store(tmp_path, record_of(manifest, manifest["shards"][0], error, cases=counts(1, error=2)), cases=cases)
     assert "  - Case: `odd: crashed`\n  - Case: `huge: hung`\n" in render_markdown(gather(manifest, tmp_path))
+
+
+@pytest.mark.parametrize(("attempt", "result"), [(2, "passed in attempt 2"), (9_000_000_005, "passed")])
+def test_a_later_attempt_is_told_and_a_gitlab_job_id_is_not(tmp_path, attempt, result):
+    manifest = manifest_of(planned("a"))
+    store(tmp_path, record_of(manifest, manifest["shards"][0], attempt=attempt))
+    assert f"bench  {result}  7m30s" in describe_run(gather(manifest, tmp_path))

@@ -205,3 +205,13 @@ def test_no_cut_record_is_believed(data):
     whole = json.dumps(record_of(ONE, A)).encode()
     with pytest.raises(BadRecordError):
         parse_record(whole[: data.draw(st.integers(0, len(whole) - 1))])
+
+
+@pytest.mark.parametrize("place", ["shards/a-1/attempt-11000000002", "flat"])
+def test_a_damaged_attempt_numbered_by_a_gitlab_job_id_hides_an_older_pass(tmp_path, place):
+    store(tmp_path, record_of(ONE, A, attempt=11_000_000_001))
+    (tmp_path / place).mkdir()
+    (tmp_path / place / "job_event.json").write_text(
+        json.dumps(record_of(ONE, A, attempt=11_000_000_002))[:-40]
+    )
+    assert statuses(gather(ONE, tmp_path)) == ["missing"]

@@ -17,7 +17,7 @@ from slurmgate.reports.validation import BadRecordError, contradiction, fill_gap
 from slurmgate.reports.view import RunView, ShardView
 
 MAX_RECORD_BYTES = 256 * 2**20
-ATTEMPT_FOLDER = re.compile(r"attempt-([0-9]{1,9})")
+ATTEMPT_FOLDER = re.compile(r"attempt-([0-9]{1,18})")
 TRY_FOLDER = re.compile(r"try-[0-9]+")
 IDENTITY = {"run_id": "run", "source_sha": "commit", "suite": "suite", "project": "project"}
 
@@ -215,7 +215,7 @@ def _owner(folder: Path, remains: bytes) -> tuple[str, int | None]:
     shard = re.search(rb'"shard":\s*"([a-z0-9-]+)"', remains)
     attempts = [
         ATTEMPT_FOLDER.fullmatch(folder.name),
-        re.search(rb'"run_attempt":\s*([0-9]{1,9})', remains),
+        re.search(rb'"run_attempt":\s*([0-9]{1,18})', remains),
     ]
     in_place = folder.parent.parent.name == "shards"
     name = shard[1].decode() if shard and not in_place else folder.parent.name

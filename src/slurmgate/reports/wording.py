@@ -11,6 +11,7 @@ from slurmgate.reports.text import joined, number, pairs, plural, some
 from slurmgate.reports.view import RunView, ShardView, Status, case_counts
 
 STATE_WORDS: dict[Status, str] = {"success": "passed", "failure": "failed", "missing": "missing"}
+HIGHEST_COUNTED_ATTEMPT = 1000  # GitLab's attempts are job ids, which do not tell a first from a later one
 # With these, a step that has no exit code was ended for what it did itself.
 STEPS_OWN_FAULTS = ("JobFailed", "CaseFailed", "LogPatternMatched", "ImageError")
 HEADLINE_METRICS = (
@@ -57,7 +58,8 @@ def state(shard: ShardView) -> str:
     word = STATE_WORDS[shard.status]
     retries = f"after {plural(shard.retries, 'retry', 'retries')}" if shard.retries else None
     attempt = shard.record["run_attempt"]
-    return joined([word, retries, f"in attempt {attempt}" if attempt > 1 else None], " ")
+    later = f"in attempt {attempt}" if 1 < attempt <= HIGHEST_COUNTED_ATTEMPT else None
+    return joined([word, retries, later], " ")
 
 
 def retry_note(record: Record) -> str | None:
