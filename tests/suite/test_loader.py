@@ -220,3 +220,9 @@ def test_the_manuals_examples_load_and_fit_the_schema(bench, example):
 def test_the_schema_refuses_mistakes(keys):
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"jobs": {"a": keys}}, SCHEMA)
+
+
+def test_the_schema_explains_a_key_and_offers_no_null():
+    tasks = json_schema()["$defs"]["Job"]["properties"]["tasks"]
+    assert tasks["description"].startswith("Ranks per node")
+    assert "default" not in tasks
