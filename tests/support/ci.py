@@ -55,7 +55,7 @@ def check_out(project: Path, workspace: Path) -> None:
 
 
 def quick_installer(folder: Path) -> Path:
-    """A folder for the front of PATH. The true installation has a test of its own."""
+    """A folder for the front of PATH, whose `python3 -m venv` and pip install nothing."""
     folder.mkdir()
     for name, text in {"python3": QUICK_PYTHON, "python3.pip": QUICK_PIP}.items():
         (folder / name).write_text(text)
