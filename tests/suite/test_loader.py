@@ -226,3 +226,25 @@ def test_the_schema_explains_a_key_and_offers_no_null():
     tasks = json_schema()["$defs"]["Job"]["properties"]["tasks"]
     assert tasks["description"].startswith("Ranks per node")
     assert "default" not in tasks
+
+
+@pytest.mark.parametrize(
+    ("matrix", "is_refused"),
+    [
+        ("mode: [perf, stress]", True),
+        ("shape: [{mode: stress}]", True),
+        ("mode: [stress], include: {mode: strees}", False),
+        ("mode: [stress, '${MODE:-perf}']", False),
+    ],
+)
+def test_a_mistyped_condition_cannot_switch_a_check_off(tmp_path, matrix, is_refused):
+    path = tmp_path / "suite.yaml"
+    check = "{metric: loss, max: 1, if: {mode: strees}}"
+    path.write_text(f"jobs: {{a: {{matrix: {{{matrix}}}, run: x, checks: {check}}}}}")
+    if is_refused:
+        with pytest.raises(
+            InputError, match=r"suite.yaml:1: `mode` is never 'strees'; did you mean `stress`"
+        ):
+            load_suite(path)
+    else:
+        assert list(load_suite(path).jobs) == ["a"]

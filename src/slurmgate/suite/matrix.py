@@ -40,6 +40,14 @@ class Matrix:
         names = [variable for name in self.axes for variable in self.axis_variables(name)]
         return list(dict.fromkeys([*names, *(variable for entry in self.include for variable in entry)]))
 
+    def listed_values(self, variable: str) -> list[str]:
+        """Empty where a range or the environment gives the variable a value."""
+        if isinstance(self.axes.get(variable), Range):
+            return []
+        entries = [entry for axis in self.axes.values() if isinstance(axis, list) for entry in axis]
+        settings = [entry[variable] for entry in (*entries, *self.include) if variable in entry]
+        return [] if any(one.template for one in settings) else [one.value or "" for one in settings]
+
 
 def read_matrix(node: Node, key: str, reading: Reading) -> Matrix:
     matrix = Matrix(node.place)

@@ -42,6 +42,7 @@ def job_faults(job: Job, place: Place, templates: Iterable[Setting[Any]]) -> Fau
         if job.submit and getattr(job, key):
             yield job.submit.place, f"`submit` leaves the job to your own script, so `{key}` cannot apply"
     yield from _variable_faults(job, templates)
+    yield from _condition_faults(job)
     yield from _name_faults(job)
     yield from _service_faults(job)
     yield from signature_faults(job.signatures)
@@ -100,6 +101,16 @@ def _variable_faults(job: Job, templates: Iterable[Setting[Any]]) -> Faults:
                 yield key.place, f"{quote(name)} cannot name a variable: use a-z, 0-9 and _"
             elif known.count(name) > 1:
                 yield key.place, f"`{name}` is a variable already; to select by it, use `cases.where`"
+
+
+def _condition_faults(job: Job) -> Faults:
+    """A mistyped value would switch a step or a check off everywhere, and the job would pass without it."""
+    for part in job.switchables:
+        for name, wanted in part.if_.items() if isinstance(part.if_, dict) else ():
+            listed = job.matrix.listed_values(name) if job.matrix else []
+            for one in wanted:
+                if listed and one.value is not None and one.value not in listed:
+                    yield one.place, f"`{name}` is never {quote(one.value)}; {suggest(one.value, listed)}"
 
 
 def _name_faults(job: Job) -> Faults:
