@@ -126,3 +126,9 @@ def test_a_record_needs_only_what_every_reader_demands(runs):
         )
     [failing] = json.loads(invoke(*runs, "--json"))["newly_failing"]
     assert (failing["name"], failing["error"]["type"]) == ("breaks", "JobStatusUnknown")
+
+
+def test_a_new_failure_shows_its_log_line(tmp_path):
+    store(tmp_path / "a", record("job"))
+    store(tmp_path / "b", record("job", error=make_error("run", "JobFailed", "exit 1", line="KeyError: 'x'")))
+    assert "JobFailed: exit 1: KeyError: 'x'" in invoke(tmp_path / "a", tmp_path / "b")

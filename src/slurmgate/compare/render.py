@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from slurmgate.compare.difference import Comparison, MetricChange, ShardChange, Side
 from slurmgate.compare.tables import markdown_table, text_table
 from slurmgate.history.series import qualified
+from slurmgate.model.record import Error
 from slurmgate.reports.text import joined, number, plural, some
 
 MOST_ROWS = 100
@@ -53,10 +54,11 @@ def _sections(comparison: Comparison) -> Iterator[_Section]:
 
 
 def _shards(shards: list[ShardChange]) -> list[list[str]]:
-    return [
-        [shard.name, f"{shard.error['type']}: {shard.error['message']}" if shard.error else "passed"]
-        for shard in shards
-    ]
+    return [[shard.name, _failure(shard.error) if shard.error else "passed"] for shard in shards]
+
+
+def _failure(error: Error) -> str:
+    return joined([error["type"], error["message"], error["line"]], ": ")
 
 
 def _metric(metric: MetricChange) -> list[str]:
