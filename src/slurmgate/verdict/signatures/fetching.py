@@ -17,6 +17,9 @@ _NETWORK = (
     r"timed out|timeout|connection (?:reset|broken|aborted)|temporary failure in name"
     r"|IncompleteRead|unexpected EOF"
 )
+_CURL_GOT_NOWHERE = r"curl: \((?:6|7|18|28|35|52|56|92)\)"
+# An inference server has /v2/ paths too, so a registry must be named, or be asked for what only it has.
+_ASKING_A_REGISTRY = rf'{_REGISTRY}|conveyor failed|Get "https?://[^/"]+/v2/"'
 
 
 def _status(codes: str, context: str = "") -> list[tuple[str, str]]:
@@ -54,7 +57,10 @@ CONTAINER = [
         "filesystem failed because",  # unsquashfs, on a cut-off image
         ("checksum mismatch", _REGISTRY),
         ("Invalid image format", r"\[ERROR\] Invalid image format"),  # enroot, on a damaged file
-        ("pyxis", rf"curl: \((?:7|18|28|35|52|56|92)\)|pyxis.*(?:{_NETWORK})"),
+        ("pyxis", rf"pyxis.*(?:{_NETWORK})"),
+        ("curl: (", rf"^(?=.*?(?:{_REGISTRY})).*?{_CURL_GOT_NOWHERE}"),  # enroot
+        ("dial tcp", _ASKING_A_REGISTRY),  # Apptainer and Docker: refused, no route, no such host
+        ("read tcp", _ASKING_A_REGISTRY),
         "TLS handshake timeout",
     ),
     *rows(
@@ -83,6 +89,7 @@ DOWNLOAD = [
         ("HTTPError", rf"urllib\.error\.HTTPError: HTTP Error (?:429|50[234])|HubHTTPError: .?(?:{_BUSY})"),
         ("ConnectionPool(host=", rf"host='[^']*(?:{_HUB}).*(?:{_NETWORK})"),
         ("failure in name resolution", _HUB),
+        ("Could not resolve host", r"resolve host: \S*(?:huggingface|hf\.co\b|pypi|pythonhosted|github)"),
         ("CondaHTTPError", rf"HTTP (?:000|{_BUSY})"),
         "CAS service error",  # Hugging Face's Xet storage
     ),

@@ -60,6 +60,7 @@ GPU = [
         "-capable device is detected",
         ("GPUs are available", r"No (?:CUDA|HIP) GPUs are available"),
         "Found no NVIDIA driver",
+        "No visible GPU devices",  # JAX
         "No devices were found",
         "hipErrorNoDevice",
     ),
@@ -106,7 +107,7 @@ INTERCONNECT = [
         Weight.FATAL,
         ("NET/IB", r"Got (?:completion|CQE).*(?:error|status)|async fatal event|The error is fatal"),
         ("NET/OFI", r"completed with error.*(?:unresponsive|unreachable|timeout|timed out)"),
-        ("retry count", r"retry count(?:er)? exceeded"),
+        ("retry count", r"retry count(?:er)? exceeded|InfiniBand retry count between two MPI"),
         "RETRY EXCEEDED ERROR",
         "IBV_WC_RETRY_EXC_ERR",
     ),

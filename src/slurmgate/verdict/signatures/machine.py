@@ -42,7 +42,7 @@ HOST = [
         ("No space left on device", r"^(?!.*(?:/dev/shm|shared memory|</torch_|inotify))"),
         "Disk quota exceeded",
         ("Input/output error", r"Input/output error(?!: ?\d)"),
-        "Remote I/O error",
+        ("I/O error", r"(?:disk|:) I/O error(?:$|: [^\d]| \(os error)|Remote I/O error"),
         ("transport endpoint", r"after transport endpoint shutdown|is not connected: '/"),  # Lustre, FUSE
     ),
     *rows("port_in_use", "infra", Weight.SURVIVABLE, "Address already in use", "EADDRINUSE"),

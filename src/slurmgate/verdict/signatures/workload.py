@@ -33,7 +33,8 @@ SYMPTOMS = [
         "JAX distributed service detected",
         ("error: ", r"Dist(?:Backend|Network|Store)Error|Socket Timeout"),
         ("error: ", r"DEADLINE_EXCEEDED|UNAVAILABLE: |CancelledError|Timed out waiting"),
-        ("error: ", r"srun: error: \S+ tasks? [\d,-]+: (?!Segm)"),
+        # SIGTERM is how a healthy service ends.
+        ("error: ", r"srun: error: \S+ tasks? [\d,-]+: (?!Segm|Terminated|Exited with exit code 143\b)"),
         ("Exception: ", r"SignalException"),
     ),
     *rows(
@@ -41,7 +42,8 @@ SYMPTOMS = [
         "user",
         Weight.WRAPPER,
         ("pyxis", r"failed to import docker image|couldn't start container|failed to create container"),
-        ("FATAL: ", r"While making image|Unable to (?:pull|handle) docker|container creation failed"),
+        ("FATAL: ", r"While (?:making image|performing build)|Unable to (?:pull|handle) docker"),
+        ("FATAL: ", r"container creation failed"),
     ),
     *rows(
         "user_code",
@@ -57,6 +59,7 @@ SYMPTOMS = [
         ("Error: ", r"EOFError|BrokenPipeError|killed by signal"),
         ("Error: ", r"ConnectionRefusedError|Error: .*(?:Connection refused|Cannot connect to host)"),
         "No matching distribution found",
+        "terminate called after throwing",  # C++; the next line says what
     ),
 ]
 
@@ -80,6 +83,8 @@ USER = [
         ("Permission denied", r": line \d+: |^(?:ba)?sh: "),
         ("syntax error", r": line \d+: "),
         ("error: ", r"Error: (?:No such (?:option|command)|Missing (?:option|argument)|Invalid value for)"),
+        ("No module named", r"python[\d.]*: No module named"),
+        "' panicked at ",  # Rust
         "unbound variable",
         "error while loading shared libraries",
         ("FAILED ", r"(?-i:\bFAILED (?:<test>|\((?:failures|errors)=))"),
