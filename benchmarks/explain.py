@@ -17,6 +17,7 @@ KINDS = {
     "counters": lambda n: f"gpu {n % 8} step {n} errors=0 failed=0 memory {rng.random():.2f} GiB xid 0\n",
     "nccl debug": lambda n: f"n1:{n}:9 [0] NCCL INFO AllReduce: opCount {n:x} buff {rng.getrandbits(48):x}\n",
     "progress bar": lambda n: f"\r{n % 100}%|#####     | {n}/100000 [00:01<00:09, {rng.random():.2f}it/s]",
+    "warnings": lambda n: f"WARNING step {n}: ValueError: sample {rng.getrandbits(20)} is too long\n",
     "no line alike": lambda n: " ".join(rng.choices(WORDS, k=14)) + "\n",
 }
 

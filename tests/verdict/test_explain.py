@@ -201,6 +201,13 @@ def signature(regex, cause=None, blame=None):
     return {"regex": regex, "cause": cause, "blame": blame}
 
 
+def test_a_flood_of_warnings_hides_no_failure(write):
+    count = 3 * lines.BLOCK_SIZE // 40
+    flood = [f"WARNING: ValueError: sample {number} is too long" for number in range(count)]
+    finding = explain_log(write([*flood, "ValueError: sample 7 is too long"]))
+    assert (finding.cause, finding.line_number) == ("user_code", count + 1)
+
+
 def test_a_custom_signature_outranks_the_table(write):
     log = write(["+ echo licence down on a", "KeyError: 1", "0: \x1b[31mlicence down on n3\r"])
     finding = explain_log(log, [signature(r"licence down on (?P<node>\w+)$", "download", "infra")])

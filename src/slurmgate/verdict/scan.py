@@ -5,73 +5,62 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.grammar import AT_ZERO
 from slurmgate.verdict.lines import decode, read_blocks, without_escapes
 from slurmgate.verdict.reader import PHRASES, Reader
 
+if TYPE_CHECKING:
+    from ahocorasick_rs import BytesAhoCorasick
+
 _REACH = 1000  # bytes of a very long line that are read on each side of a phrase
 _ENDING = 600
 _FLOOD = 100  # a line that came to nothing so often, its digits aside, is no longer read
-_MOST_REMEMBERED = 10_000
+_MOST_COUNTED = 10_000
+_MOST_DULL = 1000
+_PHRASES = sorted(phrase.encode() for phrase in PHRASES)
 _DIGITS = b"0123456789"
 # Lower case, with each state of a progress bar on a line of its own.
 _FOLD = bytes(range(256)).lower().replace(b"\r", b"\n")
-_STEMS = (b"error", b"fail", b"memory", b"exception", b"device", b"available")
 
 
-def _by_stem() -> dict[bytes, list[tuple[bytes, bytes]]]:
-    """Phrases that share a word cost one search while that word is absent."""
-    groups: dict[bytes, list[tuple[bytes, bytes]]] = {}
-    for phrase in sorted(phrase.encode() for phrase in PHRASES):
-        shape = phrase.translate(None, _DIGITS)
-        stem = next((stem for stem in _STEMS if stem in shape), shape)
-        groups.setdefault(stem, []).append((shape, phrase))
-    return groups
+class _Sieve:
+    """Says which phrases a block may hold. Without their digits, most lines repeat an earlier one."""
 
+    def __init__(self) -> None:
+        self._idle: Counter[int] = Counter()
+        self.dull: set[bytes] = set()  # the shapes of lines that are no longer read
 
-_PHRASES_BY_STEM = _by_stem()
+    def phrases_in(self, block: bytes) -> set[bytes]:
+        shapes = without_escapes(b"\n".join(set(block.translate(_FOLD, _DIGITS).split(b"\n"))))
+        if self.dull:
+            shapes = b"\n".join(set(shapes.split(b"\n")) - self.dull)
+        found = _matcher().find_matches_as_indexes(shapes, overlapping=True)
+        return {_PHRASES[index] for index, _, _ in found}
+
+    def came_to_nothing(self, shape: bytes) -> None:
+        self._idle[hash(shape)] += 1
+        if self._idle[hash(shape)] >= _FLOOD and len(self.dull) < _MOST_DULL:
+            self.dull.add(shape)
+        if len(self._idle) > _MOST_COUNTED:
+            self._idle.clear()
 
 
 def scan(log: BinaryIO, is_harmless: Callable[[str], bool] = lambda text: False) -> Finding | None:
-    reader = Reader(is_harmless)
+    reader, sieve = Reader(is_harmless), _Sieve()
     ending = b""
-    idle: Counter[int] = Counter()
     for number, block in read_blocks(log):
-        _read_block(reader, number, block, idle)
-        if len(idle) > _MOST_REMEMBERED:
-            idle.clear()
+        _read_block(reader, number, block, sieve)
         if reader.settled:
             break
         ending = (ending + block[-_ENDING:])[-_ENDING:]
     return reader.conclude("\n".join(map(decode, ending.splitlines())))
 
 
-def _shapes_in(block: bytes) -> bytes:
-    """Each different line once. Without their digits, most lines of a log repeat an earlier one."""
-    lines = list(set(block.translate(_FOLD, _DIGITS).split(b"\n")))
-    shapes = b"\n".join(lines)
-    if len(shapes) > len(block) // 8:  # perhaps they differ in hexadecimal ids alone
-        keys = shapes.translate(None, b"abcdef").split(b"\n")
-        shapes = b"\n".join(dict(zip(keys, lines, strict=True)).values())
-    return without_escapes(shapes)
-
-
-def _phrases_in(block: bytes) -> list[bytes]:
-    shapes = _shapes_in(block)
-    return [
-        phrase
-        for stem, phrases in _PHRASES_BY_STEM.items()
-        if stem in shapes
-        for shape, phrase in phrases
-        if shape in shapes
-    ]
-
-
-def _read_block(reader: Reader, number: int, block: bytes, idle: Counter[int]) -> None:
-    phrases = _phrases_in(block)
+def _read_block(reader: Reader, number: int, block: bytes, sieve: _Sieve) -> None:
+    phrases = sieve.phrases_in(block)
     if not phrases and not reader.wants_every_line:
         return
     block = without_escapes(block)
@@ -90,11 +79,20 @@ def _read_block(reader: Reader, number: int, block: bytes, idle: Counter[int]) -
         end = min(line_end, at + _REACH)
         number += block.count(b"\n", counted, at)
         counted = at
-        shape = hash(folded[start:end].translate(None, _DIGITS))
-        if (idle[shape] < _FLOOD or reader.wants_every_line) and (text := decode(block[start:end])):
+        shape = folded[start:end].translate(None, _DIGITS).rstrip(b"\n")
+        if (shape not in sieve.dull or reader.wants_every_line) and (text := decode(block[start:end])):
             reader.read(number, text)
-            idle[shape] += not reader.wants_every_line
+            if not reader.wants_every_line:
+                sieve.came_to_nothing(shape)
         position = end if end == line_end else end - _REACH // 4
+
+
+@cache
+def _matcher() -> "BytesAhoCorasick":
+    from ahocorasick_rs import BytesAhoCorasick, Implementation  # A run that passes never needs it.
+
+    shapes = [phrase.translate(None, _DIGITS) for phrase in _PHRASES]
+    return BytesAhoCorasick(shapes, implementation=Implementation.DFA)
 
 
 @cache
