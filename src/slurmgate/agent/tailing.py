@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 WINDOW_BYTES = 100 * 1024
 CHUNK_BYTES = 1 << 20
 FINGERPRINT_BYTES = 256
+MOST_ALTERNATIVES = 4
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _LEADING_ANYTHING = re.compile(r"^(\(\?[a-zA-Z]+\))?\.\*\??(?![+*?{])")
 
@@ -86,20 +87,41 @@ def _holds(data: bytes, needle: bytes) -> bool:
 
 def _needs(items: Any, lower: bool) -> list[list[bytes]]:
     """Lists of strings, the most telling first: every match holds a string from each list."""
-    needs, run = [], b""
+    needs, runs = [], [b""]
     argument: Any
     for operation, argument in [*items, ("END", None)]:
-        if str(operation) == "LITERAL" and ord(" ") <= argument <= ord("~"):
-            run += bytes([argument])
+        # `a=(b|c)` needs `a=b` or `a=c`, and the longer a string is, the faster it is looked for.
+        if longer := _extend(runs, [(operation, argument)]):
+            runs = longer
             continue
-        needs += [[run.lower() if lower else run]] if run else []
-        run = b""
+        runs = [run.lower() for run in runs] if lower else runs
+        needs += [runs] if all(runs) else []
+        if len(runs) > 1 and (shared := os.path.commonprefix(runs)):  # noqa: RUF071
+            needs.append([shared])  # one search for it may save one for each
+        runs = [b""]
         if str(operation) == "SUBPATTERN" and not argument[1]:  # no flags of its own
             needs += _needs(argument[3], lower)
         elif str(operation) == "BRANCH":
             branches = [_needs(branch, lower) for branch in argument[1]]
             needs += [[needle for branch in branches for needle in branch[0]]] if all(branches) else []
-    return sorted(needs, key=lambda choice: -min(map(len, choice)))
+    return sorted(needs, key=lambda choice: (len(choice), -min(map(len, choice))))
+
+
+def _extend(runs: list[bytes], items: Any) -> list[bytes]:
+    """Each run followed by each string that `items` matches; nothing unless those are few and plain."""
+    for operation, argument in items:
+        if str(operation) == "LITERAL" and ord(" ") <= argument <= ord("~"):
+            runs = [run + bytes([argument]) for run in runs]
+        elif str(operation) == "SUBPATTERN" and not argument[1]:
+            runs = _extend(runs, argument[3])
+        elif str(operation) == "BRANCH":
+            branches = [_extend(runs, branch) for branch in argument[1]]
+            runs = [run for branch in branches for run in branch] if all(branches) else []
+        else:
+            return []
+        if len(runs) > MOST_ALTERNATIVES:
+            return []
+    return runs
 
 
 class Tail:
