@@ -98,7 +98,8 @@ def test_count_and_where(tmp_path):
 
 def test_regression_goes_to_the_gate_with_the_sources_direction(tmp_path):
     def gate(shard, metric, tolerance, better):
-        return {"passed": False, "reason": f"{shard['job']} {metric['value']} {tolerance} {better}"}
+        reason = f"{shard['job']} {metric['value']} {tolerance} {better}"
+        return {"metric": metric["name"], "passed": False, "reason": reason}
 
     shard = config(
         metrics=[source(regex=r"(?P<t>\d+)", better="lower")], checks=[check("t", regression=0.03)]

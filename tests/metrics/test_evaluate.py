@@ -243,6 +243,23 @@ def test_a_retry_does_not_excuse_the_workloads_own_errors(tmp_path):
     assert (found.error["type"], found.error["stage"], found.cases["error"]) == ("CaseFailed", "run", 2)
 
 
+@pytest.mark.parametrize(("crashed", "asked"), [("a", "a"), ("", "ac")])
+def test_a_retry_of_a_finished_chunk_gets_the_cases_that_caused_it(tmp_path, crashed, asked):
+    first = answered({"a": "error", "b": "ok", "c": "error", "d": "ok"}, crashed=crashed)
+    folder = write(tmp_path, {**first, "result.json": json_lines({"failure": None})})
+    assert "".join(case["id"] for case in unanswered([folder], CASES)) == asked
+
+
+def test_a_case_without_a_name_is_shown_with_its_settings(tmp_path):
+    files = answered({"a": "error"}, asked=[{"id": "a", "case": {"type": "gemm", "args": {"m": 8}}}])
+    assert judge(tmp_path, WITH_CASES, files).case_results[0]["name"] == "a type=gemm m=8"
+
+
+def test_a_failed_check_points_at_the_log_of_its_metric(tmp_path):
+    shard = config(steps=("a", "b"), metrics=[source(regex=LOSS)], checks=[check("loss", max=1)])
+    assert judge(tmp_path, shard, {"a.log": "loss=2\n", "b.log": ""}).error["evidence"] == "try-1/a.log"
+
+
 REPORT = """<?xml version="1.0"?><testsuites><testsuite failures="{}">
 <testcase classname="t" name="a" time="0.5"/>
 <testcase classname="t" name="a"><skipped message="no GPU"/></testcase>

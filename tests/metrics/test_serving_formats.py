@@ -50,10 +50,18 @@ def test_a_block_cut_anywhere_lends_nothing(tmp_path, cuts, announcement, inside
         block = serving_block(number if inside else None, number * 100.0, completed=number * 100)
         log += "".join(block.splitlines(keepends=True)[:cut])
     metrics, invalid = parse(tmp_path, "serving", log)
-    assert invalid is None
+    assert invalid is None or invalid.endswith("is cut off")
     for concurrency, value in labelled(metrics) + labelled(metrics, "completed"):
         assert concurrency == value / 100 or (concurrency is None and not announcement)
     assert len(labelled(metrics)) == sum(cut >= 6 + inside for cut in cuts)
+
+
+def test_a_block_that_lost_numbers_is_invalid(tmp_path):
+    whole, rows = serving_block(8), serving_block(32).splitlines(keepends=True)
+    for cut in range(1, len(rows) - 1):
+        for log in ("".join(rows[:cut]), whole + "".join(rows[:cut]), "".join(rows[:cut]) + whole):
+            assert parse(tmp_path, "serving", log)[1].endswith("is cut off")
+    assert parse(tmp_path, "serving", "".join(rows[:-1]) + whole)[1] is None
 
 
 def test_a_number_cut_short_is_dropped(tmp_path):

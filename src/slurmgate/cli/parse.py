@@ -11,7 +11,7 @@ import click
 from slurmgate.errors import ExitCode, InputError
 from slurmgate.metrics.derived import Gpus, with_derived
 from slurmgate.metrics.formats import Format, require_format
-from slurmgate.metrics.values import InvalidResult
+from slurmgate.metrics.values import CutOff, InvalidResult
 
 
 @click.command()
@@ -49,6 +49,8 @@ def _print(format_name: str, format: Format, given: Path, paths: list[Path]) -> 
                 if several_runs:
                     metric["labels"]["run"] = str(path.parent.relative_to(given))
                 sys.stdout.write(json.dumps(metric) + "\n")
+        except CutOff as cut:
+            click.echo(f"warning: {cut.at(given)}", err=True)
         except InvalidResult as invalid:
             problems.append(invalid.at(path if given.is_dir() else given))
     if not found and not problems:

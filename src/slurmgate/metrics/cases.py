@@ -1,7 +1,7 @@
 """Matching answers to the cases that were asked, over all of a shard's tries."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from slurmgate.model.record import CaseCounts, CaseResult, Metric
 
 ANSWERS = "answers.jsonl"
 _STATUSES = ("ok", "unsupported", "error")
+_LONGEST_NAME = 200
 
 
 @dataclass
@@ -22,16 +23,26 @@ class Answered:
 
 
 def unanswered(tries: Sequence[Path], cases: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """What a retry is asked: cases with no answer, and those in hand when a try broke down."""
+    """What a retry is asked: cases with no answer, and those that a try's breakdown cost."""
     settled: set[str] = set()
     for folder in tries:
-        answers = _objects(folder / ANSWERS)
-        # An error that the workload did not write itself is the agent's note of a crash or a hang.
-        own = {str(line.get("id")) for path in folder.glob("results/*.jsonl") for line in _objects(path)}
-        while answers and answers[-1].get("status") == "error" and str(answers[-1].get("id")) not in own:
-            answers.pop()
-        settled.update(str(answer.get("id")) for answer in answers)
+        settled |= _settled(folder)
     return [case for case in cases if case["id"] not in settled]
+
+
+def _settled(folder: Path) -> set[str]:
+    answers = _objects(folder / ANSWERS)
+    ids = [str(answer.get("id")) for answer in answers]
+    errors = {str(answer.get("id")) for answer in answers if answer.get("status") == "error"}
+    # An error that the workload did not write itself is the agent's note of a crash or a hang.
+    own = {str(line.get("id")) for path in folder.glob("results/*.jsonl") for line in _objects(path)}
+    crashes = errors - own
+    if any(result.get("failure", "") is None for result in _objects(folder / "result.json")):
+        # It went through its whole chunk, so it is retried only because infrastructure failed these cases.
+        return set(ids) - (crashes or errors)
+    while ids and ids[-1] in crashes:
+        ids.pop()
+    return set(ids)
 
 
 def read_answers(tries: Sequence[Path]) -> Answered:
@@ -82,9 +93,7 @@ def _answers_of_try(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def _judge(case: Mapping[str, Any], answer: Mapping[str, Any] | None) -> tuple[CaseResult, list[Metric]]:
-    entry = case.get("case")
-    name = str((isinstance(entry, dict) and entry.get("name")) or case["id"])
-    result = CaseResult(id=case["id"], name=name, status="missing", message=None, duration_s=None)
+    result = CaseResult(id=case["id"], name=_name(case), status="missing", message=None, duration_s=None)
     if answer is None:
         return result, []
     try:
@@ -100,6 +109,19 @@ def _judge(case: Mapping[str, Any], answer: Mapping[str, Any] | None) -> tuple[C
     for metric in metrics:
         metric["labels"]["case"] = case["id"]
     return result, metrics
+
+
+def _name(case: Mapping[str, Any]) -> str:
+    """A case with no name of its own is shown with its settings, which its id does not tell."""
+    entry = case.get("case")
+    if isinstance(entry, dict) and entry.get("name"):
+        return str(entry["name"])
+    return shorten(" ".join([case["id"], *_settings(entry)]), _LONGEST_NAME)
+
+
+def _settings(entry: object) -> Iterator[str]:
+    for key, value in entry.items() if isinstance(entry, dict) else ():
+        yield from _settings(value) if isinstance(value, dict) else [f"{key}={value}"]
 
 
 def _objects(path: Path) -> list[dict[str, Any]]:

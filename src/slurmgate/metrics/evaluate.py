@@ -60,7 +60,7 @@ def evaluate(
         checks=checks,
         cases=count_cases(case_results) if answered else None,
         case_results=case_results,
-        error=case_error or collector.error or _check_error(checks, outputs),
+        error=case_error or collector.error or _check_error(checks, collector),
         warnings=collector.warnings,
         awaits_files=collector.awaits_files,
     )
@@ -125,11 +125,10 @@ def _power(
     return []
 
 
-def _check_error(checks: list[CheckResult], outputs: Outputs) -> Error | None:
+def _check_error(checks: list[CheckResult], collector: Collector) -> Error | None:
     failed = [check for check in checks if check["passed"] is False]
     if not failed:
         return None
     others = f" ({len(failed)} of {len(checks)} checks failed)" if len(failed) > 1 else ""
-    logs = outputs.step_logs()
-    evidence = f"{outputs.folder.name}/{logs[-1]}" if logs else None
+    evidence = collector.log_of(failed[0]["metric"])
     return make_error("collect", "CheckFailed", failed[0]["reason"] + others, evidence=evidence)

@@ -28,6 +28,7 @@ class Collector:
         self._outputs = outputs
         self._declared_better: dict[str, Better] = {}
         self._only: set[str] | None = None
+        self._logs: dict[str, str] = {}  # by metric: the last log that it was read from
 
     def read_results(self, *, killed: bool) -> None:
         has_cases = self._config["workload"]["cases"] is not None
@@ -64,6 +65,11 @@ class Collector:
         formats = [source["format"] for source in self._config["metrics"] if source["format"]]
         return self._declared_better.get(name) or direction(name, formats)
 
+    def log_of(self, metric_name: str) -> str | None:
+        """As evidence: the log that the metric was read from, else the last step's."""
+        name = self._logs.get(metric_name) or next(reversed(self._outputs.step_logs()), None)
+        return name and f"{self._outputs.folder.name}/{name}"
+
     def reject(self, message: str, name: str | None = None, line_number: int | None = None) -> None:
         if self.error is None:
             evidence = name and f"{self._outputs.folder.name}/{name}"
@@ -86,6 +92,8 @@ class Collector:
             for metric in self._guarded(self._read_file(source, name), name):
                 if source["format"] == "tensorboard" and len(folders) > 1:
                     metric["labels"]["run"] = str(PurePosixPath(name.removeprefix(OUT)).parent)
+                if name.endswith(".log"):
+                    self._logs[metric["name"]] = name
                 yield metric
 
     def _read_file(self, source: MetricSource, name: str) -> Iterator[Metric]:

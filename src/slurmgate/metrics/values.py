@@ -29,6 +29,10 @@ class InvalidResult(Exception):
         return f"{file}:{self.line_number}: {self}" if self.line_number else f"{file}: {self}"
 
 
+class CutOff(InvalidResult):
+    """The numbers that were read are right, but others are lost, and no check would miss them."""
+
+
 def to_number(value: object) -> float | None:
     """None for what is no number. NaN and the infinities are numbers here."""
     if isinstance(value, str):

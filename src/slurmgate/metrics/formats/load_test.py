@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmgate.metrics.formats import Format
-from slurmgate.metrics.values import InvalidResult, Labels, describe, make_metric, to_number
+from slurmgate.metrics.values import CutOff, InvalidResult, Labels, describe, make_metric, to_number
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
 
@@ -42,6 +42,7 @@ class Run:
     values: dict[str, float] = field(default_factory=dict)
     requested: float | None = None  # tells the failures where the tool does not
     flaw: str | None = None
+    is_closed: bool = True  # false for a printed block that lacks its last line
 
     def put(self, name: str, value: object, scale: float = 1) -> None:
         number = to_number(value)
@@ -57,8 +58,14 @@ class Run:
 def serving_format(read_runs: Callable[[Path], Iterable[Run]]) -> Format:
     def parse(path: Path) -> Iterator[Metric]:
         invalid = None
+        closed: set[frozenset[str]] = set()
+        unclosed: dict[frozenset[str], Run] = {}
         for run in read_runs(path):
             _complete(run)
+            if run.is_closed:
+                closed.add(frozenset(run.values))
+            else:
+                unclosed.setdefault(frozenset(run.values), run)
             for name, value in run.values.items():
                 yield make_metric(name, value, UNITS.get(name, "ms"), run.labels)
             if invalid is None and (flaw := _flaw(run)):
@@ -67,6 +74,9 @@ def serving_format(read_runs: Callable[[Path], Iterable[Run]]) -> Format:
                 )
         if invalid:
             raise invalid
+        for names, run in unclosed.items():
+            if not any(names >= whole for whole in closed):
+                raise CutOff(f"the result of {describe('the run', run.labels)} is cut off", run.line_number)
 
     return Format(parse, _better, serving=True)
 

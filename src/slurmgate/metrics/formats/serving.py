@@ -12,6 +12,7 @@ from slurmgate.metrics.values import to_number
 
 _TITLE = "Serving Benchmark Result"
 _WORDS = (_TITLE, "oncurrency", "Namespace(")
+_CLOSING = re.compile(r"^[= ]+$|={50}")  # the latter where another writer shares its line
 _ROW = re.compile(r"\s*([A-Za-z][^:]{0,60}):\s*(\S+|not set)")
 _LATENCY_ROW = re.compile(r"(\w+|p[\d.]+) (ttft|tpot|itl|e2el|e2e latency) \(ms\)")
 _CONCURRENCY_ROW = re.compile(r"max(?:imum)? req\w+ concurrency")  # SGLang once spelled it "reqeuest"
@@ -98,7 +99,10 @@ class _Blocks:
         if _TITLE in line.text:
             yield from self.release()
             self._run, self._next, self._open = self._next, Run(), True
-            self._run.line_number = line.number
+            self._run.line_number, self._run.is_closed = line.number, False
+        elif self._run and _CLOSING.search(line.text):
+            self._run.is_closed, self._open = True, False
+            yield from self._between(line.text)
         elif not (self._open and self._run and self._take(self._run, line)):
             self._open = False
             yield from self._between(line.text)
@@ -110,12 +114,12 @@ class _Blocks:
 
     def release(self) -> Iterator[Run]:
         run, self._run = self._run, None
-        if run and run.values:
+        if run and (run.values or not run.is_closed):
             yield run
 
     def _take(self, run: Run, line: Line) -> bool:
-        """False once the block has ended, with its closing line or without."""
-        if not line.text.strip("= ") or _PREAMBLE.search(line.text):
+        """False once the block has ended without its closing line."""
+        if _PREAMBLE.search(line.text):
             return False
         row = _ROW.fullmatch(line.text)
         label = " ".join(row[1].lower().split()) if row else ""
