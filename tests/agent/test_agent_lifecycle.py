@@ -47,6 +47,13 @@ def test_exit_codes(tmp_path, script, code):
     assert (job.code, job.failure["kind"], job.failure["exit_code"]) == (code, "exit", code)
 
 
+def test_python_may_be_left_to_buffer_and_a_registrys_login_is_withheld(tmp_path):
+    script = 'echo "ci [$PYTHONUNBUFFERED] ${SLURMGATE_REGISTRY_USER-none}"'
+    job = Try(tmp_path, script, secrets={"SLURMGATE_REGISTRY_USER": "ci"})
+    job.env["PYTHONUNBUFFERED"] = ""
+    assert job.run().text() == "ci [] none\n"
+
+
 def test_the_environment_is_exactly_what_was_promised(tmp_path):
     root = tmp_path / "a b" / "50%j é"
     run = step('env -0 >"$SLURMGATE_OUT/env"; cat', env={"size": "$(touch pwned) 'x'"})
@@ -60,6 +67,7 @@ def test_the_environment_is_exactly_what_was_promised(tmp_path):
         "size": "$(touch pwned) 'x'",
         "n": "010",
         "EXTRA": "1",
+        "PYTHONUNBUFFERED": "1",
         "SLURMGATE_OUT": str(job.folder / "out"),
         "SLURMGATE_RESULTS": str(job.folder / "results" / "run-0.jsonl"),
         "SLURMGATE_SHARD": "shard-1",

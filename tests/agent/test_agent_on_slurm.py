@@ -108,6 +108,21 @@ def test_a_services_rank_on_another_node_exiting_0_ends_the_job(tmp_path, submit
     assert job.failure["node"] == job.result["nodes"][1]
 
 
+def test_a_service_on_another_node_dying_just_before_the_last_step_ends(tmp_path, submit):
+    server = service("exit 3", replicas=[{"nodes": [1], "gpus": []}])
+    client = 'until [ -s "$SLURMGATE_OUT/../ranks/0.exit" ]; do sleep 0.01; done'
+    job = finished(submit(Try(tmp_path, client, services=[server], **ON_SLURM)))
+    assert (job.failure["kind"], job.failure["exit_code"]) == ("service", 3)
+
+
+def test_a_cancelled_service_gets_term_once(tmp_path, submit, cluster):
+    script = "signal.signal(15, lambda *_: print('term')); print('up'); time.sleep(300)"
+    server = service(f'exec $PYTHON -Sc "import signal, time; {script}"', ready=("log", "up"))
+    job = submit(Try(tmp_path, "echo ready; sleep 300", services=[server], **ON_SLURM)).await_text("ready")
+    cluster.run("scancel", job.id)
+    assert finished(job).text("server.log") == "up\nterm\n"
+
+
 def test_cases_restart_all_ranks(tmp_path, submit):
     others_wait = 'if [ "$RANK" != 0 ]; then until [ -e over ]; do sleep 0.1; done; exit; fi'
     cases = "ok", "crash", "ok", "hang", "ok"

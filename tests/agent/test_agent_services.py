@@ -63,6 +63,14 @@ def test_a_dying_server_is_the_evidence_even_if_the_client_ends_first(tmp_path, 
     assert (job.code, job.failure["kind"], job.failure["log"]) == (1, "service", "server.log")
 
 
+def test_a_dead_server_fails_the_job_though_its_script_lives_on(tmp_path):
+    server = service(f"{SERVER}; touch closed; sleep 300", ready=("http", "/health"))
+    client = fetch("$SERVER_HOST", "$SERVER_PORT", "/quit") + "; until [ -e closed ]; do sleep 0.02; done"
+    job = Try(tmp_path, client, services=[server]).run()
+    assert (job.failure["kind"], job.failure["log"]) == ("service", "server.log")
+    assert "stopped listening" in job.failure["message"]
+
+
 def test_a_client_failing_by_itself_is_the_evidence(tmp_path):
     job = Try(tmp_path, "exit 7", services=[service(SERVER, ready=("tcp", ""))]).run()
     assert (job.code, job.failure["kind"], job.failure["log"]) == (7, "exit", "run.log")

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.gpu_tools import nvidia_smi, stand_in
 
-from slurmgate.agent.power import PowerLog
+from slurmgate.agent.power import END_MARK, PowerLog, main
 from slurmgate.agent.power_sources import Reading, allocated, choose_source
 from slurmgate.agent.probes import ToolError
 
@@ -89,12 +89,20 @@ def test_only_the_allocations_gpus_count(listed, gpus, environ, expected):
 def test_the_sampler_reports_until_nobody_listens(tmp_path, watts, expected):
     if watts:
         nvidia_smi(tmp_path, watts)
-    script = "from slurmgate.agent import power; power.INTERVAL_S = 0.01; exit(power.main(['auto', '', '1']))"
+    script = "from slurmgate.agent import power; power.INTERVAL_S = 0.01; "
+    script += "exit(power.main(['auto', '', '1', '/']))"
     env = {"PATH": str(tmp_path), "SLURMD_NODENAME": "n2", "SLURM_STEP_GPUS": "1"}
     with subprocess.Popen([sys.executable, "-Bc", script], env=env, stdout=subprocess.PIPE) as sampler:
         samples = [json.loads(sampler.stdout.readline()) for _ in range(2)]
     assert samples == [{"node": "n2", **expected}] * 2
     assert sampler.returncode == 0
+
+
+def test_the_sampler_leaves_after_one_sample_past_the_end_mark(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (tmp_path / END_MARK).touch()
+    assert main(["auto", "", "1", str(tmp_path)]) == 0
+    assert len(capfd.readouterr().out.splitlines()) == 1
 
 
 OUTPUT = b"""0: {"node": "n1", "watts": [100.5, null, 3]}

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import sys
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
@@ -107,6 +110,11 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
     if preamble:
         return ["bash", "-c", f"{preamble}exec {_STRICT_BASH}", command.name, command.run]
     return ["bash", "-e", "-o", "pipefail", "-c", command.run, command.name]
+
+
+def helper_argv(*arguments: str) -> list[str]:
+    """Starts one of `main.HELPERS`."""
+    return [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "start.py"), *arguments]
 
 
 def srun_argv(name: str, nodes: Sequence[str], tasks: int, cpus_per_task: int | str) -> list[str]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-import sys
+
+from .commands import helper_argv
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -78,12 +79,10 @@ class ContainerRunner:
         problem = self._mount_problem()
         if problem:
             return ["bash", "-c", 'echo "$0" >&2; exit 1', f"error: {problem}"]
-        script = os.path.join(os.path.dirname(os.path.abspath(__file__)), "images_fetch.py")
-        command = [sys.executable, "-I", "-S", script]
         if is_file(image):
-            return [*command, "check", self._path(image)]
+            return helper_argv("image", "check", self._path(image))
         run = short_hash(os.path.dirname(self._launch["signal"]))
-        return [*command, "fetch", self._runtime, image, self._cache, self._path(image), run]
+        return helper_argv("image", "fetch", self._runtime, image, self._cache, self._path(image), run)
 
     def prepare_env(self, image: str) -> dict[str, str]:
         """The registry's credentials, which only the command of `prepare` gets."""

@@ -32,7 +32,7 @@ _LOCK_NOTICE_S = 60
 
 
 def main(argv: list[str]) -> int:
-    """`check PATH`, or `fetch RUNTIME IMAGE CACHE LINK RUN`."""
+    """`image check PATH`, or `image fetch RUNTIME IMAGE CACHE LINK RUN`."""
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))  # so that cleanup runs
     try:

@@ -10,6 +10,7 @@ from .failures import Ended, duration, signal_name
 from .loop import NEVER, TICK_S, Loop
 from .masking import Masker, find_secrets
 from .output import Log
+from .processes import SIGTERM
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,6 +58,11 @@ class Job:
 
     def path(self, *names: str) -> str:
         return os.path.join(self.folder, *names)
+
+    def workload_secrets(self) -> dict[str, str]:
+        """The registry's login is for the import alone."""
+        secrets = self.secret_env.items()
+        return {name: value for name, value in secrets if not name.startswith("SLURMGATE_REGISTRY_")}
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
@@ -125,9 +131,17 @@ class Job:
 
         Slurm sends CONT and then TERM to every process, and may reach the workload before the agent.
         """
-        if code in CODES_OF_ENDING_SIGNALS or time.monotonic() - self.loop.continued_at < 1:
+        if code in CODES_OF_ENDING_SIGNALS or self.loop.was_just_continued():
             self.loop.wait(lambda: self.loop.signal, SIGNAL_WAIT_S)
         self.check_signal()
+
+    def slurm_has_sent_term(self) -> bool:
+        """Whether every process has had its TERM. Many servers take a second one for an order to abort."""
+        if not self.allocation.on_slurm:
+            return False
+        if self.failure and self.failure["kind"] == "stopped":  # the driver's scancel follows its stop file
+            self.loop.wait(lambda: self.loop.signal, SIGNAL_WAIT_S)
+        return self.loop.signal == SIGTERM and self.loop.was_just_continued()
 
     def _check_stall(self, now: float) -> None:
         stall_s = self.workload["stall_s"]

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import sys
 
 from . import disk
-from .commands import bash_argv, shell_line, srun_argv
+from .commands import bash_argv, helper_argv, shell_line, srun_argv
 from .failures import Ended
 from .output import Stream
 from .tasks import SrunTask, Task
@@ -49,10 +48,12 @@ class Launcher:
         """What a command gets on top of the inherited environment, and of its image's."""
         job = self.job
         return {
+            # Python holds back what it prints into a pipe, which would delay readiness and `fail_on`.
+            "PYTHONUNBUFFERED": job.environ.get("PYTHONUNBUFFERED", "1"),
             **job.workload["env"],
             **self.shared_env,
             **own,
-            **job.secret_env,
+            **job.workload_secrets(),
             **job.launch["env"],
             "SLURMGATE_OUT": job.out,
             "SLURMGATE_RESULTS": job.path("results", f"{name}-{rank}.jsonl"),
@@ -84,7 +85,7 @@ class Launcher:
 
     def start_helper(self, arguments: Sequence[str], nodes: Sequence[str], out: Sink) -> Task:
         """Runs `start.py ARGUMENTS` once on each of `nodes`. `out` gets srun's own messages too."""
-        argv = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "start.py"), *arguments]
+        argv = helper_argv(*arguments)
         if list(nodes) != [self.job.allocation.here]:
             srun = [flag for flag in srun_argv(arguments[0], nodes, 1, 1) if "kill-on-bad-exit" not in flag]
             argv = [*srun, "--kill-on-bad-exit=0", *argv]
@@ -121,9 +122,10 @@ class Launcher:
         self.job.loop.stop(task.children, SRUN_GRACE_S if isinstance(task, SrunTask) else GRACE_S)
 
     def stop_everything(self, grace_s: float) -> None:
-        if not self.job.loop.signal:  # Slurm's own has reached the ranks already
+        warn = not self.job.slurm_has_sent_term()
+        if warn:
             grace_s = self._warn_ranks(self._sruns, grace_s)
-        self.job.loop.stop_everything(grace_s)
+        self.job.loop.stop_everything(grace_s, warn)
         for path, _ in disk.files_below(self.job.path("ranks")) if self._sruns else ():
             disk.remove(path)
 

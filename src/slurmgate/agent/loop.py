@@ -22,6 +22,7 @@ else:
 NEVER = float("inf")
 TICK_S = 0.5
 KILL_WAIT_S = 0.7
+CONT_TO_TERM_S = 1.0
 ENDING_SIGNALS = (SIGHUP, SIGINT, SIGQUIT, SIGTERM)
 USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 HANDLED_SIGNALS = (*ENDING_SIGNALS, *USER_SIGNALS, signal.SIGCHLD, signal.SIGCONT)
@@ -45,11 +46,11 @@ class Child:
 class Loop:
     def __init__(self, marker: bytes, farewell: str) -> None:
         self.signal: int | None = None  # the first that asked the agent to end
-        self.continued_at = -NEVER
         self.forward_to: Child | None = None  # gets USR1 and USR2
         self._children: dict[int, Child] = {}
         self._streams: list[Stream] = []
         self._marker = marker
+        self._continued_at, self._signalled_at = -NEVER, NEVER
         for number in HANDLED_SIGNALS:
             signal.signal(number, self._on_signal)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -127,6 +128,10 @@ class Loop:
             self.turn(until)
         return True
 
+    def was_just_continued(self) -> bool:
+        """Just now or, once a signal has come, at that time."""
+        return abs(min(time.monotonic(), self._signalled_at) - self._continued_at) < CONT_TO_TERM_S
+
     def drain(self) -> None:
         for stream in self._streams:
             stream.pump()
@@ -143,8 +148,8 @@ class Loop:
 
         self._stop(find, grace_s)
 
-    def stop_everything(self, grace_s: float) -> None:
-        self._stop(self._everything, grace_s)
+    def stop_everything(self, grace_s: float, warn: bool) -> None:
+        self._stop(self._everything, grace_s, warn)
         self.drain()
         for stream in self._streams:
             stream.close()
@@ -163,10 +168,11 @@ class Loop:
 
         return processes.find_trees(is_root) - {guard}
 
-    def _stop(self, find: Callable[[], set[int]], grace_s: float) -> None:
+    def _stop(self, find: Callable[[], set[int]], grace_s: float, warn: bool = True) -> None:
         found = find()
-        processes.send(found, SIGTERM)
-        processes.send(found, signal.SIGCONT)
+        if warn:
+            processes.send(found, SIGTERM)
+            processes.send(found, signal.SIGCONT)
         kill_at = time.monotonic() + grace_s
         pause = 0.002
         while found and time.monotonic() < kill_at + KILL_WAIT_S:
@@ -206,7 +212,8 @@ class Loop:
     def _on_signal(self, number: int, frame: object) -> None:
         if number in ENDING_SIGNALS:
             self.signal = self.signal or number
+            self._signalled_at = min(self._signalled_at, time.monotonic())
         elif number == signal.SIGCONT:
-            self.continued_at = time.monotonic()
+            self._continued_at = time.monotonic()
         elif number in USER_SIGNALS and self.forward_to and self.forward_to.code is None:
             processes.send([self.forward_to.pid], number)

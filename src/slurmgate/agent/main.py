@@ -30,7 +30,7 @@ SERVICE_GRACE_S = 3.0
 SCRIPT_GRACE_S = 300.0
 # Slurm's log grows after the result, and the driver knows its own files.
 NOT_OUTPUTS = ("slurm.log", "job.sh", "config.json", "cases.jsonl", "stop", "result.json", "result.json.part")
-HELPERS = {"node-facts": "probes", "sample-power": "power", "hold-port": "network"}
+HELPERS = {"node-facts": "probes", "sample-power": "power", "hold-port": "network", "image": "images"}
 
 
 def main(argv: list[str]) -> NoReturn:
@@ -101,7 +101,8 @@ def _begin(job: Job, batch: str, key: str) -> None:
         except ValueError as error:
             raise Ended("agent", str(error)) from None
         job.secret_env = secrets["env"].get(job.launch["shard"], {})
-        job.masker = Masker({*secrets["mask"], *job.secret_env.values(), *find_secrets(job.environ).values()})
+        guessed = find_secrets(job.environ)
+        job.masker = Masker({*secrets["mask"], *job.workload_secrets().values(), *guessed.values()})
     for name in ("out", "results"):
         os.makedirs(job.path(name), exist_ok=True)
     os.chdir(job.launch["cwd"])

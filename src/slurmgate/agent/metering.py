@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from .power import PowerLog
+from . import disk
+from .power import END_MARK, PowerLog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from .launcher import Launcher
     from .protocol import PowerRules
 
@@ -22,22 +21,20 @@ class Meter:
         self._launcher = launcher
         self._job = job = launcher.job
         self._log = PowerLog(job.folder, job.allocation.nodes)
-        arguments = [
-            "sample-power",
-            rules["source"],
-            rules["url"] or "-",
-            str(job.workload["resources"]["gpus"]),
-        ]
+        gpus = str(job.workload["resources"]["gpus"])
+        arguments = ["sample-power", rules["source"], rules["url"] or "-", gpus, job.folder]
         self._samplers = launcher.start_helper(arguments, job.allocation.nodes, self._feed)
-        job.wait(self._covers(job.elapsed()), FIRST_SAMPLE_WAIT_S)
+        began_s = job.elapsed()
+        job.wait(lambda: self._log.covers(began_s) or self._samplers.exit(), FIRST_SAMPLE_WAIT_S)
 
-    def finish(self, step_end_s: float) -> None:
+    def finish(self) -> None:
+        """The samplers leave by themselves after one more sample: Slurm logs a killed step as an error."""
+        loop, mark = self._job.loop, self._job.path(END_MARK)
+        disk.write(mark, b"")
         # The step is over, so the job's time limit does not apply to this wait.
-        self._job.loop.wait(self._covers(step_end_s), LAST_SAMPLE_WAIT_S)
+        loop.wait(lambda: self._samplers.exit() or loop.signal, LAST_SAMPLE_WAIT_S)
         self._launcher.stop(self._samplers)
-
-    def _covers(self, moment_s: float) -> Callable[[], object]:
-        return lambda: self._log.covers(moment_s) or self._samplers.exit() or self._job.loop.signal
+        disk.remove(mark)
 
     def _feed(self, data: bytes) -> None:
         try:

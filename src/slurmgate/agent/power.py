@@ -11,6 +11,7 @@ from .power_sources import allocated, choose_source
 from .probes import ToolError, node_name
 
 POWER_FILE = "power.csv"
+END_MARK = "power.end"
 POWER_VERSION = 1
 COLUMNS = ("schema_version", "time_s", "node", "gpu", "watts", "error")
 INTERVAL_S = 1.0
@@ -18,11 +19,11 @@ _LONGEST_LINE = 65536
 
 
 def main(argv: list[str]) -> int:
-    """`sample-power SOURCE URL GPUS`: runs until it is ended, or until nobody reads it."""
-    source, url, gpus = argv
+    """`sample-power SOURCE URL GPUS TRY`: samples until that folder has the end mark, and then once more."""
+    source, url, gpus, folder = argv
     read = choose_source(source, url if "://" in url else None)
     while True:
-        began = time.monotonic()
+        began, is_last = time.monotonic(), _has_end_mark(folder)
         sample: dict[str, object] = {"node": node_name()}
         try:
             sample["watts"] = allocated(read(), int(gpus), os.environ)
@@ -32,7 +33,16 @@ def main(argv: list[str]) -> int:
             os.write(1, json.dumps(sample).encode() + b"\n")
         except BrokenPipeError:
             return 0
+        if is_last:
+            return 0
         time.sleep(max(0.0, began + INTERVAL_S - time.monotonic()))
+
+
+def _has_end_mark(folder: str) -> bool:
+    try:
+        return END_MARK in os.listdir(folder)  # listing makes NFS forget that it was not there
+    except OSError:
+        return False
 
 
 class PowerLog:

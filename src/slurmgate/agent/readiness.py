@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 1.0
 REQUEST_TIMEOUT_S = 30.0  # some servers answer their health check by generating a token
+REFUSAL_TIMEOUT_S = 0.2
 
 
 def await_ready(ready: Readiness, host: str, port: int, log_path: str) -> None:
@@ -23,7 +24,7 @@ def await_ready(ready: Readiness, host: str, port: int, log_path: str) -> None:
     elif ready["kind"] == "http":
         problem = lambda: _http_problem(host, port, ready["target"])  # noqa: E731
     else:
-        problem = lambda: tcp_problem(host, port, REQUEST_TIMEOUT_S)  # noqa: E731
+        problem = lambda: _tcp_problem(host, port)  # noqa: E731
     began, last = time.monotonic(), None
     while reason := problem():
         if reason != last:
@@ -32,9 +33,18 @@ def await_ready(ready: Readiness, host: str, port: int, log_path: str) -> None:
         time.sleep(min(FIRST_PAUSE_S + (time.monotonic() - began) / 10, LONGEST_PAUSE_S))
 
 
-def tcp_problem(host: str, port: int, timeout_s: float) -> str | None:
+def refuses(host: str, port: int) -> bool:
+    """Whether the port is known to be closed. A server that is too busy to answer is not."""
     try:
-        socket.create_connection((host, port), timeout_s).close()
+        socket.create_connection((host, port), REFUSAL_TIMEOUT_S).close()
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
+
+
+def _tcp_problem(host: str, port: int) -> str | None:
+    try:
+        socket.create_connection((host, port), REQUEST_TIMEOUT_S).close()
     except OSError as error:
         return f"{host}:{port}: {error.strerror or error}"
     return None

@@ -7,7 +7,7 @@ import time
 from .commands import replica_commands
 from .failures import Ended, duration
 from .output import Stream
-from .readiness import await_ready, tcp_problem
+from .readiness import await_ready, refuses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 
 # A dying server drops its connections first, and may then take seconds to let go of its GPUs and exit.
 DEATH_WAIT_S = 1.0
-CLOSED_PORT_DEATH_WAIT_S = 5.0
-CONNECT_TIMEOUT_S = 0.2
+CLOSED_PORT_WAIT_S = 5.0
 
 
 class Replica:
@@ -52,12 +51,11 @@ class Replica:
             self._waiter = job.loop.fork(lambda: await_ready(ready, self.host, self.port, path), reasons)
 
     def check(self) -> None:
-        name, ready, allocation = self._command.name, self.service["ready"], self._launcher.job.allocation
+        name, ready = self._command.name, self.service["ready"]
         ending = self.task.exit(any_rank=True) if self.task else None
         if ending:
-            message = f"service {name} {ending} " + (
-                "while in use" if self.is_ready else "before it was ready"
-            )
+            when = "while in use" if self.is_ready else "before it was ready"
+            message = f"service {name} {ending} {when}"
             raise Ended("service", message, log=self.log_name, exit_code=ending.code, node=ending.node)
         if self._waiter is None or ready is None or self.is_ready:
             return
@@ -66,13 +64,17 @@ class Replica:
             raise Ended("agent", f"the readiness check of service {name} ended with code {self._waiter.code}")
         if time.monotonic() - self._started_at >= ready["timeout_s"]:
             reason = (self._reasons.decode("utf-8", "replace").splitlines() or ["it gave no answer"])[-1]
-            message = f"service {name} was not ready within {duration(ready['timeout_s'])}: {reason}"
-            raise Ended("service", message, log=self.log_name, node=allocation.nodes[self._command.nodes[0]])
+            raise self.failure(f"was not ready within {duration(ready['timeout_s'])}: {reason}")
 
-    def stopped_listening(self) -> bool:
+    def seems_alive(self) -> bool:
         ready = self.service["ready"]
-        listened = ready is not None and ready["kind"] != "log"
-        return listened and tcp_problem(self.host, self.port, CONNECT_TIMEOUT_S) is not None
+        if self.task and self.task.is_ending():
+            return False
+        return ready is None or ready["kind"] == "log" or not refuses(self.host, self.port)
+
+    def failure(self, what: str) -> Ended:
+        node = self._launcher.job.allocation.nodes[self._command.nodes[0]]
+        return Ended("service", f"service {self._command.name} {what}", log=self.log_name, node=node)
 
 
 class Services:
@@ -92,11 +94,12 @@ class Services:
 
     def confirm_alive(self, client_failed: bool) -> None:
         """After a step: a client can notice a server's death before the agent does, and even exit 0."""
-        if any(replica.stopped_listening() for replica in self._replicas):
-            self._job.wait(lambda: False, CLOSED_PORT_DEATH_WAIT_S)
-        else:
-            self._job.loop.turn(0)
-            self._job.wait(lambda: False, DEATH_WAIT_S if client_failed else 0)
+        self._job.loop.turn(0)
+        self._job.wait(lambda: False, DEATH_WAIT_S if client_failed else 0)
+        for replica in self._replicas:
+            # Its exit, if it comes in time, ends the wait and says more than a closed port does.
+            if not self._job.wait(replica.seems_alive, CLOSED_PORT_WAIT_S):
+                raise replica.failure(f"stopped listening on port {replica.port} while in use")
 
     def _start_what_can(self) -> bool:
         for replica in self._replicas:

@@ -95,7 +95,7 @@ class Run:
         self._judge(step, ending)
         result["status"] = "failed" if job.failure else "passed"
         if meter:
-            meter.finish(ended - job.started)
+            meter.finish()
 
     def _execute(self, step: Step) -> Exit:
         job, cases, script = self.job, self.job.workload["cases"], self.job.launch["script"]

@@ -35,6 +35,10 @@ class Task:
         rank = self.children.index(first) if self._has_ranks else None
         return Exit(first.code or 0, self._job.allocation.here, rank)
 
+    def is_ending(self) -> bool:
+        """Whether a rank is known to have ended, even if `exit` does not say so yet."""
+        return any(child.code is not None for child in self.children)
+
     def wait(self) -> Exit:
         while (ending := self.exit()) is None:
             self._job.wait(self.exit)
@@ -71,6 +75,9 @@ class SrunTask(Task):
             return self._first_failure or Exit(code)
         # Ranks that ignore TERM would keep srun, and the verdict, for Slurm's KillWait.
         return self._first_failure if now - self._noted_at >= OTHER_RANKS_WAIT_S else None
+
+    def is_ending(self) -> bool:
+        return super().is_ending() or bool(self._note("exit"))
 
     def running_step(self) -> str | None:
         """As scancel names it."""
