@@ -3,19 +3,22 @@
 import pytest
 from support.history import Nightly
 from support.project import MARK, Project
-from support.runs import planned
+from support.runs import metric, planned
 
 from slurmgate.history.store import record_run
 
-# Of the two shards, the first is slow on its first $SLOW tries.
+# Of the two shards, the first is slow on its first $SLOW tries, and noisy in another series after those.
 JOBS = f"""
 bench:
   matrix: {{n: [1, 2]}}
   run: |
     {MARK}
     echo "speed=$(( n == 1 && SLURMGATE_TRY <= SLOW ? 953 : 1000 ))"
-  metrics: [{{regex: 'speed=(?P<speed>\\d+)'}}]
-  checks: [{{metric: speed, regression: 3%, better: higher}}]
+    echo "other=$(( SLURMGATE_TRY > SLOW ? 900 : 1000 ))"
+  metrics: [{{regex: 'speed=(?P<speed>\\d+)'}}, {{regex: 'other=(?P<other>\\d+)'}}]
+  checks:
+    - {{metric: speed, regression: 3%, better: higher}}
+    - {{metric: other, regression: 3%, better: higher}}
 """
 
 
@@ -26,7 +29,8 @@ def project(tmp_path):
     nightly = Nightly(project.folder / "history")
     shards = [planned(f"bench-{n}", "bench", pool="test", point={"n": n}) for n in (1, 2)]
     for night, speed in enumerate([980, 1020, 1000, 990, 1010] * 2):
-        records = [nightly.record(speed, night=night, shard=shard, gated=False) for shard in shards]
+        other = metric("other", speed)
+        records = [nightly.record(speed, other, night=night, shard=shard, gated=False) for shard in shards]
         record_run(nightly.folder, nightly.manifest(night, suite="slurmgate"), records)
     yield project
     project.close()
@@ -37,7 +41,7 @@ def run(project, name, slow_tries):
     return project.call("run", *arguments, env={"SLOW": str(slow_tries)})
 
 
-def test_only_the_suspect_shard_is_run_again_and_that_try_decides(project):
+def test_only_the_suspect_shard_is_run_again_and_a_series_must_fail_twice(project):
     run(project, "blip", 1).expect(0)
     assert [mark[-1] for mark in project.marks] == ["1", "2", "1"]
 

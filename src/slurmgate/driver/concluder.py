@@ -20,6 +20,7 @@ from slurmgate.driver.records import make_record, stages_with, try_entry, write_
 from slurmgate.driver.restore import apply_ending
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import LiveTry, Shard, Style
+from slurmgate.metrics.checks import RegressionGate
 from slurmgate.metrics.evaluate import Evaluation, evaluate
 from slurmgate.model.config import ShardConfig
 from slurmgate.model.record import Error, Record, make_error
@@ -126,8 +127,12 @@ class Concluder:
         if not live.started and not live.final and not config["workload"]["cases"]:
             return Evaluation()
         folders = [live.shard.folder / try_name(number + 1) for number in range(live.number)]
+        gate: RegressionGate | None = run.gate
+        if run.gate and (suspect := _suspect_try(live.shard)):
+            first = evaluate(config, folders[:suspect], None, suite_folder=run.folder, gate=run.gate)
+            gate = run.gate.confirming(first.checks)
         evaluation = evaluate(
-            config, folders, live.result, suite_folder=run.folder, gate=run.gate, duration_s=duration_s
+            config, folders, live.result, suite_folder=run.folder, gate=gate, duration_s=duration_s
         )
         if (
             not evaluation.error
@@ -155,10 +160,7 @@ class Concluder:
         if error is None or config is None:
             return None, 0
         if self._site.run.confirm and _only_regressed(record):
-            confirmed = any(
-                ended["error"] and ended["error"]["type"] == "CheckFailed" for ended in shard.tries
-            )
-            return (None if confirmed else 0.0), 0
+            return (None if _suspect_try(shard) else 0.0), 0
         # A second wait in the same queue would only double the bound that `queue_timeout` promises.
         worthwhile = error["blame"] == "infra" and error["type"] != "QueueTimeout"
         if worthwhile and shard.retries_spent < config["retry"]["max"]:
@@ -240,6 +242,12 @@ def _relative_to_record(error: Error, live: LiveTry) -> Error:
     if not log or not (live.folder / log).is_file():
         log = next((path.name for path in sorted(live.folder.glob("*.log")) if path.stat().st_size), None)
     return {**error, "evidence": log and f"{live.folder.name}/{log}"}
+
+
+def _suspect_try(shard: Shard) -> int | None:
+    """The number of the try whose regression is being confirmed."""
+    types = [ended["error"] and ended["error"]["type"] for ended in shard.tries]
+    return types.index("CheckFailed") + 1 if "CheckFailed" in types else None
 
 
 def _only_regressed(record: Record) -> bool:
