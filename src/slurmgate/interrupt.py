@@ -5,7 +5,7 @@ import threading
 import time
 
 # Jenkins kills 5 s after its SIGTERM, and the records must be written by then.
-WIND_DOWN_S = 3.0
+WIND_DOWN_S = 2.5
 
 
 class Abandoned(Exception):
@@ -15,6 +15,7 @@ class Abandoned(Exception):
 class Interrupt:
     def __init__(self) -> None:
         self._event = threading.Event()
+        self.deadline = float("inf")  # for a command with a time limit of its own
         self.at: float | None = None
         self.signal: int | None = None  # None where `slurmgate cancel` asked
 
@@ -26,6 +27,10 @@ class Interrupt:
     @property
     def requested(self) -> bool:
         return self.at is not None
+
+    @property
+    def exit_code(self) -> int | None:
+        return 128 + self.signal if self.signal else None
 
     def verdict(self) -> tuple[str, str]:
         """The error type and message for what it ends."""
@@ -39,5 +44,5 @@ class Interrupt:
     def abandons(self, started: float, grace: float = 0.0) -> bool:
         """Calls that were under way at the request get `grace`; later ones, the rest of the wind-down."""
         if self.at is None:
-            return False
+            return time.monotonic() > self.deadline
         return time.monotonic() > self.at + (grace if started < self.at else WIND_DOWN_S)

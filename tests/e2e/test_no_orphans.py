@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from support.project import MARK, is_alive, wait_for
+from support.project import HOLD, MARK, is_alive, wait_for
 
 PARTIAL = """echo '{"metrics": {"partial": 1}}' >> "$SLURMGATE_RESULTS"; echo begun"""
 LINGER = f'{PARTIAL}; echo $$ >> "$MARKS"; exec sleep 200'
@@ -69,6 +69,7 @@ def test_a_signal_during_sbatch_leaves_no_job(slurm):
     slurm.wrap("sbatch", 'kill -TERM $PPID; sleep 0.3; exec $REAL "$@"')
     slurm.job(LINGER, sbatch=["--hold"])
     slurm.run().expect(143)
+    assert slurm.error["type"] == "Interrupted"
     assert slurm.cluster.live_jobs() == []
 
 
@@ -138,6 +139,55 @@ def test_finalize_keeps_the_evidence_when_release_is_not_confirmed(slurm):
     (slurm.bin / "scancel").unlink()
     slurm.call("finalize", "--out", slurm.out).expect(0)
     assert slurm.cluster.live_jobs() == list(slurm.workdir.glob("*")) == []
+
+
+def test_shards_that_finalize_found_unsubmitted_are_interrupted_and_can_still_run(slurm):
+    slurm.wrap("sbatch", "kill -KILL $PPID")
+    slurm.job(MARK, matrix={"n": [1, 2]}, pool={"max_jobs": 1})
+    slurm.run().expect(-9)
+    slurm.call("finalize", "--out", slurm.out).expect(0)
+    assert [record["error"]["type"] for record in slurm.records()] == ["Interrupted"] * 2
+    (slurm.bin / "sbatch").unlink()
+    slurm.run().expect(0)
+    assert len(slurm.marks) == 2
+
+
+def test_finalizing_one_shard_does_not_stop_a_driver_of_all(local):
+    local.job(f"{MARK}; {HOLD}")
+    running = local.start_run()
+    local.await_marks(1)
+    local.call("finalize", "--out", local.out, "--shard", local.marks[0].split()[0]).expect(2)
+    local.release()
+    running.wait().expect(0)
+
+
+def test_cleaning_up_heeds_its_timeout_and_signals_while_slurm_hangs(slurm):
+    slurm.job(MARK)
+    slurm.wrap("squeue", "touch $STATE/hanging; while kill -0 $PPID; do sleep 0.2; done")
+    running = slurm.start("recover", "--run-id", "1")
+    wait_for((slurm.bin / "hanging").exists)
+    running.signal(signal.SIGTERM).expect(143)
+    assert (
+        "had not answered"
+        in slurm.call("recover", "--run-id", "1", "--cleanup-timeout", "0").expect(69).stderr
+    )
+
+
+def test_recover_also_collects_the_shards_that_had_finished(slurm):
+    slurm.job(
+        f"echo said; [ $n = 1 ] || {HOLD}",
+        matrix={"n": [1, 2]},
+        pool={"workdir": str(slurm.workdir), "arrays": False},
+    )
+    running = slurm.start_run("--run-id", "lost")
+    wait_for(lambda: " passed " in running.stderr)
+    running.kill()
+    shutil.rmtree(slurm.out)
+    slurm.call("recover", "--run-id", "lost", "--out", slurm.out).expect(0)
+    assert [record["error"] and record["error"]["type"] for record in slurm.records()] == [
+        None,
+        "Interrupted",
+    ]
 
 
 def test_finalize_of_a_folder_that_never_began_succeeds(local):

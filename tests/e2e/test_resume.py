@@ -50,11 +50,47 @@ def test_a_second_output_folder_cannot_run_a_live_shard_again(anywhere):
     first = anywhere.start_run("--run-id", "1")
     anywhere.await_marks(1)
     rival = anywhere.root / "rival"
-    assert "--attempt 2" in anywhere.call("run", "--run-id", "1", "--out", rival).expect(2).stderr
+    for machine in ({}, {"TMPDIR": str(anywhere.root)}):
+        assert (
+            "--attempt 2"
+            in anywhere.call("run", "--run-id", "1", "--out", rival, env=machine).expect(2).stderr
+        )
     anywhere.call("finalize", "--out", rival).expect(0)
     anywhere.release()
     first.wait().expect(0)
     assert len(anywhere.marks) == 1
+
+
+def test_a_rival_on_another_machine_is_refused_before_any_job_is_queued(slurm):
+    slurm.wrap("sbatch", f'touch $STATE/in; until [ -e {slurm.gate} ]; do sleep 0.1; done; exec $REAL "$@"')
+    slurm.job(MARK, pool={"workdir": str(slurm.workdir)})
+    first = slurm.start_run("--run-id", "1")
+    wait_for((slurm.bin / "in").exists)
+    slurm.call("run", "--run-id", "1", env={"TMPDIR": str(slurm.root)}).expect(2)
+    slurm.release()
+    first.wait().expect(0)
+    assert len(slurm.marks) == 1
+
+
+def test_a_driver_submits_no_more_once_a_later_attempt_has_taken_over(slurm):
+    slurm.job(
+        f'{MARK}; [ -e "$GATE" ] || sleep 200',
+        matrix={"n": [1, 2]},
+        pool={"workdir": str(slurm.workdir), "max_jobs": 1},
+    )
+    first = slurm.start_run("--run-id", "1")
+    slurm.await_marks(1)
+    slurm.release()
+    slurm.call("run", "--run-id", "1", "--attempt", "2").expect(0)
+    first.wait().expect(75)
+    assert len(slurm.marks) == 3
+
+
+def test_a_hung_sbatch_of_a_killed_driver_is_an_outage(slurm):
+    slurm.wrap("sbatch", f"kill -KILL $PPID; until [ -e {slurm.gate} ]; do sleep 0.1; done")
+    slurm.job(MARK, pool={"outage_timeout": "1s"})
+    slurm.run().expect(-9)
+    assert "receipt" in slurm.run().expect(69).stderr
 
 
 def test_a_changed_suite_or_run_is_refused_with_the_reason(local):

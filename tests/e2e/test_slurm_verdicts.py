@@ -76,11 +76,12 @@ def test_an_agent_that_is_killed_is_no_pass(slurm):
     assert (slurm.error["type"], slurm.error["exit_code"]) == ("JobFailed", 137)
 
 
-def test_a_step_killed_for_memory_fails_a_script_that_exits_0(slurm):
+def test_a_step_killed_for_memory_fails_a_script_that_exits_0_though_accounting_lags(slurm):
     slurm.wrap(
         "sacct",
         r"""
         until rows=$(real "$@") && [ -n "$rows" ]; do sleep 0.2; done
+        [ -e $STATE/lagged ] || { touch $STATE/lagged; echo "${rows//COMPLETED/RUNNING}"; exit; }
         echo "$rows"
         echo "$rows" | awk -F '\037' -v OFS='\037' 'NR == 1 { $1 = $1 ".0"; $2 = "OUT_OF_MEMORY"; print }'
         """,
@@ -196,9 +197,9 @@ def test_one_empty_answer_from_the_controller_ends_no_job(slurm):
 def test_a_reused_id_is_a_stranger_whose_job_is_left_alone(slurm):
     stranger = slurm.cluster.run("sbatch", "--parsable", "-o", "/dev/null", "--wrap", "sleep 100").strip()
     slurm.wrap("sbatch", f"echo {stranger}")
-    slurm.job(MARK, pool={"file_wait": "1s"})
+    slurm.job(MARK, pool={"file_wait": "1s"}, retry=NO_RETRY)
     slurm.run().expect(75)
-    assert slurm.error["type"] == "JobStatusUnknown"
+    assert slurm.error["type"] == "JobLost"
     slurm.call("finalize", "--out", slurm.out).expect(0)
     assert slurm.cluster.live_jobs() == [stranger]
 

@@ -145,6 +145,16 @@ def test_pending_tasks_are_kept_off_a_node_that_turned_out_bad(slurm):
     assert good["nodes"] != bad["nodes"]
 
 
+def test_a_pending_job_that_needs_the_bad_node_gets_it_back(slurm):
+    slurm.suite("""
+        first: {run: 'sleep 2; echo GPU has fallen off the bus; exit 1', sbatch: [--nodelist=n4], exclusive: true,
+          retry: 0}
+        second: {run: 'true', sbatch: [--nodelist=n4, --begin=now+8]}
+    """)
+    slurm.run().expect(75)
+    assert slurm.records()[1]["outcome"] == "success"
+
+
 def test_a_bad_node_is_kept_when_too_few_would_remain(slurm):
     run = "if [ $SLURMGATE_TRY = 1 ]; then echo 'GPU has fallen off the bus'; exit 1; fi"
     slurm.job(run, nodes=4, retry={"wait": "0s"})

@@ -63,3 +63,11 @@ def test_slugs_are_safe_and_distinct():
     slugs = [slug(text) for text in texts]
     assert slugs[0] == "a-b" and len(set(slugs)) == len(texts)
     assert all(re.fullmatch(r"[a-z0-9][a-z0-9-]{0,63}", each) for each in slugs)
+
+
+def test_suites_in_two_folders_of_one_repository_are_two_projects(tmp_path):
+    for name in (".git", "a", "b"):
+        (tmp_path / name).mkdir()
+    environ = {"GITHUB_RUN_ID": "1", "GITHUB_REPOSITORY": "o/r", "GITHUB_SHA": "abc"}
+    projects = [detect_identity(environ, tmp_path / name).project for name in ("", "a", "b")]
+    assert projects == ["github.com/o/r", "github.com/o/r:a", "github.com/o/r:b"]

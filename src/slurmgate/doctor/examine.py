@@ -1,7 +1,5 @@
 """Which pools are checked, and in what order. A failure leaves what depends on it unchecked."""
 
-import os
-import shutil
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -14,7 +12,7 @@ from slurmgate.doctor.slurm import SlurmChecks, with_slurm
 from slurmgate.driver.layout import DEFAULT_PARENT
 from slurmgate.driver.session import hearing_signals
 from slurmgate.flows.options import Options
-from slurmgate.flows.pools import DEFAULT_SUITE, anchored
+from slurmgate.flows.pools import DEFAULT_SUITE, anchored, has_slurm
 from slurmgate.hosts.connect import connect
 from slurmgate.hosts.host import Host, Unreachable
 from slurmgate.interrupt import Abandoned, Interrupt
@@ -23,8 +21,6 @@ from slurmgate.plan.resolve import resolve_pools
 from slurmgate.reports.text import plural
 from slurmgate.schedulers.machine import local_cores, local_gpus
 from slurmgate.suite.loader import Suite, load_pools, load_suite
-
-_SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
 def examine(path: Path | None, options: Options, wait_s: float, write: Callable[[str], None]) -> int:
@@ -53,13 +49,8 @@ def examine(path: Path | None, options: Options, wait_s: float, write: Callable[
 def _chosen_pools(suite: Suite, options: Options) -> list[Pool]:
     names = [options.pool] if options.pool else None
     if not (names or suite.pools or suite.jobs):
-        names = ["local", "slurm"] if _has_slurm(options.environ) else ["local"]
+        names = ["local", "slurm"] if has_slurm(options.environ) else ["local"]
     return [anchored(pool, suite.folder) for pool in resolve_pools(suite, options.environ, names).values()]
-
-
-def _has_slurm(environ: Mapping[str, str]) -> bool:
-    configured = "SLURM_CONF" in environ or any(map(os.path.exists, _SLURM_CONFS))
-    return configured and shutil.which("sbatch", path=environ.get("PATH")) is not None
 
 
 def _examine_pool(visit: Visit, pool: Pool, environ: Mapping[str, str], secrets: Collection[str]) -> None:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from slurmgate.driver.finalize import CLEANUP_TIMEOUT_S, ending_drivers
 from slurmgate.driver.ledger import Past
-from slurmgate.driver.ownership import owning
+from slurmgate.driver.ownership import owning, owning_on_this_machine
 from slurmgate.driver.pool_driver import PoolDriver
 from slurmgate.driver.session import drive
 from slurmgate.driver.site import Run, Site
 from slurmgate.driver.state import Assignment, Shard
 from slurmgate.driver.supervisor import Display, supervise
-from slurmgate.driver.tenancy import EVERY_SHARD, holder_name
+from slurmgate.driver.tenancy import EVERY_SHARD, holder_name, rival_error
 from slurmgate.errors import InputError, SlurmgateError
 from slurmgate.model.config import Pool
 
@@ -46,8 +46,11 @@ def run_attempt(
             past = run.ledger.read()
         if whole and attempt > 1:
             assignments = _without_passed(run, assignments, attempt)
-        drivers = _drivers(run, assignments, attempt, scope, past)
-        problems = supervise(run, drivers, scope, display, meanwhile)
+        with owning_on_this_machine(f"{run.prefix}.{attempt}", assignments) as alone:
+            if not alone:
+                raise rival_error("another slurmgate on this machine drives a shard of this run", attempt)
+            drivers = _drivers(run, assignments, attempt, scope, past)
+            problems = supervise(run, drivers, scope, display, meanwhile)
     return Outcome([shard for driver in drivers for shard in driver.shards.values()], problems)
 
 
@@ -114,6 +117,5 @@ def _refuse_if_moved(pool: Pool, past: Past, holder: str) -> None:
         if (before["workdir"], before["scheduler"]) != (pool["workdir"], pool["scheduler"]):
             raise InputError(
                 f"pool {pool['name']} had the workdir {before['workdir']} when this attempt began, "
-                "and now has "
-                f"{pool['workdir']}. Set it back to resume, or start over with --attempt next."
+                f"and now has {pool['workdir']}. Set it back to resume, or start over with --attempt next."
             )

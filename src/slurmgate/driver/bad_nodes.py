@@ -16,7 +16,15 @@ NODE_TABLE_NAME = "sinfo.txt"
 _BROKEN_NODE = ("gpu_hardware", "interconnect", "node_failure")  # these would fail any shard
 _NOT_THE_NODE = ("preemption", "download")
 _TABLE_LIFE_S = 2.0
-_SCHEDULER_SIDE = ("JobNodeFail", "JobBootFail", "JobPreempted", "QueueTimeout", "JobStatusUnknown")
+_SECOND_CHANCE_S = 90.0
+_SCHEDULER_SIDE = (
+    "JobNodeFail",
+    "JobBootFail",
+    "JobPreempted",
+    "JobLost",
+    "QueueTimeout",
+    "JobStatusUnknown",
+)
 
 
 class BadNodes:
@@ -29,6 +37,7 @@ class BadNodes:
             if (error := ended["error"]) and error["cause"] in _BROKEN_NODE and (node := error["node"])
         )
         self._unrestricted: set[str] = set()
+        self._relented_at: dict[str, float] = {}
         self._table: tuple[float, str] | None = None
 
     def excluded_for(self, shard: Shard) -> list[str]:
@@ -41,6 +50,20 @@ class BadNodes:
 
     def stop_excluding(self, shards: Iterable[Shard]) -> None:
         self._unrestricted.update(shard.id for shard in shards)
+
+    def relents(self, live: LiveTry) -> bool:
+        """Whether a job that cannot start may only lack the nodes that we took, which it gets back."""
+        site, batch, assignment = self._site, live.batch, live.shard.assignment
+        if batch.excluded and site.slurm and assignment:
+            self.stop_excluding(other.shard for other in batch.tries)
+            flags = [*site.pool["sbatch"], *assignment.resolved.config["sbatch"]]
+            own = [*commands.flag_values(flags, "exclude", "x"), *site.pool["exclude"]]
+            pending = [job for other in batch.tries if not other.started for job in other.jobs]
+            site.slurm.keep_off(pending, own)
+            site.slurm.release(pending)  # Slurm holds a job whose constraints cannot be met.
+            batch.excluded, batch.since = [], time.monotonic()
+            self._relented_at[batch.name] = time.monotonic()
+        return time.monotonic() - self._relented_at.get(batch.name, -_SECOND_CHANCE_S) < _SECOND_CHANCE_S
 
     def learn(self, live: LiveTry, error: Error, nodes: str | None) -> list[str]:
         """Saves the nodes' states beside a failure of the scheduler's, and returns the nodes to avoid."""

@@ -130,6 +130,8 @@ def _read(path: Path) -> str:
     if len(data) > MAX_SCRIPT_BYTES:
         raise InputError(f"{path}: a batch script may have at most {MAX_SCRIPT_BYTES // 2**20} MiB")
     text = os.fsdecode(data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n"))
+    if "\n" not in text:
+        text = text.replace("\r", "\n")
     if not text.startswith("#!"):
         raise InputError(f"{path}:1: a batch script starts with its interpreter, such as #!/bin/bash")
     return "\n".join(map(_without_waiting, text.split("\n")))

@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
+from slurmgate.driver.bad_nodes import BadNodes
 from slurmgate.driver.ripeness import own_word_s
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import LiveTry
@@ -17,34 +18,34 @@ _AGAIN_S = 10.0
 
 
 class Canceller:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, bad_nodes: BadNodes) -> None:
+        self._bad_nodes = bad_nodes
         self._site = site
         self._lock = threading.Lock()  # At an interrupt, a second thread cancels without waiting its turn.
         self._began = time.time()
 
-    def impose(self, tries: Sequence[LiveTry], type: str, message: str) -> None:
-        """The ledger keeps the reason, as Slurm will only remember that the job was cancelled."""
-        by_stage: dict[Stage, list[LiveTry]] = {}
-        for live in tries:
-            if live.imposed is None:
-                by_stage.setdefault(stage_of(live), []).append(live)
-        for stage, group in by_stage.items():
-            error = make_error(stage, type, message)
-            for live in group:
-                live.imposed, live.changed_at = error, time.monotonic()
-            names = [[live.shard.id, live.number] for live in group]
-            self._site.run.ledger.append("ending", attempt=self._site.attempt, tries=names, error=error)
+    def end_all(self, type: str, message: str) -> None:
+        self._end({live: (type, message) for live in self._site.live if live.is_ours and not live.is_ending})
 
     def end_hopeless(self) -> None:
-        by_reason: dict[tuple[str, str], list[LiveTry]] = {}
-        for live in self._site.live:
-            if live.imposed is None and (reason := self._hopelessness(live)):
-                by_reason.setdefault(reason, []).append(live)
-        for (type, message), tries in by_reason.items():
-            self.impose(tries, type, message)
-        self.cancel([live for live in self._site.live if live.imposed or live.requeued])
+        open_tries = (live for live in self._site.live if live.imposed is None)
+        self._end({live: reason for live in open_tries if (reason := self._hopelessness(live))})
 
-    def cancel(self, tries: Sequence[LiveTry]) -> None:
+    def _end(self, reasons: Mapping[LiveTry, tuple[str, str]]) -> None:
+        """The ledger keeps each reason, as Slurm will only remember that the job was cancelled."""
+        site, names = self._site, defaultdict(list)
+        for live, (type, message) in reasons.items():
+            live.imposed, live.changed_at = make_error(stage_of(live), type, message), time.monotonic()
+            names[stage_of(live), type, message].append([live.shard.id, live.number])
+        try:
+            self._cancel([live for live in site.live if live.imposed or live.requeued])
+        finally:  # Second, so that a slow or full disk keeps no job alive.
+            site.run.ledger.append_all(
+                {"kind": "ending", "attempt": site.attempt, "tries": tries, "error": make_error(*reason)}
+                for reason, tries in names.items()
+            )
+
+    def _cancel(self, tries: Sequence[LiveTry]) -> None:
         """One request for all of them, after the stop files, which work even if the controller is away."""
         site, now = self._site, time.monotonic()
         with self._lock:
@@ -79,7 +80,7 @@ class Canceller:
         if live.started or not rows or any(row.phase is not Phase.WAITING for row in rows):
             return None
         reason = rows[0].reason
-        if can_never_start(reason):
+        if can_never_start(reason) and not self._bad_nodes.relents(live):
             return "SubmitRejected", f"the job can never start as requested: Slurm gives the reason {reason}"
         limit = pool["queue_timeout_s"]
         if limit and time.time() - live.batch.at > limit:

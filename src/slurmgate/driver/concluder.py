@@ -29,7 +29,9 @@ from slurmgate.verdict.judge import SCHEDULER_LOG, Evidence, Explain, explained,
 
 _LOOK_AGAIN_S = 0.5
 _NO_DEVICE = re.compile(
-    r"no \w+ GPUs are|no \w+-capable device|no NVIDIA driver|NO_DEVICE|ErrorNoDevice", re.I
+    r"no \w+ GPUs are|no \w+-capable device|no NVIDIA driver|NO_DEVICE|ErrorNoDevice"
+    "|No visible GPU devices|No devices were found|NVIDIA-SMI has failed",
+    re.I,
 )
 
 
@@ -85,7 +87,7 @@ class Concluder:
             return None
         config = _config_of(shard)
         explain = _explainer(live.folder, config, suite_job=live.batch.style is Style.SUITE)
-        error = judge(_evidence(live), explain)
+        error = judge(_evidence(live, site), explain)
         if error is None and not visible:
             message = f"files that the job wrote were still not visible after {site.pool['file_wait_s']:g} s"
             error = make_error("collect", "JobStatusUnknown", message)
@@ -179,11 +181,12 @@ class Concluder:
         if not batch.tries:
             site.retire(batch)
             if not batch.lingers and not batch.shared:
-                litter.append(places.batch(batch.name))
+                # In a workdir its intent stays, by which `recover` finds the finished tries too.
+                litter.append(places.batch(batch.name) + ("" if places.in_place else "/secrets"))
         return litter
 
 
-def _evidence(live: LiveTry) -> Evidence:
+def _evidence(live: LiveTry, site: Site) -> Evidence:
     final = live.final
     state = final.state if final else None
     logs = (
@@ -202,6 +205,7 @@ def _evidence(live: LiveTry) -> Evidence:
         exit_code=final.exit_code if final else None,
         step_out_of_memory=bool(final and final.step_out_of_memory),
         requeued=live.requeued,
+        accounted=bool(site.slurm and site.slurm.has_accounting) and not live.witnesses.accounting_is_silent,
         imposed=live.imposed,
         logs=[path.name for path in logs],
     )

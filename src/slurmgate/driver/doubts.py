@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import Batch, Style
 from slurmgate.driver.submitter import SUBMIT_LOG, Submitter
+from slurmgate.hosts.host import Unreachable
 from slurmgate.model.record import make_error
 from slurmgate.schedulers.base import JobRef, JobStatus
 from slurmgate.schedulers.slurm.replies import announced_jobs, read_sbatch
 
 # A controller that has been frozen works through its backlog in no order: one look is not enough.
 SETTLE_S = 2.0
+_HUNG = "an earlier sbatch"
 
 
 def settle_doubt(
@@ -21,7 +23,9 @@ def settle_doubt(
     """`named` are the jobs that bear the batch's name, out of all that a query has just `listed`."""
     receipt = site.host.receipt(site.places.batch(batch.name))
     if receipt is None:
+        _await_submission(site, submitter, batch, named)
         return
+    site.outages.end(_HUNG)
     if batch.style is Style.COMMAND and _claim_of(site, batch) is not None:
         _settle_command(site, submitter, batch, named, listed)
         return
@@ -37,6 +41,17 @@ def settle_doubt(
             submitter.hear(batch, said)
         else:  # The driver was killed before sbatch ran.
             submitter.void(batch)
+
+
+def _await_submission(site: Site, submitter: Submitter, batch: Batch, named: Sequence[JobStatus]) -> None:
+    """An earlier driver's sbatch, or a submit command, still runs."""
+    if batch.style is Style.COMMAND:  # The agent bounds it, with `stall`.
+        return
+    if named:
+        site.outages.end(_HUNG)
+        submitter.adopt(batch, _parents(named)[:1])
+    else:
+        site.outages.begin(_HUNG, Unreachable(f"it still holds {site.places.batch(batch.name)}/receipt"))
 
 
 def _settle_command(

@@ -11,19 +11,24 @@ from slurmgate.driver.layout import OutFolder
 from slurmgate.driver.ledger import Entry, Past
 from slurmgate.driver.ownership import is_owned, owning
 from slurmgate.driver.pool_driver import Ending, PoolDriver
-from slurmgate.driver.session import hearing_signals
 from slurmgate.driver.site import Run, Site, with_secrets
 from slurmgate.driver.state import Shard
 from slurmgate.driver.supervisor import Display, supervise
 from slurmgate.driver.tenancy import EVERY_SHARD
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
+from slurmgate.interrupt import Interrupt
 from slurmgate.plan.manifest import read_manifest
 
 CLEANUP_TIMEOUT_S = 180.0
 
 
 def finalize(
-    out: OutFolder, shard: str | None, timeout_s: float, environ: Mapping[str, str], display: Display
+    out: OutFolder,
+    shard: str | None,
+    timeout_s: float,
+    environ: Mapping[str, str],
+    display: Display,
+    interrupt: Interrupt,
 ) -> list[SlurmgateError]:
     """A driver that still lives is first asked to stop. Returns what is left unconfirmed."""
     deadline = time.monotonic() + timeout_s
@@ -33,11 +38,13 @@ def finalize(
     manifest = read_manifest(out.manifest)
     if shard and all(planned["id"] != shard for planned in manifest["shards"]):
         raise InputError(f"{out.manifest} plans no shard {shard}")
-    _stop_driver(out, shard, deadline)
-    run = with_secrets(Run(manifest, out, None, environ, os.uname().nodename, display.say), ())
-    with hearing_signals(run.interrupt), owning(out, [shard] if shard else None):
+    _stop_driver(out, shard, interrupt)
+    run = with_secrets(
+        Run(manifest, out, None, environ, os.uname().nodename, display.say, interrupt=interrupt), ()
+    )
+    with owning(out, [shard] if shard else None):
         past = run.ledger.read(skip_damage=True)
-        left_s = max(deadline - time.monotonic(), timeout_s / 2)
+        left_s = deadline - time.monotonic()
         drivers = ending_drivers(run, past, {shard} if shard else None, "the run was finalized", left_s)
         return supervise(run, drivers, shard or EVERY_SHARD, display) if drivers else []
 
@@ -77,16 +84,20 @@ def _ending_driver(
     return PoolDriver(Site(run, last["pool"], attempt), shards, past, released, ending, whole_run=whole_run)
 
 
-def _stop_driver(out: OutFolder, shard: str | None, deadline: float) -> None:
+def _stop_driver(out: OutFolder, shard: str | None, interrupt: Interrupt) -> None:
     """Through a file, as the driver may be on another machine that shares the folder."""
     if not is_owned(out, shard):
         return
+    if shard and is_owned(out, EVERY_SHARD):  # No shard has that name, so only a lock on all covers it.
+        raise InputError(
+            f"{out.path}: one slurmgate drives all shards of this run; leave out --shard to stop it"
+        )
     request = out.cancel_requests / (shard or EVERY_SHARD)
     request.parent.mkdir(exist_ok=True)
     try:
         while is_owned(out, shard):
             request.touch()
-            if time.monotonic() > deadline:
+            if interrupt.abandons(time.monotonic()):
                 raise NoVerdictError(
                     f"{out.path}: the slurmgate that drives this run does not stop; end it first"
                 )

@@ -73,6 +73,9 @@ class Past:
                 self.submitted[entry["name"]] = entry
             case "void":
                 self.void.add(entry["name"])
+                intent = self.intents.get(entry["name"], {"tries": ()})
+                for shard, number in intent["tries"]:  # The next submission of these tries starts afresh.
+                    self.endings.pop((shard, intent["attempt"], number), None)
             case "ending":
                 for shard, number in entry["tries"]:
                     self.endings.setdefault((shard, entry["attempt"], number), entry["error"])

@@ -126,6 +126,12 @@ class Monitor:
         for live in tries:
             own = [row for job in live.jobs for row in by_id[job.id] if _could_be_ours(live.batch, row)]
             live.witnesses.hear_accounting(None if rows is None else own)
+            final, accounting = (
+                live.final,
+                bool(site.slurm and site.slurm.has_accounting) and rows is not None,
+            )
+            passing = final is not None and final.state == "COMPLETED"
+            live.awaits_accounting = accounting and passing and not live.witnesses.is_accounted_for
             live.started |= not live.has_agent and any(row.nodes for row in own)
         if rows is None and any(not live.result and not live.final and not live.imposed for live in tries):
             site.outages.begin(_ACCOUNTING, Unreachable("sacct fails, and only it remembers a job"))

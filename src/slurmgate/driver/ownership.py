@@ -5,8 +5,10 @@ import fcntl
 import hashlib
 import os
 import struct
+import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from slurmgate.driver.layout import OutFolder
 from slurmgate.errors import InputError
@@ -14,6 +16,7 @@ from slurmgate.errors import InputError
 _FOLDER_BYTE = 0
 _FIRST_SHARD_BYTE = 1
 _TO_THE_END = 0
+_MOST_LOCKS = 500  # The kernel keeps them in a list.
 _FLOCK = struct.Struct("hhqqi4x")
 
 
@@ -39,6 +42,22 @@ def owning(out: OutFolder, shards: Collection[str] | None) -> Iterator[None]:
                     f"Watch it with `slurmgate status --out {out.path}`, or stop it with `slurmgate cancel`."
                 ) from None
         yield
+
+
+@contextmanager
+def owning_on_this_machine(run: str, shards: Collection[str]) -> Iterator[bool]:
+    """False if a driver with another output folder has one of the shards. `run` includes the attempt."""
+    folder = OutFolder(Path(tempfile.gettempdir(), f"slurmgate-{os.getuid()}"))
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(owning(folder, [f"{run}.{shard}" for shard in sorted(shards)[:_MOST_LOCKS]]))
+        except AlreadyOwned:
+            alone = False
+        except InputError:  # The cluster-side checks remain.
+            alone = True
+        else:
+            alone = True
+        yield alone
 
 
 @contextmanager

@@ -34,6 +34,10 @@ _HOST, _CONTROLLER = "the login host", "the controller"
 _MOST_PER_TURN = 200  # so that a wave of endings does not keep the queue from being refilled
 
 
+class Withdrawn(Exception):
+    """Another pool could not be prepared."""
+
+
 @dataclass(frozen=True)
 class Ending:
     """Why the driver ends what is live, and until when it waits to see that done."""
@@ -59,12 +63,13 @@ class PoolDriver:
         self.site = site
         self.shards = shards
         self._ending = ending
-        self._tenancy = Tenancy(site, holders, past)
+        self._is_new = ending is None and not site.batches and not site.past_batches
+        self._tenancy = Tenancy(site, holders, shards, past)
         bad_nodes = BadNodes(site, shards.values())
         self._submitter = Submitter(site, shards.values(), bad_nodes)
         self._strays = Strays(site, None if whole_run else shards, refuse_rivals=ending is None)
         self._monitor = Monitor(site, self._submitter, self._strays)
-        self._canceller = Canceller(site)
+        self._canceller = Canceller(site, bad_nodes)
         self._collector = Collector(site)
         self._concluder = Concluder(site, self._collector, bad_nodes, self._submitter.waiting)
         self._pace = Pace(site.scheduler.cheap_queries, time.monotonic())
@@ -86,8 +91,9 @@ class PoolDriver:
             threading.Thread(target=self._keep_leases, daemon=True).start()
         try:
             self._guarded(self._prepare)
-            if all_prepared():
-                self._loop()
+            if not all_prepared():
+                raise Withdrawn
+            self._loop()
         finally:
             self._finished.set()
             self.site.host.close()
@@ -133,13 +139,10 @@ class PoolDriver:
         site, waiting = self.site, self._submitter.waiting
         self._notice_interrupt()
         self._monitor.read_signals()
-        # A fresh driver looks before it ends anything: jobs may have finished while nobody watched.
-        if self._ending and self._asked:
-            doomed = [live for live in site.live if live.is_ours and not live.is_ending]
-            self._canceller.impose(doomed, self._ending.type, self._ending.message)
-        self._canceller.end_hopeless()
+        self._end_doomed()
         if self._query_is_due():
             self._ask()
+            self._end_doomed()
         self._conclude_ripe()
         if self._ending is None and waiting:
             self._submit()
@@ -147,12 +150,18 @@ class PoolDriver:
         if self._ending is None and (site.batches or waiting):
             return False
         if self._ending:
-            released = self._heard and not self._strays.live and not site.lingering
+            released = (self._heard and not site.lingering) or (self._is_new and not site.past_batches)
             if not released or any(live.is_ours for live in site.live):
                 return False
             self.leave_open(self._ending.type, self._ending.message)
         self._tenancy.move_out()
         return True
+
+    def _end_doomed(self) -> None:
+        # A fresh driver looks before it ends anything: jobs may have finished while nobody watched.
+        if self._ending and self._asked:
+            self._canceller.end_all(self._ending.type, self._ending.message)
+        self._canceller.end_hopeless()
 
     def _notice_interrupt(self) -> None:
         interrupt = self.site.run.interrupt
@@ -179,7 +188,7 @@ class PoolDriver:
             site.outages.begin(_CONTROLLER, error)
         else:
             site.outages.end(_CONTROLLER)
-            self._heard, site.lingering = True, False
+            self._heard, site.lingering = True, bool(self._strays.live)
         self._asked = True
         self._pace.asked(time.monotonic())
 
@@ -196,7 +205,16 @@ class PoolDriver:
         self._submitter.check_patience(in_the_way=self._strays.in_the_way)
         if not self._strays.in_the_way:
             self._launcher = self._launcher or self._tenancy.move_in()
-            self._submitter.submit_some(self._launcher)
+            if self._submitter.has_room():
+                self._yield_to_successors()
+                self._submitter.submit_some(self._launcher)
+
+    def _yield_to_successors(self) -> None:
+        site, waiting = self.site, self._submitter.waiting
+        self._tenancy.note_successors()
+        for shard in [shard for shard in waiting if shard.id in site.superseded] if site.superseded else ():
+            waiting.remove(shard)
+            self._concluder.leave_open(shard, "JobCancelled", "a later attempt or `recover` took its place")
 
     def _mirror_logs(self) -> None:
         running = [live for live in self.site.live if live.started and not live.is_ending]
@@ -225,8 +243,8 @@ class PoolDriver:
                     site.host.touch(leases, os.urandom(8).hex().encode())
                 pause = period
         if not self._finished.is_set():
-            with contextlib.suppress(Unreachable, Abandoned, OSError):
-                self._canceller.cancel(site.live)
+            with contextlib.suppress(Unreachable, Abandoned, OSError, NoVerdictError):
+                self._canceller.end_all(*interrupt.verdict())
 
     def _unconfirmed(self) -> str:
         site = self.site

@@ -20,6 +20,7 @@ from slurmgate.driver.state import Shard
 from slurmgate.driver.submitter import INTENT_NAME, JOBS_NAME
 from slurmgate.errors import NoVerdictError
 from slurmgate.hosts.host import Unreachable
+from slurmgate.interrupt import Abandoned
 from slurmgate.model.config import Pool
 from slurmgate.model.manifest import Manifest
 
@@ -44,6 +45,8 @@ def find_remains(run: Run, pool: Pool, deadline: float) -> list[Remains]:
             except Unreachable as error:
                 if error.hopeless or time.monotonic() > deadline or run.interrupt.wait(1):
                     raise NoVerdictError(f"pool {pool['name']} is unreachable: {error}") from None
+            except Abandoned:
+                raise NoVerdictError(f"pool {pool['name']} had not answered when the search ended") from None
     finally:
         site.host.close()
 

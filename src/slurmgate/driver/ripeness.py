@@ -23,6 +23,8 @@ def is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
         patience = _CLEANUP_S if live.strange_at else max(pool["outage_timeout_s"], _KILL_WAIT_S)
         if live.cancelled_at and now - live.changed_at > patience:
             return True
+    if live.awaits_accounting and live.over_at and now - live.over_at < _FIRST_SECONDS_S:
+        return False
     if live.result_at is not None:
         return live.batch.jobs is not None and _result_is_ripe(live, pool, now - live.result_at)
     return live.over_at is not None and now - live.over_at >= _wait_without_result(live, pool)

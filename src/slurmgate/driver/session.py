@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from slurmgate.driver.pool_driver import PoolDriver
+from slurmgate.driver.pool_driver import PoolDriver, Withdrawn
 from slurmgate.driver.site import Run
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
 from slurmgate.interrupt import Interrupt
@@ -73,6 +73,8 @@ def _drive_one(
 
     try:
         driver.drive(all_prepared)
+        return
+    except Withdrawn:
         type, message = "SubmitRejected", "nothing was submitted, as another pool could not be prepared"
     except Exception as error:
         prepared.abort()

@@ -96,6 +96,7 @@ class Site:
         self.outages = Outages(self.say)
         self.batches: dict[str, Batch] = {}  # those with a try that has not ended
         self.past_batches: set[str] = set()  # all others of this driver's shards and attempt
+        self.superseded: set[str] = set()  # shards that a later attempt has taken over
         self.lingering = False  # a job was judged before Slurm had confirmed its release
 
     @property

@@ -6,12 +6,13 @@ import os
 import stat
 import subprocess
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from slurmgate.driver.layout import DEFAULT_PARENT
 from slurmgate.errors import InputError
+from slurmgate.interrupt import Abandoned, Interrupt
 from slurmgate.model.config import StageRules
 
 
@@ -30,7 +31,20 @@ def files_to_stage(folder: Path, rules: StageRules, leave_out: Sequence[Path]) -
     return names
 
 
-def pack(folder: Path, names: Sequence[str], archive: IO[bytes]) -> str:
+class _Digesting:
+    """A file that is hashed as it is read, and that heeds an interrupt however large it is."""
+
+    def __init__(self, file: IO[bytes], update: Callable[[bytes], None], interrupt: Interrupt) -> None:
+        self._file, self._update, self._interrupt = file, update, interrupt
+
+    def read(self, size: int = -1) -> bytes:
+        if self._interrupt.requested:
+            raise Abandoned("staging")
+        self._update(data := self._file.read(size))
+        return data
+
+
+def pack(folder: Path, names: Sequence[str], archive: IO[bytes], interrupt: Interrupt) -> str:
     """Returns a digest of the content, which is the same for every checkout of a commit."""
     digest = hashlib.sha256()
     with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
@@ -45,10 +59,7 @@ def pack(folder: Path, names: Sequence[str], archive: IO[bytes]) -> str:
             elif stat.S_ISREG(facts.st_mode):
                 entry.size = facts.st_size
                 with path.open("rb") as file:
-                    tar.addfile(entry, file)
-                    file.seek(0)
-                    while chunk := file.read(2**20):
-                        digest.update(chunk)
+                    tar.addfile(entry, _Digesting(file, digest.update, interrupt))
             digest.update(os.fsencode(f"\0{name}\0{entry.mode}\0{entry.size}\0{entry.linkname}\0"))
     return digest.hexdigest()[:16]
 

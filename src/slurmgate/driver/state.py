@@ -98,6 +98,7 @@ class LiveTry:
     result: AgentResult | None = None
     imposed: Error | None = None  # why the driver ends it
     requeued: bool = False
+    awaits_accounting: bool = False  # it looks like a pass, and only accounting knows how its steps ended
     told_to_stop: bool = False  # by its stop file
     logs: list[str] = field(default_factory=list)  # of a job without an agent, on the host
     warnings: list[str] = field(default_factory=list)
@@ -148,7 +149,8 @@ class LiveTry:
     @property
     def awaits_slurm(self) -> bool:
         """It is ending, and another query could add to what is known."""
-        return self.is_ending and self.collecting_at is None and not (self.witnesses.released and self.final)
+        known = self.witnesses.released and self.final and not self.awaits_accounting
+        return self.is_ending and self.collecting_at is None and not known
 
     @property
     def is_ending(self) -> bool:

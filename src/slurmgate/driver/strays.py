@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from slurmgate.driver.names import Name, name_of, read_name
 from slurmgate.driver.site import Site
 from slurmgate.driver.submitter import INTENT_NAME, JOBS_NAME
-from slurmgate.errors import InputError
+from slurmgate.driver.tenancy import rival_error
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobStatus
 
@@ -43,18 +43,15 @@ class Strays:
                 continue
             elif self._shards is None:
                 own.append(status)
-            elif self._concerns_us(name, status):
+            elif shards := self._shards_of(name, status):
                 if name.text in site.past_batches:
                     own.append(status)
                 elif name.attempt < site.attempt:
                     earlier.append(status)
                 elif self._refuse_rivals:
-                    raise InputError(
-                        f"job {status.job.id} already runs a shard of this run, "
-                        f"in attempt {name.attempt}, for "
-                        "another output folder. Resume with that --out, "
-                        f"or take over with --attempt {name.attempt + 1}."
-                    )
+                    raise rival_error(f"job {status.job.id} already runs a shard of this run", name.attempt)
+                elif name.attempt > site.attempt:
+                    site.superseded.update(shards)
         self._refuse_rivals = False  # From now on, a later attempt may take over from this one.
         self.live = [*earlier, *own]
         patient = time.monotonic() - self._began < _CLEANUP_S
@@ -65,18 +62,20 @@ class Strays:
             self._cancelled_at = time.monotonic()
             site.scheduler.cancel(doomed)
 
-    def _concerns_us(self, name: Name, status: JobStatus) -> bool:
+    def _shards_of(self, name: Name, status: JobStatus) -> Collection[str]:
+        """Those of ours that the job may be for."""
         assert self._shards is not None
         if name.shard:
-            return name.shard in self._shards
+            return [name.shard] if name.shard in self._shards else []
         if name.text not in self._members:
             [intent] = self._site.host.read_whole([str(PurePosixPath(status.script).with_name(INTENT_NAME))])
             tries = json.loads(intent)["intent"]["tries"] if intent else None
             self._members[name.text] = [shard for shard, _ in tries] if tries else None
         members = self._members[name.text]
         if members is None:  # Its folder is gone, so it can run nothing.
-            return name.attempt < self._site.attempt or name.text in self._site.past_batches
-        return members[status.job.task] in self._shards
+            doomed = name.attempt < self._site.attempt or name.text in self._site.past_batches
+            return self._shards if doomed else []
+        return [shard for shard in members[status.job.task : status.job.task + 1] if shard in self._shards]
 
     def _announced_earlier(self) -> dict[str, str]:
         """The jobs that earlier attempts' submit commands announced, whose names may not be ours."""

@@ -38,6 +38,10 @@ class Submitter:
         self.allowance = Allowance(site.pool)
         self.waiting = deque(shard for shard in shards if not shard.closed and shard.live is None)
 
+    def has_room(self) -> bool:
+        due = any(shard.not_before <= time.time() for shard in self.waiting)
+        return due and self.allowance.room(len(self._site.live), len(self.waiting)) > 0
+
     def submit_some(self, launcher: Launcher) -> None:
         site, turn_ends = self._site, time.monotonic() + _LONGEST_TURN_S
         while self.waiting and time.monotonic() < turn_ends and not site.run.interrupt.requested:
@@ -182,6 +186,7 @@ class Submitter:
                 if not places.in_place:
                     files[f"{places.try_folder(live)}/{name}"] = content
                 (live.folder / name).write_bytes(content)
+        site.host.remove(f"{places.try_folder(live)}/stop" for live in batch.tries)  # from a void submission
         site.host.write(files)
         return env
 

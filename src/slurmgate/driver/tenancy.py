@@ -1,14 +1,20 @@
-"""A driver's hold on a pool's work folder, which the last driver to leave removes."""
+"""A driver's hold on a pool's work folder, which the last driver to leave removes.
+
+Each holder's file lists its shards, so drivers on different machines learn of each other there.
+"""
 
 import os
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
 
 from slurmgate.driver.launch import Launcher
 from slurmgate.driver.ledger import Past
 from slurmgate.driver.site import Site
+from slurmgate.errors import InputError
 from slurmgate.plan.identity import slug
 
 EVERY_SHARD = "ALL"
+_HOLDER = re.compile(r".*@([0-9]+)@[0-9a-f]{6}")
 
 
 def holder_name(past: Past, scope: str, pool: str, attempt: int) -> str:
@@ -17,39 +23,72 @@ def holder_name(past: Past, scope: str, pool: str, attempt: int) -> str:
     return next((name for name in past.holders if name.startswith(start)), start + os.urandom(3).hex())
 
 
+def rival_error(what: str, attempt: int) -> InputError:
+    return InputError(
+        f"{what} in attempt {attempt}, for another output folder. "
+        f"Resume with that --out, or take over with --attempt {attempt + 1}."
+    )
+
+
 class Tenancy:
-    def __init__(self, site: Site, holders: Collection[str], past: Past) -> None:
+    def __init__(self, site: Site, holders: Collection[str], shards: Collection[str], past: Past) -> None:
         self._site = site
         self._holders = holders
+        self._shards = set(shards)
         self._staged = past.staged.get((site.pool["name"], site.attempt))
+        self._others: dict[str, set[str]] = {}
         self.is_over = bool(holders) and past.released.issuperset(holders)
 
     def move_in(self) -> Launcher:
         site, places = self._site, self._site.places
         assert site.run.folder
-        for holder in self._holders:
-            site.workplace.move_in(holder)
+        [holder] = self._holders
+        before_us = site.workplace.move_in(holder, "\n".join(self._shards).encode())
+        if holder not in before_us and not places.in_place:
+            for _, attempt, shards in self._read(before_us):
+                if attempt >= site.attempt and not shards.isdisjoint(self._shards):
+                    site.host.leave(places.root, [holder])
+                    raise rival_error(f"{places.root}: a shard of this run has begun", attempt)
         if places.in_place or not site.run.stages_files:
             return Launcher(site.pool, places, str(site.run.folder))
         if self._staged is None or not site.workplace.has_staged(self._staged):
-            self._staged = site.workplace.stage(site.run.folder)
+            self._staged = site.workplace.stage(site.run.folder, site.run.interrupt)
             site.run.ledger.append("staged", pool=site.pool["name"], attempt=site.attempt, name=self._staged)
         return Launcher(site.pool, places, f"{places.root}/{self._staged}")
+
+    def note_successors(self) -> None:
+        """Later attempts that have taken shards over, from another workspace."""
+        site = self._site
+        if site.places.in_place:
+            return
+        present = site.host.names(f"{site.places.root}/holders")
+        if not set(self._holders).issubset(present):  # A later attempt or `recover` has cleared up after us.
+            site.superseded |= self._shards
+        for _, attempt, shards in self._read(present):
+            if attempt > site.attempt:
+                site.superseded |= shards & self._shards
 
     def move_out(self) -> None:
         site = self._site
         if not self._holders:
             return
-        present = site.host.names(f"{site.places.root}/holders")
-        replaced = [other for other in present if any(_replaces(ours, other) for ours in self._holders)]
+        others = self._read(site.host.names(f"{site.places.root}/holders"))
+        # Earlier attempts at the same shards, whose drivers never came back to leave.
+        replaced = [
+            name for name, attempt, shards in others if attempt < site.attempt and shards <= self._shards
+        ]
         site.workplace.move_out([*self._holders, *replaced], site.past_batches)
         if not site.lingering:  # Otherwise `finalize` still has a release to confirm.
             site.run.ledger.append_all({"kind": "released", "holder": holder} for holder in self._holders)
 
-
-def _replaces(ours: str, other: str) -> bool:
-    """An earlier attempt at the same shards, whose driver never came back to leave."""
-    (scope, pool, attempt, _), parts = ours.split("@"), other.split("@")
-    if len(parts) != 4 or not parts[2].isdecimal():
-        return False
-    return scope in (parts[0], EVERY_SHARD) and parts[1] == pool and int(parts[2]) < int(attempt)
+    def _read(self, names: Collection[str]) -> Iterator[tuple[str, int, set[str]]]:
+        """The name, attempt and shards of each other holder."""
+        site = self._site
+        new = [name for name in names if name not in self._others and name not in self._holders]
+        contents = site.host.read_whole(f"{site.places.root}/holders/{name}" for name in new)
+        self._others.update(
+            {name: set(os.fsdecode(text).split()) for name, text in zip(new, contents, strict=True) if text}
+        )
+        for name in filter(self._others.__contains__, names):
+            if match := _HOLDER.fullmatch(name):
+                yield name, int(match[1]), self._others[name]

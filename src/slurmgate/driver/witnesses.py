@@ -53,6 +53,10 @@ class Witnesses:
     def accounting_lags(self) -> bool:
         return any(row.phase is not Phase.FINAL for row in self._accounting.values())
 
+    @property
+    def is_accounted_for(self) -> bool:
+        return bool(self._accounting) and not self.accounting_lags
+
     def verdict(self, *, may_requeue: bool) -> JobStatus | None:
         """The final status, once every job has one: the first that is not a success, if any."""
         finals = [self._final(job, may_requeue) for job in sorted(self._expected)]

@@ -16,6 +16,7 @@ import slurmgate.agent
 from slurmgate.driver.layout import OutFolder
 from slurmgate.driver.state import LiveTry
 from slurmgate.hosts.host import Host
+from slurmgate.interrupt import Interrupt
 from slurmgate.model.config import Pool
 
 _UPLOAD_CHUNK = 4 * 2**20
@@ -73,24 +74,26 @@ class Workplace:
         """The first use asks the host."""
         return Places(self._pool, self._out, self._prefix, **self._host.describe())
 
-    def move_in(self, holder: str) -> None:
-        self._host.join(self.places.root, holder)
+    def move_in(self, holder: str, content: bytes) -> list[str]:
+        """Returns who held the folder already."""
+        earlier = self._host.join(self.places.root, holder, content)
         agent = self.places.agent
         if not self._host.existing([f"{agent}/complete"]):
             files = {f"{agent}/{name}": content for name, content in agent_files().items()}
             self._host.write({**files, f"{agent}/complete": b""})
+        return earlier
 
     def has_staged(self, name: str) -> bool:
         return bool(self._host.existing([f"{self.places.root}/{name}"]))
 
-    def stage(self, folder: Path) -> str:
+    def stage(self, folder: Path, interrupt: Interrupt) -> str:
         """Returns the copy's name. Drivers with the same files share one copy."""
         from slurmgate.driver.staging import files_to_stage, pack
 
         own = [self._out.path, *([] if self._pool["ssh"] else [Path(self.places.root).parent])]
         names = files_to_stage(folder, self._pool["stage"], own)
         with tempfile.TemporaryFile() as archive:
-            name = f"files-{pack(folder, names, archive)}"
+            name = f"files-{pack(folder, names, archive, interrupt)}"
             if not self.has_staged(name):
                 remote = f"{self.places.root}/{name}.{os.urandom(4).hex()}.tar.gz"
                 for offset in range(0, archive.tell(), _UPLOAD_CHUNK):

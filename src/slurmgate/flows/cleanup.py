@@ -1,9 +1,8 @@
 """`finalize`, `cancel` and `recover`."""
 
-import re
-import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from slurmgate.driver.finalize import finalize
@@ -13,49 +12,57 @@ from slurmgate.driver.pool_driver import Ending
 from slurmgate.driver.recover import Remains, clearing_driver, collecting_drivers, find_remains
 from slurmgate.driver.session import drive, hearing_signals
 from slurmgate.driver.site import Run, with_secrets
-from slurmgate.errors import ExitCode, SlurmgateError
+from slurmgate.errors import ExitCode, InputError, SlurmgateError
 from slurmgate.flows.options import Options
 from slurmgate.flows.out_folder import choose_out
-from slurmgate.flows.pools import anchored
+from slurmgate.flows.pools import anchored, has_slurm
+from slurmgate.interrupt import Interrupt
 from slurmgate.model.config import Pool, default_pool
 from slurmgate.model.manifest import Manifest, blank_manifest
 from slurmgate.plan.identity import detect_identity
 from slurmgate.plan.manifest import read_manifest, write_manifest
 from slurmgate.progress.display import Display, open_display
 
-_SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
+_LAST_CALL_S = 5.0  # A call that is under way at the timeout may be the one that cancels.
 
 
 def finalize_run(out: Path, shard: str | None, timeout_s: float, options: Options) -> int:
-    with open_display(options.environ) as display:
-        return _exit_code(
-            finalize(OutFolder(out.absolute()), shard, timeout_s, options.environ, display), display
-        )
+    with _cleaning_up(timeout_s, options) as (display, interrupt):
+        problems = finalize(OutFolder(out.absolute()), shard, timeout_s, options.environ, display, interrupt)
+        return _exit_code(problems, display, interrupt)
 
 
 def recover_run(path: Path, name: str | None, timeout_s: float, options: Options) -> int:
-    deadline = time.monotonic() + timeout_s
+    ending = Ending(
+        "Interrupted", "the job was cancelled: the run was recovered", time.monotonic() + timeout_s
+    )
     suite_name, pools, secrets = _pools_to_search(path, name, options)
     identity = detect_identity(options.environ, path.parent, run_id=options.run_id)
+    manifest = blank_manifest(identity, suite_name, str(path))
     out = choose_out(options, suite_name, identity.run_id)
-    with open_display(options.environ) as display:
-        problems = (
-            finalize(out, None, timeout_s, options.environ, display)
-            if _is_same_run(out, identity.run_id)
-            else []
+    problems = []
+    with _cleaning_up(timeout_s, options) as (display, interrupt):
+        if _holds_run(out, manifest):
+            problems += finalize(out, None, timeout_s, options.environ, display, interrupt)
+        run = Run(
+            manifest, out, path.parent, options.environ, identity.runner, display.say, interrupt=interrupt
         )
-        manifest = blank_manifest(identity, suite_name, str(path))
-        run = with_secrets(
-            Run(manifest, out, path.parent, options.environ, identity.runner, display.say), secrets
-        )
-        ending = Ending("Interrupted", "the job was cancelled: the run was recovered", deadline)
-        with hearing_signals(run.interrupt), owning(out, None):
+        run = with_secrets(run, secrets)
+        with owning(out, None):
             for pool in pools:
                 try:
                     problems += _recover_pool(run, pool, ending)
                 except SlurmgateError as problem:
                     problems.append(problem)
-        return _exit_code(problems, display)
+        return _exit_code(problems, display, interrupt)
+
+
+@contextmanager
+def _cleaning_up(timeout_s: float, options: Options) -> Iterator[tuple[Display, Interrupt]]:
+    interrupt = Interrupt()
+    interrupt.deadline = time.monotonic() + timeout_s + _LAST_CALL_S
+    with hearing_signals(interrupt), open_display(options.environ) as display:
+        yield display, interrupt
 
 
 def _recover_pool(run: Run, pool: Pool, ending: Ending) -> list[SlurmgateError]:
@@ -79,8 +86,15 @@ def _adopt_plan(run: Run, remains: Remains) -> None:
         run.say(f"collecting {len(shards)} shard(s) into {run.out.path}")
 
 
-def _is_same_run(out: OutFolder, run_id: str) -> bool:
-    return out.manifest.exists() and read_manifest(out.manifest)["run_id"] == run_id
+def _holds_run(out: OutFolder, manifest: Manifest) -> bool:
+    if not out.manifest.exists():
+        return False
+    present = read_manifest(out.manifest)
+    if (present["suite"], present["run_id"]) != (manifest["suite"], manifest["run_id"]):
+        raise InputError(
+            f"{out.path} holds run {present['run_id']} of {present['suite']}; choose another --out"
+        )
+    return present["project"] == manifest["project"]
 
 
 def _pools_to_search(
@@ -98,24 +112,17 @@ def _pools_to_search(
     if not options.pool:
         pools.append(default_pool("local", "local"))
         unasked = not any(pool["scheduler"] == "slurm" for pool in pools)
-        if unasked and _has_slurm(options):
+        if unasked and has_slurm(options.environ):
             pools.append(default_pool("slurm", "slurm"))
     return name or suite.name, pools, suite.secret_names
 
 
-def _has_slurm(options: Options) -> bool:
-    named = options.environ.get("SLURM_CONF")
-    for path in [named] if named else _SLURM_CONFS:
-        with suppress(OSError):
-            if re.search(rb"(?im)^\s*(SlurmctldHost|ControlMachine|Include)\b", Path(path).read_bytes()):
-                return bool(shutil.which("squeue", path=options.environ.get("PATH")))
-    return False
-
-
-def _exit_code(problems: list[SlurmgateError], display: Display) -> int:
+def _exit_code(problems: list[SlurmgateError], display: Display, interrupt: Interrupt) -> int:
     for problem in problems:
         for line in str(problem).split("\n"):
             display.say(line)
+    if problems and interrupt.exit_code:
+        return interrupt.exit_code
     if not problems:
         display.say("nothing of the run is live")
     return max((problem.exit_code for problem in problems), default=ExitCode.PASSED)

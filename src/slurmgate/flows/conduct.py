@@ -158,7 +158,7 @@ def _current_manifest(work: Work) -> Manifest:
 
 def _exit_code_if_cut_short(run: Run, outcome: Outcome) -> int | None:
     if run.interrupt.requested:
-        return 128 + run.interrupt.signal if run.interrupt.signal else ExitCode.NOT_THE_WORKLOAD
+        return run.interrupt.exit_code or ExitCode.NOT_THE_WORKLOAD
     return max((problem.exit_code for problem in outcome.problems), default=None)
 
 

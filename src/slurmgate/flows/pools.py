@@ -1,6 +1,10 @@
 """The pool of a command that needs no suite."""
 
 import os
+import re
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from slurmgate.errors import InputError
@@ -8,6 +12,7 @@ from slurmgate.flows.options import Options
 from slurmgate.model.config import Pool, default_pool
 
 DEFAULT_SUITE = Path("slurmgate.yaml")
+_SLURM_CONFS = ("/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf")
 
 
 def slurm_pool(options: Options) -> Pool:
@@ -25,6 +30,16 @@ def slurm_pool(options: Options) -> Pool:
     if pool["scheduler"] != "slurm":
         raise InputError(f"pool {name} is not Slurm")
     return anchored(pool, Path.cwd())
+
+
+def has_slurm(environ: Mapping[str, str]) -> bool:
+    """Whether Slurm is set up here. Without a configuration its commands would search DNS."""
+    named = environ.get("SLURM_CONF")
+    for path in [named] if named else _SLURM_CONFS:
+        with suppress(OSError):
+            if re.search(rb"(?im)^\s*(SlurmctldHost|ControlMachine|Include)\b", Path(path).read_bytes()):
+                return bool(shutil.which("squeue", path=environ.get("PATH")))
+    return False
 
 
 def anchored(pool: Pool, folder: Path) -> Pool:

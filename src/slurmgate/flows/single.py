@@ -18,9 +18,10 @@ from slurmgate.flows.pools import slurm_pool
 from slurmgate.model.config import CONFIG_VERSION, Pool, ResolvedShard, Retry, ShardConfig
 from slurmgate.model.manifest import PlannedJob, PlannedShard, blank_manifest
 from slurmgate.plan.identity import words
+from slurmgate.plan.manifest import read_manifest
 from slurmgate.schedulers.base import JobRef
 
-SUITE_NAME = "sbatch"
+_RUN_NAMES = ("sbatch", "watch")
 
 
 def submit_script(arguments: Sequence[str], key: str, retries: int, options: Options) -> Result:
@@ -110,11 +111,14 @@ def _conduct(assignment: Assignment, options: Options, *, stages_files: bool) ->
         gpus=0,
         priority=0,
     )
-    manifest = blank_manifest(identity, SUITE_NAME, config["job"])
+    name = "watch" if assignment.watched else "sbatch"
+    out = choose_out(options, name, identity.run_id)
+    if out.manifest.exists() and (present := read_manifest(out.manifest)["suite"]) in _RUN_NAMES:
+        name = present
+    manifest = blank_manifest(identity, name, config["job"])
     manifest.update(
         {"jobs": {config["job"]: PlannedJob(description=None, excluded_cases=0)}, "shards": [shard]}
     )
-    out = choose_out(options, SUITE_NAME, identity.run_id)
     manifest = settle_in(out, manifest, accumulate=True)
     work = Work(manifest, identity, out, folder, {shard["id"]: assignment}, stages_files=stages_files)
     return conduct(work, options)

@@ -103,8 +103,8 @@ class Host:
     def remove_if_empty(self, folders: Iterable[str]) -> None:
         self._call("remove_if_empty", list(folders))
 
-    def join(self, root: str, holder: str) -> None:
-        self._call("join", root, holder)
+    def join(self, root: str, holder: str, content: bytes) -> list[str]:
+        return list(self._call("join", root, holder, content))
 
     def leave(self, root: str, holders: Iterable[str]) -> bool:
         return bool(self._call("leave", root, list(holders)))
@@ -119,9 +119,11 @@ class Host:
         self, operation: str, *arguments: Any, timeout: float = FILE_TIMEOUT_S, grace: float = 0.0
     ) -> Any:
         timeout += _REPLY_MARGIN_S
+        started = time.monotonic()
+        if self._interrupt.abandons(started):
+            raise Abandoned(operation)
         if not self._transport.blocks(operation):
             return self._transport.perform(operation, arguments, timeout)
-        started = time.monotonic()
         outcome: list[Any] = []
         failure: list[Exception] = []
 
@@ -132,8 +134,6 @@ class Host:
                 failure.append(error)
 
         worker = threading.Thread(target=perform, daemon=True)
-        if self._interrupt.abandons(started):
-            raise Abandoned(operation)
         worker.start()
         while worker.is_alive():
             if self._interrupt.abandons(started, grace):

@@ -30,6 +30,7 @@ BLAME_BY_TYPE: dict[str, Blame] = {
     "JobNodeFail": "infra",
     "JobBootFail": "infra",
     "JobPreempted": "infra",
+    "JobLost": "infra",
     "QueueTimeout": "infra",
     "ClusterUnreachable": "infra",
     "LeaseExpired": "infra",

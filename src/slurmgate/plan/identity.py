@@ -36,7 +36,9 @@ def detect_identity(
     source_sha: str | None = None,
 ) -> RunIdentity:
     ci = _ci_run(environ)
-    project = environ.get("SLURMGATE_PROJECT") or (ci.project if ci else _origin(folder, environ))
+    project = environ.get("SLURMGATE_PROJECT") or (
+        (ci.project if ci else _origin(folder, environ)) + _place_in_checkout(folder)
+    )
     return RunIdentity(
         project=project,
         run_id=run_id or (ci.run_id if ci else _fresh_run_id()),
@@ -120,6 +122,13 @@ def _attempt(ci: _CiRun | None) -> int:
 
 def _fresh_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(3).hex()}"
+
+
+def _place_in_checkout(folder: Path) -> str:
+    """Suites in different folders of one repository often have the same name."""
+    folder = folder.resolve()
+    top = next((parent for parent in (folder, *folder.parents) if os.path.exists(parent / ".git")), folder)
+    return "" if top == folder else f":{folder.relative_to(top)}"
 
 
 def _origin(folder: Path, environ: Mapping[str, str]) -> str:

@@ -59,6 +59,7 @@ class Evidence:
     exit_code: int | None = None
     step_out_of_memory: bool = False
     requeued: bool = False
+    accounted: bool = False  # accounting answers, so it would know of a cancellation
     imposed: Error | None = None  # why the driver ended the job itself
     logs: Sequence[str] = ()  # the try's, latest first
 
@@ -173,6 +174,9 @@ def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:
 
 
 def _unknown(evidence: Evidence) -> Error:
+    if evidence.has_agent and evidence.accounted and not evidence.started and not evidence.state:
+        message = "Slurm accepted the job and then lost it before it started, as a controller's crash can"
+        return make_error("queue_wait", "JobLost", message)
     if evidence.state:
         message = f"Slurm says {evidence.state}, but the job left no result of its own"
     else:

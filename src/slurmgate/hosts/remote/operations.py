@@ -131,8 +131,8 @@ class Operations:
             with contextlib.suppress(OSError):
                 os.rmdir(folder)
 
-    def join(self, root: str, holder: str) -> None:
-        """Makes the private folder of a run, and keeps it from being removed until `leave`."""
+    def join(self, root: str, holder: str, content: bytes) -> list[str]:
+        """Makes the private folder of a run and holds it until `leave`. Returns the earlier holders."""
         os.makedirs(os.path.dirname(root), exist_ok=True)
         with _locked(os.path.dirname(root)):
             os.makedirs(root, mode=0o700, exist_ok=True)
@@ -140,7 +140,9 @@ class Operations:
                 raise PermissionError(13, "it belongs to another user", root)
             for name in ("holders", "signals"):
                 os.makedirs(os.path.join(root, name), exist_ok=True)
-            open(os.path.join(root, "holders", holder), "w").close()
+            earlier = self.names(os.path.join(root, "holders"))
+            self.write([(os.path.join(root, "holders", holder), content)], True)
+        return earlier
 
     def leave(self, root: str, holders: list[str]) -> bool:
         """Removes the run's folder if nobody else holds it, and says whether it is gone."""

@@ -23,7 +23,7 @@ class SlurmScheduler:
     def __init__(self, host: Host, pool: Pool) -> None:
         self._host = host
         self._pool = pool
-        self._has_accounting = True
+        self.has_accounting = True
         self._has_answered = False
         self.clusters: set[str] = set()
         self.note_clusters(pool["sbatch"])
@@ -93,6 +93,10 @@ class SlurmScheduler:
                 commands.scontrol(cluster, "update", f"JobId={ids}", f"ExcNodeList={','.join(excluded)}")
             )
 
+    def release(self, jobs: Collection[JobRef]) -> None:
+        for cluster, its_jobs in _by_cluster(jobs).items():
+            self._try(commands.scontrol(cluster, "release", ",".join(sorted(job.id for job in its_jobs))))
+
     def _clusters(self) -> list[str | None]:
         return [None, *sorted(self.clusters)]
 
@@ -117,11 +121,11 @@ class SlurmScheduler:
         return not self._has_answered and "Unable to process configuration file" in reply.err
 
     def _sacct(self, cluster: str | None, selection: Sequence[str]) -> list[JobStatus] | None:
-        if not self._has_accounting:
+        if not self.has_accounting:
             return []
         reply = self._try(commands.sacct(cluster, selection))
         if reply.code == 127 or "storage is disabled" in reply.err:
-            self._has_accounting = False
+            self.has_accounting = False
             return []
         return replies.read_sacct(reply.out, cluster) if reply.code == 0 else None
 
