@@ -86,7 +86,7 @@ def test_a_step_killed_for_memory_fails_a_script_that_exits_0_though_accounting_
         echo "$rows" | awk -F '\037' -v OFS='\037' 'NR == 1 { $1 = $1 ".0"; $2 = "OUT_OF_MEMORY"; print }'
         """,
     )
-    slurm.job("true")
+    slurm.job("srun bash -c 'kill -KILL $$' || true")
     slurm.run().expect(1)
     assert (slurm.error["type"], slurm.error["cause"]) == ("JobOutOfMemory", "host_oom")
 

@@ -19,7 +19,7 @@ def squeue_row(*fields):
 
 
 def sacct_row(job, state, code="0:0"):
-    return "\x1f".join([job, state, "n1", code, "100", "103", "110", "name"]) + "\n"
+    return "\x1f".join([job, state, "name", "n1", code, "100", "103", "110"]) + "\n"
 
 
 @pytest.mark.parametrize(
@@ -61,11 +61,19 @@ def test_sbatchs_answers(code, text, answer, job, certain):
 )
 def test_exit_codes_read_the_same_from_every_version(printed, code):
     text = "CLUSTER: east\n" + squeue_row(
-        "4_2", "FAILED", "None", "n[1-2]", printed, 100, 103, 110, "/s", "a|b"
+        "4_2", "FAILED", "a|b", "n[1-2]", printed, 100, 103, 110, "None", 0, "/s"
     )
     [row] = replies.read_squeue(text, "east")
     assert (row.job, row.job.task, row.name, row.exit_code) == (JobRef("4_2", "east"), 2, "a|b", code)
     assert (row.queue_wait_s, row.run_s, row.reason) == (3, 7, "")
+
+
+@pytest.mark.parametrize(
+    ("worst", "starved"), [("253", True), ("0:125", True), ("253:0", False), ("768", False)]
+)
+def test_the_controller_tells_of_the_worst_step(worst, starved):
+    [row] = replies.read_squeue(squeue_row(4, "COMPLETED", "a", "n1", 0, 1, 2, 3, "None", worst, "/s"))
+    assert (row.step_failed, row.step_out_of_memory) == (True, starved)
 
 
 def test_states_are_one_word_and_a_new_one_is_not_final():

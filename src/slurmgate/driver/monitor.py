@@ -15,9 +15,9 @@ from slurmgate.driver.submitter import Submitter
 from slurmgate.hosts.host import Unreachable
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobStatus
+from slurmgate.schedulers.slurm.replies import UNNAMED
 
 _ACCOUNTING = "accounting"
-_UNNAMED = "allocation"  # what sacct calls a job in its first seconds
 
 
 class Monitor:
@@ -126,17 +126,21 @@ class Monitor:
         for live in tries:
             own = [row for job in live.jobs for row in by_id[job.id] if _could_be_ours(live.batch, row)]
             live.witnesses.hear_accounting(None if rows is None else own)
-            final, accounting = (
-                live.final,
-                bool(site.slurm and site.slurm.has_accounting) and rows is not None,
-            )
-            passing = final is not None and final.state == "COMPLETED"
-            live.awaits_accounting = accounting and passing and not live.witnesses.is_accounted_for
+            answers = bool(site.slurm and site.slurm.has_accounting) and rows is not None
+            live.awaits_accounting = answers and _needs_accounting(live, has_row=bool(own))
             live.started |= not live.has_agent and any(row.nodes for row in own)
         if rows is None and any(not live.result and not live.final and not live.imposed for live in tries):
             site.outages.begin(_ACCOUNTING, Unreachable("sacct fails, and only it remembers a job"))
         else:
             site.outages.end(_ACCOUNTING)
+
+
+def _needs_accounting(live: LiveTry, *, has_row: bool) -> bool:
+    """An array reaches accounting up to 5 s late, so its tasks wait for it only if a step has failed."""
+    final = live.final
+    if final is None or final.state != "COMPLETED" or live.witnesses.is_accounted_for:
+        return False
+    return final.step_failed or (live.batch.size == 1 and not has_row)
 
 
 def _is_the_same_job(batch: Batch, status: JobStatus) -> bool:
@@ -148,7 +152,7 @@ def _is_the_same_job(batch: Batch, status: JobStatus) -> bool:
 
 def _could_be_ours(batch: Batch, row: JobStatus) -> bool:
     expected = batch.name if batch.style is Style.SUITE else batch.job_names.get(row.job.parent.id)
-    return expected is None or row.name in (expected, _UNNAMED)
+    return expected is None or row.name in (expected, UNNAMED)
 
 
 def _read_result(content: bytes | None) -> AgentResult | None:

@@ -64,8 +64,8 @@ class Witnesses:
         if not rows or len(rows) < len(finals):
             return None
         worst = next((row for row in rows if row.state != "COMPLETED"), rows[0])
-        starved = any(row.step_out_of_memory for row in self._accounting.values())
-        return replace(worst, step_out_of_memory=starved)
+        starved = any(row.step_out_of_memory for row in (*rows, *self._accounting.values()))
+        return replace(worst, step_failed=any(row.step_failed for row in rows), step_out_of_memory=starved)
 
     def _final(self, job: str, may_requeue: bool) -> JobStatus | None:
         listed, accounted = self._controller.get(job), self._accounting.get(job)

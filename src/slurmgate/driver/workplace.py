@@ -6,10 +6,14 @@ the output folder.
 
 import functools
 import hashlib
+import importlib.util
+import marshal
 import os
 import posixpath
+import sys
 import tempfile
 from collections.abc import Iterable
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import slurmgate.agent
@@ -32,6 +36,20 @@ def agent_files() -> dict[str, bytes]:
 @functools.cache
 def agent_digest() -> str:
     return hashlib.sha256(repr(agent_files()).encode()).hexdigest()[:12]
+
+
+@functools.cache
+def agent_bytecode() -> dict[str, bytes]:
+    """For nodes with this version of Python, where otherwise every job of the first wave would compile it."""
+    folder, compiled = Path(slurmgate.agent.__file__).parent, {}
+    # Marked as needing no check against its source: the folder is named after that.
+    header = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
+    for name in agent_files():
+        code = SourceFileLoader(name, str(folder / name)).get_code(name)
+        compiled[f"__pycache__/{Path(name).stem}.{sys.implementation.cache_tag}.pyc"] = (
+            header + marshal.dumps(code)
+        )
+    return compiled
 
 
 class Places:
@@ -79,7 +97,9 @@ class Workplace:
         earlier = self._host.join(self.places.root, holder, content)
         agent = self.places.agent
         if not self._host.existing([f"{agent}/complete"]):
-            files = {f"{agent}/{name}": content for name, content in agent_files().items()}
+            files = {
+                f"{agent}/{name}": content for name, content in (agent_files() | agent_bytecode()).items()
+            }
             self._host.write({**files, f"{agent}/complete": b""})
         return earlier
 

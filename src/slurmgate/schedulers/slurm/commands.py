@@ -7,19 +7,11 @@ from slurmgate.model.config import Pool
 from slurmgate.schedulers.base import JobRef, Submission
 
 SEPARATOR = "\x1f"  # Slurm does not escape its usual `|` in names.
-SQUEUE_FIELDS = [
-    "JobArrayID",
-    "State",
-    "Reason",
-    "NodeList",
-    "exit_code",
-    "SubmitTime",
-    "StartTime",
-    "EndTime",
-    "Command",
-    "Name",
-]
-SACCT_FIELDS = ["JobID", "State", "NodeList", "ExitCode", "Submit", "Start", "End", "JobName"]
+SQUEUE_FIELDS = (
+    *("JobArrayID", "State", "Name", "NodeList", "exit_code", "SubmitTime", "StartTime", "EndTime"),
+    *("Reason", "DerivedEC", "Command"),
+)
+SACCT_FIELDS = ("JobID", "State", "JobName", "NodeList", "ExitCode", "Submit", "Start", "End")
 EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 _MOST_LISTED_TASKS = 100
 _DEADLINE_MARGIN_S = 600

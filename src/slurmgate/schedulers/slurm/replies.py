@@ -6,6 +6,8 @@ from dataclasses import replace
 from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submitted
 from slurmgate.schedulers.slurm.commands import SACCT_FIELDS, SEPARATOR, SQUEUE_FIELDS
 
+UNNAMED = "allocation"  # what sacct calls a job in its first seconds
+_OUT_OF_MEMORY = ("253", "0:125")  # Slurm's pseudo-signal for it, raw and as text
 QUEUE_FULL = "sleeping and retrying"
 _ANNOUNCED = re.compile(r"Submitted batch job (\d+)(?: on cluster ([\w.-]+))?")
 _PARSABLE = re.compile(r"^[ \t]*(\d+)(?:;([\w.-]+))?[ \t\r]*$", re.MULTILINE)
@@ -60,24 +62,31 @@ def read_squeue(text: str, cluster: str | None = None) -> list[JobStatus]:
         fields = [field.strip() for field in line.split(SEPARATOR)]
         if len(fields) <= len(SQUEUE_FIELDS) or not fields[0][:1].isdigit():
             continue
-        job_id, state, reason, nodes, code, submit, start, end, script, name = fields[: len(SQUEUE_FIELDS)]
-        status = _status(JobRef(job_id, cluster), state, name, nodes, code, submit, start, end)
-        statuses.append(replace(status, script=script, reason="" if reason == "None" else reason))
+        job_id, *common, reason, worst_step, script = fields[: len(SQUEUE_FIELDS)]
+        status = replace(
+            _status(JobRef(job_id, cluster), *common),
+            script=script,
+            reason="" if reason == "None" else reason,
+            step_failed=bool(_exit_code(worst_step)),
+            step_out_of_memory=worst_step in _OUT_OF_MEMORY,
+        )
+        statuses.append(status)
     return statuses
 
 
 def read_sacct(text: str, cluster: str | None = None) -> list[JobStatus]:
     jobs: dict[str, JobStatus] = {}
     for line in text.split("\n"):
-        fields = line.split(SEPARATOR)
-        if len(fields) != len(SACCT_FIELDS):
+        row_id, *common = line.split(SEPARATOR)
+        if len(common) != len(SACCT_FIELDS) - 1:
             continue
-        row_id, state, nodes, code, submit, start, end, name = fields
         job_id, _, step = row_id.partition(".")
+        status = _status(JobRef(job_id, cluster), *common)
         if not step:
-            jobs[job_id] = _status(JobRef(job_id, cluster), state, name, nodes, code, submit, start, end)
-        elif job_id in jobs and _one_word(state) == "OUT_OF_MEMORY":
-            jobs[job_id] = replace(jobs[job_id], step_out_of_memory=True)
+            jobs[job_id] = status
+        elif status.state == "OUT_OF_MEMORY":
+            job = jobs.get(job_id) or JobStatus(status.job, "RUNNING", UNNAMED)
+            jobs[job_id] = replace(job, step_out_of_memory=True)
     return list(jobs.values())
 
 
