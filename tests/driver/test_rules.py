@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from slurmgate.driver.allowance import Allowance
 from slurmgate.driver.batch_script import read_user_script
 from slurmgate.driver.collector import fit_name
 from slurmgate.driver.names import batch_name, read_name, run_prefix
@@ -13,6 +14,7 @@ from slurmgate.driver.pacing import Pace
 from slurmgate.driver.state import Batch, LiveTry, Style
 from slurmgate.driver.witnesses import Witnesses
 from slurmgate.errors import InputError
+from slurmgate.model.config import default_pool
 from slurmgate.schedulers.base import JobRef, JobStatus
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -104,3 +106,19 @@ def test_a_bad_script_is_named(tmp_path, text, said):
         (tmp_path / "job.sh").write_text(text)
     with pytest.raises(InputError, match=said):
         read_user_script([str(tmp_path / "job.sh")])
+
+
+@pytest.mark.parametrize("limit", [1, 7, 100, 400])
+def test_a_submit_limit_is_found_in_few_refusals_and_arrays_stay_large(limit):
+    allowance, live, waiting, calls = Allowance(default_pool("p", "slurm")), 0, 20 * limit, 0
+    while waiting:
+        size = min(allowance.room(live, waiting), allowance.array_size, waiting)
+        calls += bool(size)
+        if not size:
+            live -= (live + 1) // 2
+        elif live + size > limit:
+            allowance.limit_reached(size, live, "limit")
+        else:
+            allowance.accepted()
+            live, waiting = live + size, waiting - size
+    assert calls < 70

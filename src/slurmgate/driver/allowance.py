@@ -5,17 +5,16 @@ import time
 from slurmgate.model.config import Pool
 
 DEFAULT_MAX_JOBS = 500  # enough to keep a large cluster busy, and a twentieth of Slurm's MaxJobCount
-_REMEMBER_LIMIT_S = 120.0
+_DOUBLING_S = 30.0
 _GATHER_S = 5.0
 _LONGEST_PAUSE_S = 30.0
 
 
 class Allowance:
     def __init__(self, pool: Pool) -> None:
-        self._window = pool["max_jobs"] or DEFAULT_MAX_JOBS
-        self._array_limit = self._window if pool["arrays"] and pool["scheduler"] == "slurm" else 1
-        self._learned_array: int | None = None
-        self._learned_window: int | None = None
+        self._most = pool["max_jobs"] or DEFAULT_MAX_JOBS
+        self.array_size = self._most if pool["arrays"] and pool["scheduler"] == "slurm" else 1
+        self._learned = self._most
         self._learned_at = 0.0
         self._submitted_at = -_GATHER_S
         self._pause_s = 0.0
@@ -25,11 +24,9 @@ class Allowance:
 
     @property
     def window(self) -> int:
-        return self._learned_window or self._window
-
-    @property
-    def array_size(self) -> int:
-        return self._learned_array or self._array_limit
+        """It grows again after a refusal, as the jobs that filled the limit may have been others'."""
+        doublings = min(int((time.monotonic() - self._learned_at) / _DOUBLING_S), 20)
+        return min(self._most, self._learned << doublings)
 
     @property
     def worthwhile(self) -> int:
@@ -37,32 +34,24 @@ class Allowance:
         return max(1, min(self.window // 4, self.array_size))
 
     def room(self, live: int, waiting: int) -> int:
-        now = time.monotonic()
-        if now - self._learned_at > _REMEMBER_LIMIT_S:  # The jobs that filled the limit may be gone.
-            self._learned_array = self._learned_window = None
-        room = max(0, self.window - live)
+        now, room = time.monotonic(), max(0, self.window - live)
         gathering = room < min(waiting, self.worthwhile) and now - self._submitted_at < _GATHER_S
         return 0 if gathering or now < self._paused_until else room
 
     def accepted(self) -> None:
         self._submitted_at = time.monotonic()
-        self._pause_s, self.blocked_since, self.reason = 0.0, None, None
+        self._pause_s, self.blocked_since = 0.0, None
 
     def limit_reached(self, size: int, live: int, reason: str) -> None:
-        self._learned_at = time.monotonic()
+        """The limit lies between `live` and `live + size`, so the next try is half way."""
+        self._learned, self._learned_at = max(1, live + size // 2), time.monotonic()
         self.reason = reason
-        if size > 1:
-            self._learned_array = size // 2
-        elif live:
-            self._learned_window = live
-            self._learned_array = min(live, self._array_limit)
-        else:
+        if size == 1 and not live:
             self.blocked_since = self.blocked_since or time.monotonic()
             self.pause()
 
     def array_refused(self, size: int, largest: int | None) -> None:
-        self._array_limit = max(1, largest if largest is not None and largest < size else size // 2)
-        self._learned_array = None
+        self.array_size = max(1, largest if largest is not None and largest < size else size // 2)
 
     def pause(self) -> None:
         self._pause_s = min(max(1.0, self._pause_s * 1.5), _LONGEST_PAUSE_S)
