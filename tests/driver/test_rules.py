@@ -121,4 +121,4 @@ def test_a_submit_limit_is_found_in_few_refusals_and_arrays_stay_large(limit):
         else:
             allowance.accepted()
             live, waiting = live + size, waiting - size
-    assert calls < 70
+    assert calls < 100  # half a window a call, a window of at least half the limit, and the search
