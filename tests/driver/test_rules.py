@@ -11,6 +11,7 @@ from slurmgate.driver.batch_script import read_user_script
 from slurmgate.driver.collector import fit_name
 from slurmgate.driver.names import batch_name, read_name, run_prefix
 from slurmgate.driver.pacing import Pace
+from slurmgate.driver.ripeness import is_ripe
 from slurmgate.driver.state import Batch, LiveTry, Style
 from slurmgate.driver.witnesses import Witnesses
 from slurmgate.errors import InputError
@@ -58,6 +59,24 @@ def test_success_needs_every_task_ever_seen_to_have_been_reported_complete(heari
         if final and final.state == "COMPLETED":
             assert seen == completed
             assert set(controller.values()) <= {"COMPLETED", "COMPLETING"}
+
+
+def test_a_step_killed_for_memory_counts_while_the_job_still_completes():
+    witnesses = Witnesses()
+    witnesses.hear_controller([JobStatus(JobRef("7"), "COMPLETING", step_out_of_memory=True)])
+    assert (witnesses.verdict(may_requeue=False), witnesses.step_out_of_memory) == (None, True)
+
+
+def test_a_wait_for_slurm_does_not_run_out_between_two_queries():
+    batch = Batch("name", Style.SUITE, 0, [], 1, jobs=[JobRef("7")])
+    live, pool = (
+        LiveTry(None, batch, 0, 1, result_at=100, over_at=100, heard_at=100),
+        default_pool("p", "slurm"),
+    )
+    live.witnesses.hear_controller([JobStatus(JobRef("7"), "COMPLETING")])
+    assert [is_ripe(live, pool, now) for now in (109, 131)] == [False, True]
+    live.heard_at = 109
+    assert is_ripe(live, pool, 109)
 
 
 def test_the_controllers_final_word_outlasts_its_memory_and_outranks_accounting():

@@ -145,6 +145,21 @@ def test_executing_one_shard_again_ends_only_its_task_of_an_array(slurm):
         assert [job.partition("_")[2] for job in slurm.cluster.live_jobs()] == ["1"]
 
 
+def test_executing_one_shard_of_a_killed_run_leaves_its_siblings_running(slurm):
+    slurm.job(f"{MARK}; [ $n = 1 ] || {HOLD}", matrix={"n": [1, 2]}, sbatch=["--begin=now+2"])
+    running = slurm.start_run()
+    slurm.await_job()
+    running.kill()
+    slurm.await_marks(2)
+    shard = slurm.marks[0].split()[0]
+    slurm.call(
+        "execute", "--manifest", slurm.out / "manifest.json", "--shard", shard, "--out", slurm.out
+    ).expect(0)
+    assert list(slurm.out.glob("work/batches/*/lease"))
+    slurm.release()
+    slurm.run().expect(0)
+
+
 def test_executes_share_an_output_folder_and_a_staged_copy(ssh):
     ssh.job(f'echo "$PWD" >> "$MARKS"; {HOLD}', matrix={"n": [1, 2, 3]})
     manifest = ssh.root / "manifest.json"

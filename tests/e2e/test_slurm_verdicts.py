@@ -26,6 +26,22 @@ def test_a_pending_task_cancelled_by_someone_else(slurm):
     ] * 2
 
 
+def test_one_pending_task_cancelled_by_someone_else_is_not_run_again(slurm):
+    slurm.job(
+        MARK, matrix={"n": [0, 1, 2]}, sbatch=["--hold"], retry={"wait": "0s"}, pool={"file_wait": "1s"}
+    )
+    running = slurm.start_run()
+    array = slurm.await_job().partition("_")[0]
+    slurm.cluster.run("scancel", f"{array}_1")
+    slurm.cluster.run("scontrol", "release", array)
+    running.wait().expect(75)
+    assert [record["error"] and record["error"]["type"] for record in slurm.records()] == [
+        None,
+        "JobCancelled",
+        None,
+    ]
+
+
 def test_a_failed_node_is_retried_once_by_us_and_elsewhere(slurm):
     slurm.job(f"{MARK}; [ $SLURMGATE_TRY = 2 ] || sleep 100", retry={"wait": "0s"})
     running = slurm.start_run()

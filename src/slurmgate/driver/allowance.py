@@ -50,6 +50,10 @@ class Allowance:
             self.blocked_since = self.blocked_since or time.monotonic()
             self.pause()
 
+    def give_up(self) -> None:
+        """What still waits is then refused in whole arrays, not a call for each shard."""
+        self._learned = self._most
+
     def array_refused(self, size: int, largest: int | None) -> None:
         self.array_size = max(1, largest if largest is not None and largest < size else size // 2)
 

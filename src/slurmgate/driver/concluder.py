@@ -189,6 +189,8 @@ class Concluder:
 def _evidence(live: LiveTry, site: Site) -> Evidence:
     final = live.final
     state = final.state if final else None
+    if state is None and not live.started and live.batch.size > 1 and live.batch.known:
+        state = "CANCELLED"  # Slurm keeps no row for an array's task that was cancelled while it pended.
     logs = (
         [path for path in live.folder.glob("*.log") if path.stat().st_size]
         if _needs_logs(live, state)
@@ -203,7 +205,7 @@ def _evidence(live: LiveTry, site: Site) -> Evidence:
         result=live.result,
         state=None if live.requeued and state == "CANCELLED" else state,  # That cancellation was ours.
         exit_code=final.exit_code if final else None,
-        step_out_of_memory=bool(final and final.step_out_of_memory),
+        step_out_of_memory=live.witnesses.step_out_of_memory,
         requeued=live.requeued,
         accounted=bool(site.slurm and site.slurm.has_accounting) and not live.witnesses.accounting_is_silent,
         imposed=live.imposed,

@@ -24,15 +24,8 @@ LEDGER_VERSION = 1
 Entry = dict[str, Any]
 _FIELDS = {
     "ledger": ("schema_version",),
-    "begin": (
-        "holder",
-        "attempt",
-        "pool",
-        "shards",
-        "folder",
-        "secrets",
-        "history",
-    ),  # a driver takes these shards on
+    # A driver takes these shards on.
+    "begin": ("holder", "attempt", "pool", "shards", "folder", "secrets", "history"),
     "staged": ("pool", "attempt", "name"),
     "intent": ("name", "pool", "attempt", "style", "tries", "at", "excluded"),
     "submitted": ("name", "jobs"),

@@ -82,6 +82,7 @@ class Monitor:
             assert batch.jobs
             if statuses and all(status.job.parent.id != batch.jobs[0].id for status in statuses):
                 self._submitter.adopt(batch, [statuses[0].job.parent])  # The name outranks a misheard id.
+            batch.known = bool(statuses)
             for status in statuses:
                 by_index[status.job.task if batch.size > 1 else 0].append(status)
         for live in batch.tries:
@@ -90,6 +91,7 @@ class Monitor:
     def _update(self, live: LiveTry, rows: Sequence[JobStatus]) -> None:
         site, witnesses, now = self._site, live.witnesses, time.monotonic()
         witnesses.hear_controller(rows)
+        live.heard_at = now
         if live.result:
             witnesses.keep_only(live.result["job_id"])
         phases = {row.phase for row in witnesses.live}
@@ -128,6 +130,9 @@ class Monitor:
             live.witnesses.hear_accounting(None if rows is None else own)
             answers = bool(site.slurm and site.slurm.has_accounting) and rows is not None
             live.awaits_accounting = answers and _needs_accounting(live, has_row=bool(own))
+            if live.batch.size > 1 and not own:
+                siblings = (row for job in live.jobs for row in by_id[job.parent.id])
+                live.batch.known |= any("[" in row.job.id and row.state == "CANCELLED" for row in siblings)
             live.started |= not live.has_agent and any(row.nodes for row in own)
         if rows is None and any(not live.result and not live.final and not live.imposed for live in tries):
             site.outages.begin(_ACCOUNTING, Unreachable("sacct fails, and only it remembers a job"))
@@ -138,9 +143,9 @@ class Monitor:
 def _needs_accounting(live: LiveTry, *, has_row: bool) -> bool:
     """An array reaches accounting up to 5 s late, so its tasks wait for it only if a step has failed."""
     final = live.final
-    if final is None or final.state != "COMPLETED" or live.witnesses.is_accounted_for:
+    if live.witnesses.is_accounted_for or (final and final.state != "COMPLETED"):
         return False
-    return final.step_failed or (live.batch.size == 1 and not has_row)
+    return live.witnesses.step_failed or (live.batch.size == 1 and not has_row)
 
 
 def _is_the_same_job(batch: Batch, status: JobStatus) -> bool:

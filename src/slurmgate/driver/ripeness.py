@@ -23,18 +23,27 @@ def is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
         patience = _CLEANUP_S if live.strange_at else max(pool["outage_timeout_s"], _KILL_WAIT_S)
         if live.cancelled_at and now - live.changed_at > patience:
             return True
-    if live.awaits_accounting and live.over_at and now - live.over_at < _FIRST_SECONDS_S:
+    if live.awaits_accounting and _asked_for(live, pool, now) < _FIRST_SECONDS_S:
         return False
     if live.result_at is not None:
-        return live.batch.jobs is not None and _result_is_ripe(live, pool, now - live.result_at)
+        return live.batch.jobs is not None and _result_is_ripe(live, pool, now)
     return live.over_at is not None and now - live.over_at >= _wait_without_result(live, pool)
 
 
-def _result_is_ripe(live: LiveTry, pool: Pool, waited: float) -> bool:
+def _asked_for(live: LiveTry, pool: Pool, now: float) -> float:
+    """From the job's end to Slurm's last answer: a wait must not run out between two queries."""
+    if live.over_at is None or now - live.over_at > own_word_s(pool):
+        return float("inf")
+    return live.heard_at - live.over_at
+
+
+def _result_is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
+    waited = now - (live.result_at or now)
     if live.over_at is not None:
         # A script's own TERM handler may run on after the result, for as long as Slurm lets it.
         may_run_on = live.batch.style is Style.SCRIPT and not live.announced_end
-        return live.witnesses.released or waited > (_KILL_WAIT_S if may_run_on else _CLEANUP_S)
+        long_enough = waited > _KILL_WAIT_S if may_run_on else _asked_for(live, pool, now) > _CLEANUP_S
+        return live.witnesses.released or long_enough
     return waited > own_word_s(pool) and not live.strange_at and not live.requeued
 
 

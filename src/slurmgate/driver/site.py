@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -96,6 +97,7 @@ class Site:
         self.outages = Outages(self.say)
         self.batches: dict[str, Batch] = {}  # those with a try that has not ended
         self.past_batches: set[str] = set()  # all others of this driver's shards and attempt
+        self.shared_batches: set[str] = set()  # those of them whose folders others' tasks still need
         self.superseded: set[str] = set()  # shards that a later attempt has taken over
         self.lingering = False  # a job was judged before Slurm had confirmed its release
 
@@ -112,11 +114,19 @@ class Site:
 
     def tell_to_stop(self, tries: Iterable[LiveTry]) -> None:
         """Through a file that the agent watches, which works whatever Slurm believes."""
-        if untold := [live for live in tries if not live.told_to_stop]:
-            self.host.touch(f"{self.places.try_folder(live)}/stop" for live in untold)
+        untold = {live for live in tries if not live.told_to_stop}
+        arrays = {live.batch for live in untold if live.batch.size > 1 and not live.batch.shared}
+        whole = {one for one in arrays if all(live in untold or live.result for live in one.tries)}
+        folders = [self.places.batch(batch.name) for batch in whole]
+        folders += [self.places.try_folder(live) for live in untold if live.batch not in whole]
+        if folders:
+            with suppress(OSError):  # A full work folder must not keep scancel from being sent.
+                self.host.touch(f"{folder}/stop" for folder in folders)
         for live in untold:
             live.told_to_stop = True
 
     def retire(self, batch: Batch) -> None:
         del self.batches[batch.name]
         self.past_batches.add(batch.name)
+        if batch.shared:
+            self.shared_batches.add(batch.name)

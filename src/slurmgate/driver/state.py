@@ -79,6 +79,7 @@ class Batch:
     job_names: dict[str, str] = field(default_factory=dict)  # ids are reused, so names must match too
     shared: bool = False  # some of its tasks are other drivers'
     lingers: bool = False  # a task was judged before Slurm had confirmed its release
+    known: bool = False  # Slurm knows the array, if not each of its tasks
     said: Submitted | None = None
     missing_since: float | None = None
     since: float = field(default_factory=time.monotonic)
@@ -105,6 +106,7 @@ class LiveTry:
     # By the monotonic clock:
     changed_at: float = field(default_factory=time.monotonic)
     result_at: float | None = None
+    heard_at: float = 0.0  # when Slurm last answered
     over_at: float | None = None  # when it was first seen to have left the queue
     strange_at: float | None = None  # when it was first seen in a state that we do not know
     cancelled_at: float | None = None

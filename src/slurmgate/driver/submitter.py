@@ -77,6 +77,7 @@ class Submitter:
         elif said.answer is Answer.ARRAY_TOO_LARGE and batch.size > 1 and site.slurm:
             self.allowance.array_refused(batch.size, site.slurm.largest_array())
         elif said.answer is Answer.LIMIT_REACHED and self._out_of_patience:
+            self.allowance.give_up()
             message = f"a submit limit was still in the way after queue_timeout: {said.message}"
             return self.reject(batch, message, said.message, "QueueTimeout")
         elif said.answer is Answer.LIMIT_REACHED:

@@ -77,7 +77,7 @@ class Tenancy:
         replaced = [
             name for name, attempt, shards in others if attempt < site.attempt and shards <= self._shards
         ]
-        site.workplace.move_out([*self._holders, *replaced], site.past_batches)
+        site.workplace.move_out([*self._holders, *replaced], site.past_batches - site.shared_batches)
         if not site.lingering:  # Otherwise `finalize` still has a release to confirm.
             site.run.ledger.append_all({"kind": "released", "holder": holder} for holder in self._holders)
 

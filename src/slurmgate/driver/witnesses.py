@@ -1,7 +1,6 @@
 """What the controller and accounting have said about one try's job, or its several jobs."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobRef, JobStatus
@@ -57,15 +56,21 @@ class Witnesses:
     def is_accounted_for(self) -> bool:
         return bool(self._accounting) and not self.accounting_lags
 
+    @property
+    def step_failed(self) -> bool:
+        return any(row.step_failed for row in self._controller.values())
+
+    @property
+    def step_out_of_memory(self) -> bool:
+        return any(row.step_out_of_memory for row in (*self._controller.values(), *self._accounting.values()))
+
     def verdict(self, *, may_requeue: bool) -> JobStatus | None:
         """The final status, once every job has one: the first that is not a success, if any."""
         finals = [self._final(job, may_requeue) for job in sorted(self._expected)]
         rows = [row for row in finals if row]
         if not rows or len(rows) < len(finals):
             return None
-        worst = next((row for row in rows if row.state != "COMPLETED"), rows[0])
-        starved = any(row.step_out_of_memory for row in (*rows, *self._accounting.values()))
-        return replace(worst, step_failed=any(row.step_failed for row in rows), step_out_of_memory=starved)
+        return next((row for row in rows if row.state != "COMPLETED"), rows[0])
 
     def _final(self, job: str, may_requeue: bool) -> JobStatus | None:
         listed, accounted = self._controller.get(job), self._accounting.get(job)

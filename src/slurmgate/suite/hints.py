@@ -4,7 +4,7 @@ HINTS = {
     "SuiteFile": {
         "name": "Defaults to the file's stem",
         "badge_label": "Defaults to the name",
-        "stage": "What is copied over SSH, for every pool",
+        "stage": "What is copied to the pool's workdir, for every pool",
         "signatures": "Log lines that explain a failure, for every job",
         "priority": "Weights that order the shards, for every job",
         "pools": "Places to run, by name, or the path of a file that holds them",
@@ -32,7 +32,7 @@ HINTS = {
         "file_wait": "How long a finished job's files may take to become visible",
         "max_jobs": "The most jobs that a run keeps submitted at once",
         "arrays": "Whether equal shards are submitted as job arrays",
-        "stage": "What is copied over SSH",
+        "stage": "What is copied to the pool's workdir",
     },
     "Job": {
         "description": "Shown in reports",
