@@ -147,8 +147,11 @@ def test_pending_tasks_are_kept_off_a_node_that_turned_out_bad(slurm):
 
 def test_a_pending_job_that_needs_the_bad_node_gets_it_back(slurm):
     slurm.suite("""
-        first: {run: 'sleep 2; echo GPU has fallen off the bus; exit 1', sbatch: [--nodelist=n4], exclusive: true,
-          retry: 0}
+        first:
+          run: sleep 2; echo GPU has fallen off the bus; exit 1
+          sbatch: [--nodelist=n4]
+          exclusive: true
+          retry: 0
         second: {run: 'true', sbatch: [--nodelist=n4, --begin=now+8]}
     """)
     slurm.run().expect(75)
