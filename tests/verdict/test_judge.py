@@ -6,7 +6,7 @@ from slurmgate.model.record import make_error
 from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.judge import Evidence, judge
 
-INTERRUPTED = make_error("run", "Interrupted", "stopped")
+INTERRUPTED = make_error("queue_wait", "Interrupted", "stopped")
 KINDS = [
     "exit",
     "time_limit",
@@ -89,7 +89,11 @@ def test_of_all_combinations_only_positive_evidence_with_nothing_against_it_pass
 
 def test_a_job_that_ended_before_our_cancellation_keeps_its_own_error():
     assert verdict(result("exit"), "FAILED", imposed=INTERRUPTED)["exit_code"] == 6
-    assert verdict(result("exit"), "CANCELLED", imposed=INTERRUPTED) == {**INTERRUPTED, "evidence": "run.log"}
+    assert verdict(result("exit"), "CANCELLED", imposed=INTERRUPTED) == {
+        **INTERRUPTED,
+        "stage": "run",
+        "evidence": "run.log",
+    }
 
 
 def test_slurms_last_words_explain_a_job_that_it_has_forgotten():

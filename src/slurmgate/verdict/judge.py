@@ -70,10 +70,7 @@ def judge(evidence: Evidence, explain: Explain) -> Error | None:
     if failure and failure["kind"] in _OWN_DECISIONS:
         return _from_failure(failure, explain)
     if evidence.imposed and not _ended_by_itself(evidence, failure):
-        return {
-            **evidence.imposed,
-            "evidence": evidence.imposed["evidence"] or (failure["log"] if failure else None),
-        }
+        return _imposed(evidence.imposed, evidence, failure)
     state = _state_that_explains(evidence, failure, explain)
     if state:
         return _from_state(state, evidence, failure, explain)
@@ -91,6 +88,12 @@ def explained(error: Error, explain: Explain) -> Error:
     log = error["evidence"]
     finding = explain(log) if log else None
     return _blamed(_citing(error, log, finding), finding) if log and finding else error
+
+
+def _imposed(error: Error, evidence: Evidence, failure: Failure | None) -> Error:
+    """The driver may have cancelled the job before it had heard of its start."""
+    stage = "run" if evidence.started and error["blame"] == "cancelled" else error["stage"]
+    return {**error, "stage": stage, "evidence": error["evidence"] or (failure["log"] if failure else None)}
 
 
 def _ended_by_itself(evidence: Evidence, failure: Failure | None) -> bool:
