@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -63,6 +64,30 @@ def test_sigterm_cancels_the_jobs_and_then_ends_the_process(cluster):
 def test_an_exception_in_the_caller_cancels_the_jobs(cluster):
     assert "TimeoutError" in signal_pytest(cluster, signal.SIGUSR1)[1]
     assert Path("went-on").exists()
+
+
+def test_a_callers_timeout_is_not_taken_for_a_failure_to_show_progress(cluster, monkeypatch):
+    raised = threading.Event()
+
+    def time_out(*_):
+        raised.set()
+        raise TimeoutError("the caller's")
+
+    def write_board(*_):
+        if not raised.is_set():
+            await_start(cluster)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            raised.wait()
+
+    Path("slurmgate.yaml").write_text("jobs: {j: {run: touch started; sleep 20}}")
+    monkeypatch.setattr("slurmgate.driver.supervisor.write_board", write_board)
+    before = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with pytest.raises(TimeoutError, match="the caller's"):
+            api.run(pool="slurm", out="out")
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert_cancelled(cluster, "Interrupted")
 
 
 def test_a_run_in_a_thread_is_ended_by_cancel(cluster):

@@ -1,4 +1,4 @@
-"""Runs one driver per pool, each in a thread, while the main thread shows progress and hears signals."""
+"""Runs one driver per pool, each in a thread, while another shows progress and the caller hears signals."""
 
 import errno
 import os
@@ -6,6 +6,7 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 
 from slurmgate.driver.pool_driver import PoolDriver, Withdrawn
@@ -35,30 +36,44 @@ def hearing_signals(interrupt: Interrupt) -> Iterator[None]:
 
 def drive(run: Run, drivers: Sequence[PoolDriver], tick: Callable[[], None]) -> list[SlurmgateError]:
     """Returns what kept any of them from finishing. Every shard has a record afterwards."""
+    # The caller only waits. Its signal handler may raise anywhere in its thread, and a TimeoutError
+    # is an OSError, which code that shows progress would swallow.
+    with ThreadPoolExecutor(1) as watcher:
+        try:
+            driving = watcher.submit(_drive_all, run, drivers, tick)
+            while not wait([driving], _TICK_S).done:  # A signal to another thread does not wake this one.
+                pass
+        except BaseException:  # Such as a test runner's timeout: the jobs must not outlive the call.
+            run.interrupt.request(signal.SIGINT)
+            raise
+    return driving.result()
+
+
+def _drive_all(run: Run, drivers: Sequence[PoolDriver], tick: Callable[[], None]) -> list[SlurmgateError]:
     problems: list[SlurmgateError] = []
     prepared = threading.Barrier(max(1, len(drivers)))
-
-    def work(driver: PoolDriver, done: threading.Event) -> None:
-        try:
-            _drive_one(run, driver, prepared, problems)
-        finally:
-            done.set()
-
-    # Not Thread.join: before Python 3.13, an exception that interrupts it marks the thread as ended.
-    ends = [threading.Event() for _ in drivers]
-    for driver, done in zip(drivers, ends, strict=True):
-        threading.Thread(target=work, args=(driver, done), daemon=True).start()
+    threads = [
+        threading.Thread(target=_drive_one, args=(run, driver, prepared, problems), daemon=True)
+        for driver in drivers
+    ]
+    for thread in threads:
+        thread.start()
     try:
-        for done in ends:
-            while not done.wait(_TICK_S):
+        for thread in threads:
+            while _outlasts_a_tick(thread):
                 with suppress(OSError):  # A closed terminal or a full disk must not end the watch.
                     tick()
-    except BaseException:  # Such as a test runner's timeout: the jobs must not outlive the call.
+    except BaseException:
         run.interrupt.request(signal.SIGINT)
-        for done in ends:
-            done.wait()
+        for thread in threads:
+            thread.join()
         raise
     return problems
+
+
+def _outlasts_a_tick(thread: threading.Thread) -> bool:
+    thread.join(_TICK_S)
+    return thread.is_alive()
 
 
 def _drive_one(

@@ -1,4 +1,4 @@
-"""What the main thread does while the pools' drivers work: show, publish, and listen for `cancel`."""
+"""What is done while the pools' drivers work: show, publish, and listen for `cancel`."""
 
 import time
 from collections.abc import Callable, Sequence

@@ -28,7 +28,7 @@ class _Output(Protocol):
 
 
 class Display:
-    """Only the thread that made it writes, so that a stalled reader cannot hold up a driver."""
+    """A driver's remarks wait for the next `show`, so that a stalled reader cannot hold the driver up."""
 
     def __init__(self, output: _Output, masker: Masker, logs_of: Callable[[Row], Path] | None) -> None:
         self._output = output
