@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .launcher import Launcher
     from .protocol import CaseRules
 
-POLL_S = 0.1
+POLL_S = 0.2
 STARTS_BEFORE_DOUBT = 3  # in a row without an answer, for a command never seen to work
 MOST_FRUITLESS_STARTS = 20  # likewise, for one that has been
 
