@@ -40,6 +40,15 @@ class _Sieve:
         found = _matcher().find_matches_as_indexes(shapes, overlapping=True)
         return {_PHRASES[index] for index, _, _ in found}
 
+    def blank_dull_lines(self, folded: bytes) -> bytes:
+        """At the same offsets. One line worth reading then does not cost a visit to each of a flood."""
+        if not self.dull:
+            return folded
+        lines = zip(folded.split(b"\n"), folded.translate(None, _DIGITS).split(b"\n"), strict=True)
+        return b"\n".join(
+            [bytes(len(line)) if shape in self.dull and len(line) < _REACH else line for line, shape in lines]
+        )
+
     def came_to_nothing(self, shape: bytes) -> None:
         self._idle[hash(shape)] += 1
         if self._idle[hash(shape)] >= _FLOOD and len(self.dull) < _MOST_DULL:
@@ -65,7 +74,8 @@ def _read_block(reader: Reader, number: int, block: bytes, sieve: _Sieve) -> Non
         return
     block = without_escapes(block)
     folded = block.translate(_FOLD)
-    hits = sorted(hit.start() for phrase in phrases for hit in _finder(phrase).finditer(folded))
+    searched = sieve.blank_dull_lines(folded)
+    hits = sorted(hit.start() for phrase in phrases for hit in _finder(phrase).finditer(searched))
     position = counted = line_end = 0
     while position < len(block) and not reader.settled:
         index = bisect_left(hits, position)
