@@ -30,6 +30,7 @@ def commands(name, sweep):
     """By the title of their row."""
     reframe = ["reframe", "-C", FILES / "reframe_settings.py", "-c", FILES / "reframe_checks.py", "--run"]
     snakemake = ["snakemake", "-s", FILES / "Snakefile", "--executor=slurm", f"--jobs={sweep.jobs}"]
+    # Not --slurm-array-jobs: with plugin 2.8.0, every task of the array ran the same job.
     eager = ["--seconds-between-status-checks=1", "--slurm-init-seconds-before-status-checks=1"]
     wrap = f"--wrap=sh {sweep.script} $SLURM_ARRAY_TASK_ID"
     return {
@@ -41,7 +42,7 @@ def commands(name, sweep):
         "submitit": _both("submitit", ["python", FILES / "with_submitit.py"], ["fastest"]),
         "reframe": {"ReFrame, default": reframe, "ReFrame, fastest": ["env", "FASTEST=1", *reframe]},
         "psij": _both("PSI/J", ["python", FILES / "with_psij.py"], ["fastest"]),
-        "snakemake": _both("Snakemake", snakemake, [*eager, "--scheduler=greedy", "--slurm-array-jobs=all"]),
+        "snakemake": _both("Snakemake", snakemake, [*eager, "--scheduler=greedy"]),
     }[name]
 
 
