@@ -5,6 +5,11 @@ here=$(cd "$(dirname "$0")" && pwd)
 home=${1:?usage: setup.sh FOLDER}
 tools=$home/tools
 
+# Two runs may share the folder.
+mkdir -p "$home"
+exec 9>"$home/setup.lock"
+flock 9
+
 if [[ ! -e $tools/complete ]]; then
   command -v micromamba >/dev/null || { echo "setup.sh needs micromamba on the PATH" >&2; exit 2; }
   # guidellm wants PyTorch, and PyPI's build would bring gigabytes of CUDA with it.
