@@ -138,3 +138,8 @@ def test_sbatch_rounds_time_up_escapes_its_paths_and_merges_exclusions():
     argv = commands.sbatch(pool, Submission("name", "/50%j", "/s", "/", resources, 3, excluded_nodes=["c"]))
     assert {"--time=2", "--cpus-per-task=5", "--array=0-2", "--output=/50%%j/slurm-%a.out"} <= set(argv)
     assert argv[-2:] == ["--exclude=b,a,c", "/s"]
+
+
+@pytest.mark.parametrize("huge", ["n[1-200000]", "r[1-1000]n[1-200]", "a[1-60000],b[1-60000]"])
+def test_a_huge_hostlist_is_cut_at_the_limit(huge):
+    assert len(hostlist.expand(huge)) == 100_000

@@ -3,8 +3,11 @@
 import itertools
 import re
 
+MOST_HOSTS = 100_000  # a damaged record or a mistyped range must not exhaust memory
+
 _HOST = re.compile(r"(?:[^,\[\]]|\[[^\]]*\])+")
 _RANGES = re.compile(r"\[([^\]]*)\]")
+_SPAN = re.compile(r"[0-9]{1,9}-[0-9]{1,9}")
 
 
 def expand(hostlist: str | None) -> list[str]:
@@ -12,7 +15,7 @@ def expand(hostlist: str | None) -> list[str]:
     for pattern in _HOST.findall(hostlist or ""):
         parts = _RANGES.split(pattern)
         choices = [_numbers(part) if position % 2 else [part] for position, part in enumerate(parts)]
-        hosts.extend(map("".join, itertools.product(*choices)))
+        hosts.extend(map("".join, itertools.islice(itertools.product(*choices), MOST_HOSTS - len(hosts))))
     return hosts
 
 
@@ -20,8 +23,9 @@ def _numbers(ranges: str) -> list[str]:
     numbers = []
     for item in ranges.split(","):
         first, _, last = item.partition("-")
-        if first.isdecimal() and last.isdecimal():
-            numbers += [str(number).zfill(len(first)) for number in range(int(first), int(last) + 1)]
+        if _SPAN.fullmatch(item):
+            span = range(int(first), int(last) + 1)[:MOST_HOSTS]
+            numbers += [str(number).zfill(len(first)) for number in span]
         else:
             numbers.append(item)
     return numbers
