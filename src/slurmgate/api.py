@@ -137,7 +137,7 @@ def run(
     work = plan_work(Path(suite), options, _globs(select), _overrides(matrix), image)
     if out is None and (run_id or ci_run_id(options.environ)):
         work = _in_a_folder_of_its_own(work)
-    return _result(work, int(run_work(work, options).exit_code))
+    return _result(work, int(run_work(work, options)))
 
 
 def plan(

@@ -28,8 +28,10 @@ def looks_secret(name: str, value: str) -> bool:
     return len(value) >= SHORTEST_GUESSED_SECRET and not is_number and not os.path.exists(value)
 
 
-def find_secrets(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if looks_secret(name, value)}
+def find_secrets(environ: Mapping[str, str], named: Iterable[str] = ()) -> dict[str, str]:
+    """Those that look like one, and those of the `named` that have a value."""
+    guessed = {name: value for name, value in environ.items() if looks_secret(name, value)}
+    return guessed | {name: environ[name] for name in named if environ.get(name)}
 
 
 class Masker:

@@ -1,6 +1,5 @@
 """Running a probe: one `slurmgate run` of the shard, in a process and an output folder of its own."""
 
-import fcntl
 import os
 import shutil
 import signal
@@ -17,6 +16,7 @@ from slurmgate.bisect.journal import Probe
 from slurmgate.bisect.question import Question
 from slurmgate.bisect.samples import Sample
 from slurmgate.errors import ExitCode
+from slurmgate.hosts.remote.operations import try_lock
 from slurmgate.model.record import Record
 from slurmgate.reports.gather import latest, read_records
 
@@ -50,7 +50,7 @@ class ProbeRun:
             return self.code is not None
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / "lock").open("a+") as lock:
-            if not try_lock(lock):
+            if not try_lock(lock.fileno()):
                 return False
             if not stopping:
                 self._start(lock)
@@ -62,7 +62,7 @@ class ProbeRun:
             return
         with suppress(OSError, ValueError), (self.folder / "lock").open("r+") as lock:
             host, pid = lock.read().split()
-            if host == socket.gethostname() and not try_lock(lock):
+            if host == socket.gethostname() and not try_lock(lock.fileno()):
                 os.kill(int(pid), signal.SIGTERM)
 
     def sample(self) -> Sample:
@@ -154,13 +154,3 @@ def _lend_suite(suite: Path, export: Path, inside: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     copy.unlink(missing_ok=True)
     shutil.copyfile(suite, copy)
-
-
-def try_lock(file: IO[str]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:  # a file system without locks, such as Lustre mounted without `flock`
-        pass
-    return True

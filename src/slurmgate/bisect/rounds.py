@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from slurmgate.bisect.journal import Journal, Probe, open_journal
-from slurmgate.bisect.probes import LOG_NAME, ProbeRun, try_lock
+from slurmgate.bisect.probes import LOG_NAME, ProbeRun
 from slurmgate.bisect.question import Question
 from slurmgate.bisect.samples import Sample
 from slurmgate.bisect.search import Answer, Search
+from slurmgate.driver.session import hearing_signals
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
+from slurmgate.hosts.remote.operations import try_lock
 
 _POLL_S = 0.05
-_STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class StoppedError(SlurmgateError):
@@ -35,7 +36,7 @@ class Bisection:
         self._signals: list[int] = []
 
     def run(self, search: Search, *, retry_skipped: bool = False) -> Answer:
-        with self._alone(), self._noting_signals():
+        with self._alone(), hearing_signals(self._signals.append):
             journal = open_journal(self.out, self.question.identity())
             self._recall(journal, retry_skipped)
             self._await_round(journal)
@@ -111,19 +112,6 @@ class Bisection:
         except OSError as error:
             raise InputError(f"{self.out}: cannot be written: {error.strerror}") from error
         with lock:
-            if not try_lock(lock):
+            if not try_lock(lock.fileno()):
                 raise InputError(f"{self.out}: another bisection is running in this folder")
             yield
-
-    @contextmanager
-    def _noting_signals(self) -> Iterator[None]:
-        # Under nohup SIGHUP is ignored, and stays so.
-        numbers = [
-            n for n in _STOPPING_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
-        ]
-        before = {n: signal.signal(n, lambda number, _: self._signals.append(number)) for n in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)

@@ -22,4 +22,4 @@ def command(manifest: Path, shard: str, **flags: Any) -> int:
     """Execute one shard, checks included, in a checkout of the planned commit."""
     from slurmgate.flows.suite import execute_shard
 
-    return execute_shard(manifest, shard, options_from(**flags)).exit_code
+    return execute_shard(manifest, shard, options_from(**flags))

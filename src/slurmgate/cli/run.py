@@ -37,7 +37,7 @@ def command(
     options = options_from(**flags)
     work = plan_work(suite, options, select, overrides, image)
     if not dry_run:
-        return run_work(work, options).exit_code
+        return run_work(work, options)
     from slurmgate.flows.dry_run import describe_work
 
     for text in describe_work(work, options):

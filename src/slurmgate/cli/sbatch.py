@@ -21,4 +21,4 @@ def command(arguments: tuple[str, ...], key: str, retries: int, **flags: Any) ->
     """Submit an existing batch script, follow it and judge it: in place of `sbatch --wait`."""
     from slurmgate.flows.single import submit_script
 
-    return submit_script(arguments, key, retries, options_from(**flags)).exit_code
+    return submit_script(arguments, key, retries, options_from(**flags))

@@ -20,4 +20,4 @@ def command(job_id: str, own: bool, **flags: Any) -> int:
     """Follow and judge a job that something else submitted."""
     from slurmgate.flows.single import watch_job
 
-    return watch_job(job_id, own, options_from(**flags)).exit_code
+    return watch_job(job_id, own, options_from(**flags))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from slurmgate.errors import InputError
-from slurmgate.model.record import Record, make_error
+from slurmgate.model.record import Record
 from slurmgate.plan.manifest import read_manifest
 from slurmgate.reports.gather import gather, latest, read_records
 from slurmgate.reports.text import some
@@ -40,6 +40,4 @@ def _completed(found: Record) -> Record:
         **found,
     }
     fill_gaps(record)
-    if record["outcome"] == "failure" and record["error"] is None:
-        record["error"] = make_error("run", "JobStatusUnknown", "the record gives no verdict")
     return cast(Record, record)

@@ -31,12 +31,10 @@ def examine(path: Path | None, options: Options, wait_s: float, write: Callable[
         load_suite(path or DEFAULT_SUITE, options.pools_file) if has_suite else load_pools(options.pools_file)
     )
     pools = _chosen_pools(suite, options)
-    secrets = find_secrets(environ) | {
-        name: environ[name] for name in suite.secret_names if environ.get(name)
-    }
+    secrets = find_secrets(environ, suite.secret_names)
     report, interrupt = Report(write, Masker(secrets.values()).mask_text), Interrupt()
     visit = Visit(suite.folder, (options.out or Path(DEFAULT_PARENT)).absolute(), wait_s, interrupt, report)
-    with hearing_signals(interrupt), suppress(Abandoned):
+    with hearing_signals(interrupt.request), suppress(Abandoned):
         for pool in pools:
             report.begin(pool["name"])
             _examine_pool(visit, pool, environ, secrets)

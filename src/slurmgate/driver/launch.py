@@ -10,7 +10,7 @@ from typing import Any
 from slurmgate.agent.protocol import BatchScript, Launch, Secrets, Step, Workload
 from slurmgate.driver.batch_script import UserScript
 from slurmgate.driver.layout import OUTER_VARIABLE
-from slurmgate.driver.state import Assignment, Batch, LiveTry, Style
+from slurmgate.driver.state import Batch, LiveTry, Style
 from slurmgate.driver.workplace import Places
 from slurmgate.model.config import Pool
 from slurmgate.schedulers.base import Submission
@@ -29,7 +29,7 @@ class Launcher:
     cwd: str
 
     def script(self, batch: Batch) -> str:
-        user = _assignment(batch.tries[0]).script
+        user = batch.tries[0].shard.assigned.script
         if user and batch.style is Style.BARE_SCRIPT:
             return user.text
         quote = shlex.quote
@@ -41,7 +41,7 @@ class Launcher:
         return "\n".join([*lines, f'exec "$python" -I -S {agent} {folder} {index}', ""])
 
     def launch(self, live: LiveTry) -> Launch:
-        folder, style, user = self.places.try_folder(live), live.batch.style, _assignment(live).script
+        folder, style, user = self.places.try_folder(live), live.batch.style, live.shard.assigned.script
         env = {OUTER_VARIABLE: f"{folder}/{INNER_FOLDER}"}
         if style is Style.COMMAND:
             env = self._submit_command_environment(live)
@@ -59,7 +59,7 @@ class Launcher:
         )
 
     def workload(self, live: LiveTry) -> Workload:
-        config = _assignment(live).resolved.config
+        config = live.shard.assigned.resolved.config
         if config["submit"] is None:
             return config["workload"]
         # The agent runs the command on the login host: once, masked, and whether or not the driver lives.
@@ -76,7 +76,7 @@ class Launcher:
         return workload
 
     def try_files(self, live: LiveTry, cases: list[dict[str, Any]] | None) -> dict[str, bytes]:
-        assignment = _assignment(live)
+        assignment = live.shard.assigned
         config = assignment.resolved.config
         document = {
             **config,
@@ -99,7 +99,7 @@ class Launcher:
         return {SCRIPT_NAME: os.fsencode(self.script(batch)), "tasks": tasks, "lease": b"0"}
 
     def submission(self, batch: Batch, env: dict[str, str]) -> Submission:
-        assignment = _assignment(batch.tries[0])
+        assignment = batch.tries[0].shard.assigned
         config, user, folder = assignment.resolved.config, assignment.script, self.places.batch(batch.name)
         return Submission(
             name=batch.name,
@@ -133,8 +133,8 @@ def seal_secrets(batch: Batch, also_mask: Collection[str]) -> tuple[dict[str, st
     """The job's environment gets a key and its folder a sealed file, so that neither holds a secret."""
     from slurmgate.agent.sealing import seal
 
-    shards = {live.shard.id: _assignment(live).resolved for live in batch.tries}
-    user = _assignment(batch.tries[0]).script
+    shards = {live.shard.id: live.shard.assigned.resolved for live in batch.tries}
+    user = batch.tries[0].shard.assigned.script
     if user and not batch.style.has_agent:
         return shards[batch.tries[0].shard.id].secret_env, {}
     if user and not user.exports_everything:  # The key would not arrive; the script names what it wants.
@@ -152,8 +152,3 @@ def _script_flags(batch: Batch, user: UserScript) -> list[str]:
     name = [] if user.names_its_job else [f"--job-name={batch.name}"]
     requeue = [] if "--requeue" in user.options else ["--no-requeue"]
     return [*name, *requeue, *user.flags]
-
-
-def _assignment(live: LiveTry) -> Assignment:
-    assert live.shard.assignment, "only a driver that has the suite launches anything"
-    return live.shard.assignment

@@ -12,21 +12,20 @@ from contextlib import contextmanager, suppress
 from slurmgate.driver.pool_driver import PoolDriver, Withdrawn
 from slurmgate.driver.site import Run
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
-from slurmgate.interrupt import Interrupt
 
 _TICK_S = 0.2
 _BAD_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
 
 
 @contextmanager
-def hearing_signals(interrupt: Interrupt) -> Iterator[None]:
+def hearing_signals(note: Callable[[int], None]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     wanted = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # nohup means what it says
         wanted.append(signal.SIGHUP)
-    before = {number: signal.signal(number, lambda heard, _: interrupt.request(heard)) for number in wanted}
+    before = {number: signal.signal(number, lambda heard, _: note(heard)) for number in wanted}
     try:
         yield
     finally:

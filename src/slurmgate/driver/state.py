@@ -64,6 +64,11 @@ class Shard:
     def id(self) -> str:
         return self.planned["id"]
 
+    @property
+    def assigned(self) -> Assignment:
+        assert self.assignment, "only a driver that has the suite submits anything"
+        return self.assignment
+
 
 @dataclass(eq=False)
 class Batch:

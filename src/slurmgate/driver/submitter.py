@@ -12,7 +12,7 @@ from slurmgate.driver.launch import Launcher, seal_secrets
 from slurmgate.driver.layout import try_name
 from slurmgate.driver.names import batch_name
 from slurmgate.driver.site import Site
-from slurmgate.driver.state import Assignment, Batch, LiveTry, Shard, Style
+from slurmgate.driver.state import Batch, LiveTry, Shard, Style
 from slurmgate.errors import InputError, NoVerdictError
 from slurmgate.files import write_atomically
 from slurmgate.hosts.host import Unreachable
@@ -132,8 +132,8 @@ class Submitter:
         first = next(due, None) if most else None
         if first is None:
             return []
-        in_use = (_assignment(other.shard).resolved.config["workload"]["resources"] for other in live)
-        if not site.scheduler.has_room(_assignment(first).resolved.config["workload"]["resources"], in_use):
+        in_use = (other.shard.assigned.resolved.config["workload"]["resources"] for other in live)
+        if not site.scheduler.has_room(first.assigned.resolved.config["workload"]["resources"], in_use):
             return []
         group, kind = [first], likeness(first)
         for _, shard in zip(range(4 * most), due, strict=False):
@@ -145,7 +145,7 @@ class Submitter:
 
     def _submit(self, group: list[Shard], launcher: Launcher) -> None:
         site, began = self._site, time.monotonic()
-        assignment = _assignment(group[0])
+        assignment = group[0].assigned
         batch = plan_batch(site.run.prefix, group, self._bad_nodes.excluded_for(group[0]))
         env = self._write_files(batch, launcher)
         batch.at = time.time()
@@ -195,7 +195,7 @@ class Submitter:
 def plan_batch(prefix: str, group: Sequence[Shard], excluded: list[str], unique: str = "") -> Batch:
     number = len(group[0].tries) + 1
     name = batch_name(prefix, [shard.id for shard in group], group[0].attempt, number, unique)
-    batch = Batch(name, _assignment(group[0]).style, time.time(), excluded, len(group))
+    batch = Batch(name, group[0].assigned.style, time.time(), excluded, len(group))
     batch.tries = [LiveTry(shard, batch, index, number) for index, shard in enumerate(group)]
     return batch
 
@@ -222,7 +222,7 @@ def intent_entry(site: Site, batch: Batch) -> dict[str, Any]:
 
 def likeness(shard: Shard) -> object:
     """Equal for shards that can share an array, and None for one that cannot."""
-    assignment = _assignment(shard)
+    assignment = shard.assigned
     if assignment.style is not Style.SUITE:
         return None
     config = assignment.resolved.config
@@ -230,15 +230,10 @@ def likeness(shard: Shard) -> object:
 
 
 def _cases_left(shard: Shard) -> list[dict[str, Any]] | None:
-    cases = _assignment(shard).resolved.cases
+    cases = shard.assigned.resolved.cases
     last_error = shard.tries[-1]["error"] if shard.tries else None
     if cases is None or last_error is None or last_error["type"] == "CheckFailed":
         return cases
     from slurmgate.metrics.cases import unanswered
 
     return unanswered([shard.folder / try_name(number + 1) for number in range(len(shard.tries))], cases)
-
-
-def _assignment(shard: Shard) -> Assignment:
-    assert shard.assignment, "only a driver that has the suite submits anything"
-    return shard.assignment

@@ -61,7 +61,7 @@ def recover_run(path: Path, name: str | None, timeout_s: float, options: Options
 def _cleaning_up(timeout_s: float, options: Options) -> Iterator[tuple[Display, Interrupt]]:
     interrupt = Interrupt()
     interrupt.deadline = time.monotonic() + timeout_s + _LAST_CALL_S
-    with hearing_signals(interrupt), open_display(options.environ) as display:
+    with hearing_signals(interrupt.request), open_display(options.environ) as display:
         yield display, interrupt
 
 

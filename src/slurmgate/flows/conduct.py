@@ -15,24 +15,13 @@ from slurmgate.driver.state import Assignment
 from slurmgate.errors import ExitCode, NoVerdictError
 from slurmgate.flows.options import Options
 from slurmgate.model.manifest import Manifest, RunIdentity
-from slurmgate.model.record import Record, exit_code_for
+from slurmgate.model.record import exit_code_for
 from slurmgate.plan.manifest import read_manifest
 from slurmgate.progress.display import open_display
 from slurmgate.reports import github
 from slurmgate.reports.text import for_terminal, plural
 
 _MOST_REPORTED_WHEN_STOPPING = 2000  # shards; the reports of more would not fit in the time left
-
-
-@dataclass(frozen=True)
-class Result:
-    exit_code: int
-    out: Path
-    records: list[Record]
-
-    @property
-    def passed(self) -> bool:
-        return self.exit_code == ExitCode.PASSED
 
 
 @dataclass(frozen=True)
@@ -47,8 +36,13 @@ class Work:
     reports: bool = True
     stages_files: bool = True
 
+    @property
+    def secret_values(self) -> set[str]:
+        return {value for one in self.assignments.values() for value in one.resolved.secret_values}
 
-def conduct(work: Work, options: Options) -> Result:
+
+def conduct(work: Work, options: Options) -> int:
+    """Returns the exit code."""
     run = _make_run(work, options)
     if github.in_github(options.environ) and not options.outer:
         _tell(options, *github.mask_commands(run.secret_values))
@@ -57,7 +51,7 @@ def conduct(work: Work, options: Options) -> Result:
         return work.out.attempt(row.shard, row.attempt)
 
     streams = logs_of if len(work.assignments) == 1 else None
-    with hearing_signals(run.interrupt):
+    with hearing_signals(run.interrupt.request):
         with open_display(options.environ, run.masker, streams, quiet=options.quiet) as display:
             run.say = display.say
             _introduce(work, run, options)
@@ -70,12 +64,12 @@ def conduct(work: Work, options: Options) -> Result:
                 whole=work.whole,
                 meanwhile=_warm_up if work.reports else None,
             )
-        result = _report(work, run, outcome, options)
+        exit_code = _report(work, run, outcome, options)
     for problem in outcome.problems:
         resume = "\nThe same command resumes." if isinstance(problem, NoVerdictError) else ""
         lines = run.masker.mask_text(f"{problem}{resume}").split("\n")
         _tell(options, *(f"slurmgate: {for_terminal(line, 4000)}" for line in lines))
-    return result
+    return exit_code
 
 
 def _make_run(work: Work, options: Options) -> Run:
@@ -89,10 +83,7 @@ def _make_run(work: Work, options: Options) -> Run:
             options.history,
             open_gate(options.history, work.manifest, confirm=options.confirm),
         )
-    values = {
-        value for assignment in work.assignments.values() for value in assignment.resolved.secret_values
-    }
-    return with_secrets(run, work.secret_names, values)
+    return with_secrets(run, work.secret_names, work.secret_values)
 
 
 def _introduce(work: Work, run: Run, options: Options) -> None:
@@ -107,13 +98,12 @@ def _introduce(work: Work, run: Run, options: Options) -> None:
 
 
 def _warm_up() -> None:
-    import slurmgate.reports.console  # noqa: F401
     from slurmgate.reports.publish import warm_up
 
     warm_up()
 
 
-def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> Result:
+def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> int:
     from slurmgate.reports.console import describe_run
     from slurmgate.reports.gather import gather
     from slurmgate.reports.publish import summarize
@@ -124,7 +114,7 @@ def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> Result:
         or cut_short == ExitCode.USAGE
         or (cut_short and len(outcome.shards) > _MOST_REPORTED_WHEN_STOPPING)
     ):
-        return Result(cut_short or exit_code_for(shard.error for shard in outcome.shards), work.out.path, [])
+        return cut_short or exit_code_for(shard.error for shard in outcome.shards)
     own: Manifest = {
         **work.manifest,
         "shards": [one for one in work.manifest["shards"] if one["id"] in work.assignments],
@@ -148,7 +138,7 @@ def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> Result:
     _tell(options, "", describe_run(view))
     if work.reports:
         _tell(options, for_terminal(f"Report: {_short(work.out.path / 'report.html')}"))
-    return Result(cut_short or view.exit_code, work.out.path, view.records)
+    return cut_short or view.exit_code
 
 
 def _current_manifest(work: Work) -> Manifest:

@@ -24,8 +24,7 @@ _SIZING_FLAG = re.compile(r"--(?:gres|gpus|tres-per|nodes|ntasks|time|exclusive)
 
 
 def describe_work(work: Work, options: Options) -> Iterator[str]:
-    values = {value for one in work.assignments.values() for value in one.resolved.secret_values}
-    masker = Masker({*values, *find_secrets(options.environ).values()})
+    masker = Masker({*work.secret_values, *find_secrets(options.environ).values()})
     listing = Listing()
     for batch in _batches(work):
         yield masker.mask_text("\n".join(_describe_batch(work, batch, listing)) + "\n")

@@ -11,7 +11,7 @@ from slurmgate.agent.protocol import Resources, Step, Workload
 from slurmgate.driver.batch_script import read_user_script
 from slurmgate.driver.state import Assignment, Style
 from slurmgate.errors import InputError
-from slurmgate.flows.conduct import Result, Work, conduct
+from slurmgate.flows.conduct import Work, conduct
 from slurmgate.flows.options import Options
 from slurmgate.flows.out_folder import choose_out, identify, settle_in
 from slurmgate.flows.pools import slurm_pool
@@ -24,7 +24,7 @@ from slurmgate.schedulers.base import JobRef
 _RUN_NAMES = ("sbatch", "watch")
 
 
-def submit_script(arguments: Sequence[str], key: str, retries: int, options: Options) -> Result:
+def submit_script(arguments: Sequence[str], key: str, retries: int, options: Options) -> int:
     script, pool = read_user_script(arguments), slurm_pool(options)
     # An existing script cannot list its secrets, so it gets the caller's, as it would from sbatch.
     secrets = find_secrets(options.environ)
@@ -37,7 +37,7 @@ def submit_script(arguments: Sequence[str], key: str, retries: int, options: Opt
     return _conduct(Assignment(resolved, style, script=script), options, stages_files=True)
 
 
-def watch_job(job_id: str, owned: bool, options: Options) -> Result:
+def watch_job(job_id: str, owned: bool, options: Options) -> int:
     match = re.fullmatch(r"([0-9]+(?:_[0-9]+)?)(?:;([\w.-]+))?", job_id.strip())
     if not match:
         raise InputError(f"{job_id!r} is no Slurm job id, such as 4711, 4711_3 or 4711;cluster")
@@ -95,7 +95,7 @@ def _config(name: str, pool: Pool, identity: list[object], retries: int) -> Shar
     )
 
 
-def _conduct(assignment: Assignment, options: Options, *, stages_files: bool) -> Result:
+def _conduct(assignment: Assignment, options: Options, *, stages_files: bool) -> int:
     config, folder = assignment.resolved.config, Path.cwd()
     identity = identify(options, folder)
     shard = PlannedShard(

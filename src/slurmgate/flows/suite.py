@@ -8,7 +8,7 @@ from pathlib import Path
 
 from slurmgate.driver.state import Assignment, Style
 from slurmgate.errors import InputError
-from slurmgate.flows.conduct import Result, Work, conduct
+from slurmgate.flows.conduct import Work, conduct
 from slurmgate.flows.options import Options
 from slurmgate.flows.out_folder import choose_out, identify, settle_in
 from slurmgate.flows.pools import anchored
@@ -44,13 +44,13 @@ def plan_work(
     return Work(manifest, identity, out, suite.folder, assignments, suite.secret_names, whole=True)
 
 
-def run_work(work: Work, options: Options) -> Result:
+def run_work(work: Work, options: Options) -> int:
     _refuse_without_history(work, options)
     settle_in(work.out, work.manifest)
     return conduct(work, options)
 
 
-def execute_shard(manifest_file: Path, shard: str, options: Options) -> Result:
+def execute_shard(manifest_file: Path, shard: str, options: Options) -> int:
     manifest = read_manifest(manifest_file)
     if options.run_id and options.run_id != manifest["run_id"]:
         raise InputError(f"{manifest_file} plans run {manifest['run_id']}, not {options.run_id}")

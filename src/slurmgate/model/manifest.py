@@ -66,7 +66,7 @@ class Manifest(TypedDict):
 
 
 def blank_manifest(identity: RunIdentity, suite: str, recipe: str) -> Manifest:
-    """For a run that was not planned from a suite."""
+    """With nothing planned yet."""
     return Manifest(
         schema_version=MANIFEST_VERSION,
         producer=f"slurmgate {__version__}",

@@ -8,12 +8,12 @@ from pathlib import Path
 from slurmgate.errors import InputError
 from slurmgate.model.config import Scalar
 from slurmgate.model.manifest import (
-    MANIFEST_VERSION,
     Manifest,
     PlannedJob,
     PlannedShard,
     RunIdentity,
     Selection,
+    blank_manifest,
 )
 from slurmgate.plan import points
 from slurmgate.plan.cases import Testlists
@@ -29,7 +29,6 @@ from slurmgate.suite.problems import Problems, quote, suggest
 from slurmgate.suite.sections import Job, Priority
 from slurmgate.suite.setting import Variable
 from slurmgate.suite.values import scalar
-from slurmgate.version import __version__
 
 MAX_SHARDS = points.MAX_POINTS
 
@@ -59,26 +58,20 @@ def make_plan(
         planner.note_other_missing_names()
     scope.problems.raise_if_any()
     planner.refuse_empty_selection(shards)
-    return Manifest(
-        schema_version=MANIFEST_VERSION,
-        producer=f"slurmgate {__version__}",
-        project=identity.project,
-        run_id=identity.run_id,
-        source_sha=identity.source_sha,
-        suite=suite.name,
-        recipe=_portable(suite.path),
-        suite_digest=plan_digest(suite, shards, scope),
-        badge_label=badge_label,
-        selection=Selection(
+    return {
+        **blank_manifest(identity, suite.name, _portable(suite.path)),
+        "suite_digest": plan_digest(suite, shards, scope),
+        "badge_label": badge_label,
+        "selection": Selection(
             select=list(planner.globs.patterns),
             set=planner.overrides.values,
             pool=pool,
             pools_file=_portable(suite.pools_file) if suite.pools_file else None,
             variables=dict(sorted(scope.environment.used.items())),
         ),
-        jobs=jobs,
-        shards=sorted(shards, key=lambda shard: -shard["priority"]),
-    )
+        "jobs": jobs,
+        "shards": sorted(shards, key=lambda shard: -shard["priority"]),
+    }
 
 
 def shard_id(job: str, pool: str, point: Point, chunk: int | None) -> str:

@@ -29,9 +29,7 @@ class Environment:
         self.environ = environ
         self.used: dict[str, str] = {}
         self.missing: set[str] = set()
-        self._secrets = find_secrets(environ) | {
-            name: environ[name] for name in secret_names if environ.get(name)
-        }
+        self._secrets = find_secrets(environ, secret_names)
 
     def secrets_in(self, text: str, name: str = "") -> set[str]:
         """A short secret would be found in innocent text, so it counts only under its own name."""

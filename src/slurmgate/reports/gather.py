@@ -158,8 +158,6 @@ class _Gatherer:
         record = blank_record(self.manifest, planned, found["run_attempt"])
         record.update(found)
         fill_gaps(record)
-        if record["outcome"] == "failure" and record["error"] is None:
-            record["error"] = make_error("run", "JobStatusUnknown", "the record gives no verdict")
         self.sound[planned["id"], record["run_attempt"]] = record
         error = record["error"]
         weight = PASS if error is None else WORKLOAD_FAILURE if error["blame"] == "user" else FAILURE

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, cast
 
 from slurmgate.model.manifest import PlannedShard
-from slurmgate.model.record import RECORD_VERSION, Record
+from slurmgate.model.record import RECORD_VERSION, Record, make_error
 
 LARGEST_VALUE = sys.float_info.max
 LARGEST_AMOUNT = 1e15  # of seconds or things: the reports add and multiply them
@@ -207,3 +207,5 @@ def fill_gaps(record: Record) -> None:
     for items, empty in ((tries, EMPTY_TRY), (checks, EMPTY_CHECK), (errors, EMPTY_ERROR)):
         for item in filter(None, items):
             item.update({key: value for key, value in empty.items() if key not in item})
+    if record["outcome"] == "failure" and record["error"] is None:
+        record["error"] = make_error("run", "JobStatusUnknown", "the record gives no verdict")

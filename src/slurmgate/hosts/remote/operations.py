@@ -64,7 +64,7 @@ class Operations:
         """
         path = os.path.join(folder, RECEIPT)
         with open(path, "ab") as receipt:
-            _try_lock(receipt.fileno(), fcntl.LOCK_EX)
+            try_lock(receipt.fileno())
             try:
                 process = self._start(argv, env, cwd, receipt.fileno(), receipt.fileno())
             except FileNotFoundError as error:
@@ -82,7 +82,7 @@ class Operations:
         path = os.path.join(folder, RECEIPT)
         try:
             with open(path, "rb") as receipt:
-                busy = not _try_lock(receipt.fileno(), fcntl.LOCK_SH)
+                busy = not try_lock(receipt.fileno(), fcntl.LOCK_SH)
                 return {"busy": busy, "text": _text(receipt.read(2**20))}
         except FileNotFoundError:
             return {"busy": False, "text": ""}
@@ -201,7 +201,7 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
             pipe.close()
 
 
-def _try_lock(descriptor: int, kind: int) -> bool:
+def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -216,7 +216,7 @@ def _locked(folder: str) -> Iterator[None]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         deadline = time.monotonic() + 10
-        while not _try_lock(descriptor, fcntl.LOCK_EX) and time.monotonic() < deadline:
+        while not try_lock(descriptor) and time.monotonic() < deadline:
             time.sleep(0.01)
         yield
     finally:
