@@ -48,6 +48,7 @@ class Job:
         self.logs: dict[str, Log] = {}
         self.current_log: str | None = None  # the evidence for a failure that has no log of its own
         self.failure: Failure | None = None
+        self.warnings: list[str] = []  # for the record; they change no verdict
         self.checks: list[Callable[[], None]] = []  # called whenever something happens; they raise Ended
         self.periodic_checks: list[Callable[[], None]] = []  # likewise, once a tick
         self.after_stop: list[Callable[[], None]] = []  # called once the workload is gone

@@ -163,6 +163,7 @@ def _write_result(run: Run) -> None:
         "duration_s": round(job.elapsed(), 6),
         "failure": job.failure,
         "steps": run.steps,
+        "warnings": [job.masker.mask_text(warning) for warning in dict.fromkeys(job.warnings)],
         "environment": {node: _masked(facts, job.masker) for node, facts in run.environment.items()},
         "files": {name: size for name, size in sizes.items() if name not in NOT_OUTPUTS},
     }

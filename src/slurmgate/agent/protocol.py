@@ -169,6 +169,7 @@ FailureKind = Literal[
     "pattern",
     "service",
     "image",
+    "launch",  # a rank that was owed left no note that it ran and ended
     "cases",  # an unknown or doubled answer, or a command that never gets to answer
     "agent",  # the agent could not do its work: a full disk, a missing srun, a fault of its own
 ]
@@ -195,7 +196,13 @@ class StepResult(TypedDict):
     duration_s: float | None
 
 
-class AgentResult(TypedDict):
+class _OptionalResult(TypedDict, total=False):
+    """What a result from an older agent lacks."""
+
+    warnings: list[str]
+
+
+class AgentResult(_OptionalResult):
     schema_version: int
     job_id: str | None  # ARRAY_INDEX for an array's task
     nodes: list[str]

@@ -150,6 +150,7 @@ class Concluder:
         record["warnings"] = [*dict.fromkeys(live.warnings), *evaluation.warnings]
         if live.result:
             record.update({"steps": live.result["steps"], "environment": live.result["environment"]})
+            record["warnings"] += live.result.get("warnings", [])
         if live.is_ours and live.batch.jobs and not live.witnesses.released:
             record["warnings"].append("Slurm had not confirmed the release of the job's nodes")
         gate, error = self._site.run.gate, record["error"]

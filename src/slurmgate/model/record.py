@@ -31,6 +31,7 @@ BLAME_BY_TYPE: dict[str, Blame] = {
     "JobBootFail": "infra",
     "JobPreempted": "infra",
     "JobLost": "infra",
+    "JobLaunchFailed": "infra",
     "QueueTimeout": "infra",
     "ClusterUnreachable": "infra",
     "LeaseExpired": "infra",

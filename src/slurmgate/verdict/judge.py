@@ -40,6 +40,7 @@ _TYPE_BY_KIND = {
     "pattern": "LogPatternMatched",
     "service": "ServiceFailed",
     "image": "ImageError",
+    "launch": "JobLaunchFailed",
     "cases": "CaseFailed",
     "agent": "JobStatusUnknown",
 }
