@@ -35,10 +35,13 @@ def test_a_fetched_name_stays_in_its_folder_and_suits_an_artifact(name):
 
 
 def test_a_name_tells_run_shard_and_attempt():
-    prefix = run_prefix("project", "suite", "1")
+    def prefix_of(project, suite, run_id):
+        return run_prefix({"project": project, "suite": suite, "run_id": run_id})
+
+    prefix = prefix_of("project", "suite", "1")
     assert read_name(batch_name(prefix, ["a-1"], 12, 3))[1:] == (prefix, "a-1", 12)
     assert read_name(batch_name(prefix, ["a", "b"], 1, 1)).shard is None
-    assert len({prefix, run_prefix("projects", "uite", "1"), run_prefix("project", "suite", "2")}) == 3
+    assert len({prefix, prefix_of("projects", "uite", "1"), prefix_of("project", "suite", "2")}) == 3
 
 
 STATES = st.dictionaries(

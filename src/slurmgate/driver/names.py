@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from slurmgate.model.manifest import Manifest
 from slurmgate.schedulers.base import JobStatus
 
 _ARRAY = "ARRAY"  # Shard ids are in lower case.
@@ -21,8 +22,9 @@ class Name(NamedTuple):
     attempt: int
 
 
-def run_prefix(project: str, suite: str, run_id: str) -> str:
-    return "sg-" + hashlib.sha256(json.dumps([project, suite, run_id]).encode()).hexdigest()[:12]
+def run_prefix(manifest: Manifest) -> str:
+    parts = [manifest["project"], manifest["suite"], manifest["run_id"]]
+    return "sg-" + hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
 
 
 def batch_name(prefix: str, shards: Sequence[str], attempt: int, number: int, unique: str = "") -> str:

@@ -44,7 +44,7 @@ class Run:
     interrupt: Interrupt = field(default_factory=Interrupt)
 
     def __post_init__(self) -> None:
-        self.prefix = run_prefix(self.manifest["project"], self.manifest["suite"], self.manifest["run_id"])
+        self.prefix = run_prefix(self.manifest)
         self.ledger = Ledger(self.out.ledger, lambda text: self.say(text))
         self.masker = Masker(self.secret_values)
 

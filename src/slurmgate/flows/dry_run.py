@@ -48,7 +48,7 @@ def _batches(work: Work) -> Iterator[Batch]:
             groups.append([])
             growing[key] = groups[-1]
         growing[key].append(shard)
-    prefix = run_prefix(manifest["project"], manifest["suite"], manifest["run_id"])
+    prefix = run_prefix(manifest)
     return (plan_batch(prefix, group, [], unique="xxxxxx") for group in groups)
 
 
