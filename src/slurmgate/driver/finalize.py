@@ -75,7 +75,7 @@ def _ending_driver(
     }
     if run.folder is None:  # A job that has finished by itself still gets its checks.
         run = with_secrets(replace(run, folder=Path(last["folder"])), last["secrets"])
-        if last["history"] and Path(last["history"]).is_dir():
+        if last["history"]:
             from slurmgate.history.gate import open_gate
 
             run.gate = open_gate(Path(last["history"]), run.manifest)

@@ -63,6 +63,7 @@ class Manifest(TypedDict):
     selection: Selection
     jobs: dict[str, PlannedJob]
     shards: list[PlannedShard]  # highest priority first
+    warnings: list[str]  # about the selection; absent from the manifests of earlier versions
 
 
 def blank_manifest(identity: RunIdentity, suite: str, recipe: str) -> Manifest:
@@ -80,4 +81,5 @@ def blank_manifest(identity: RunIdentity, suite: str, recipe: str) -> Manifest:
         selection=Selection(select=[], set={}, pool=None, pools_file=None, variables={}),
         jobs={},
         shards=[],
+        warnings=[],
     )

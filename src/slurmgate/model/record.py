@@ -84,6 +84,8 @@ class CheckResult(TypedDict, total=False):
     noise: float
     history_runs: int
     improved: bool
+    tolerance: float  # of an undecided regression check, so that `summarize` can judge it
+    undecided: str  # why it has no verdict
 
 
 class CaseCounts(TypedDict):

@@ -60,6 +60,9 @@ def _validate(manifest: dict[str, Any]) -> None:
     _require(manifest["selection"], _SELECTION)
     for job in manifest["jobs"].values():
         _require(job, _JOB)
+    warnings = manifest.get("warnings", [])
+    if not isinstance(warnings, list) or not all(isinstance(warning, str) for warning in warnings):
+        raise ValueError("`warnings` is wrong")
     if not manifest["shards"]:
         raise ValueError("it has no shard")
     seen = set()

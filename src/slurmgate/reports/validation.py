@@ -71,8 +71,8 @@ TRY = Fields(
 CHECK = Fields(
     {"metric": TEXT, "passed": (bool, NULL)},
     {
-        **dict.fromkeys(("kind", "reason"), TEXT),
-        **dict.fromkeys(("value", "min", "max", "bound", "expect"), VALUE),
+        **dict.fromkeys(("kind", "reason", "undecided"), TEXT),
+        **dict.fromkeys(("value", "min", "max", "bound", "expect", "tolerance"), VALUE),
         "labels": LABELS,
     },
 )
