@@ -39,7 +39,7 @@ def test_a_name_tells_run_shard_and_attempt():
         return run_prefix({"project": project, "suite": suite, "run_id": run_id})
 
     prefix = prefix_of("project", "suite", "1")
-    assert read_name(batch_name(prefix, ["a-1"], 12, 3))[1:] == (prefix, "a-1", 12)
+    assert read_name(batch_name(prefix, ["a-1"], 12, 3))[1:] == (prefix, "a-1", 12, "")
     assert read_name(batch_name(prefix, ["a", "b"], 1, 1)).shard is None
     assert len({prefix, prefix_of("projects", "uite", "1"), prefix_of("project", "suite", "2")}) == 3
 

@@ -1,4 +1,4 @@
-"""The names of submissions. A name alone says which run, shard and attempt a job belongs to."""
+"""The names of submissions. A name alone says which run, call, shard and attempt a job belongs to."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from slurmgate.model.manifest import Manifest
 from slurmgate.schedulers.base import JobStatus
 
 _ARRAY = "ARRAY"  # Shard ids are in lower case.
-_NAME = re.compile(r"(sg-[0-9a-f]{12})\.([\w-]+)\.a([0-9]+)\.t[0-9]+\.[0-9a-f]{6}")
+_NAME = re.compile(r"(sg-[0-9a-f]{12})(?:-([0-9a-f]{16}))?\.([\w-]+)\.a([0-9]+)\.t[0-9]+\.[0-9a-f]{6}")
 
 
 class Name(NamedTuple):
@@ -20,6 +20,28 @@ class Name(NamedTuple):
     prefix: str
     shard: str | None  # None for an array
     attempt: int
+    caller: str  # a Caller's id
+
+
+class Caller(NamedTuple):
+    """Tells apart the calls that share a run, as the jobs of one CI pipeline do.
+
+    The first half of its id stands for the CI job, and is the same when that job is retried.
+    """
+
+    id: str = ""  # Empty, as in what slurmgate 0.1 began, it stands for every call of the run.
+    is_retriable: bool = False  # the CI system numbers its attempts, and starts one when the last has ended
+    staging: str = ""  # Calls share a staged copy, which jobs may write to, only where this is equal.
+
+    def is_same(self, other: str) -> bool:
+        return not self.id or other in ("", self.id)
+
+    def succeeds(self, other: str) -> bool:
+        """Whether an earlier attempt of that call is this one's to end."""
+        return self.is_same(other) or (self.is_retriable and other[:8] == self.id[:8])
+
+    def prefix(self, run: str) -> str:
+        return f"{run}-{self.id}" if self.id else run
 
 
 def run_prefix(manifest: Manifest) -> str:
@@ -35,7 +57,14 @@ def batch_name(prefix: str, shards: Sequence[str], attempt: int, number: int, un
 
 def read_name(text: str) -> Name | None:
     match = _NAME.fullmatch(text)
-    return Name(text, match[1], None if match[2] == _ARRAY else match[2], int(match[3])) if match else None
+    if match is None:
+        return None
+    prefix, caller, shard, attempt = match.groups("")
+    return Name(text, prefix, None if shard == _ARRAY else shard, int(attempt), caller)
+
+
+def caller_in(batch: str) -> str:
+    return batch.partition(".")[0].removeprefix("sg-").partition("-")[2]
 
 
 def name_of(status: JobStatus) -> Name | None:
