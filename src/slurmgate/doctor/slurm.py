@@ -4,16 +4,15 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from slurmgate.agent import sbatch_options
 from slurmgate.doctor.findings import Report
 from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool
 from slurmgate.reports.text import plural, some
-from slurmgate.schedulers.slurm.commands import flag_values
 
 OLDEST_SLURM = (22, 5)
 TOPICS = ("accounting", "partition", "account", "qos")
 _TIMEOUT_S = 30.0
-_SHORT_FLAGS = {"partition": "p", "account": "A", "qos": "q"}
 _UNUSABLE_STATE = re.compile(r"down|drain|fail|inval|future|.*\*")
 
 
@@ -53,7 +52,7 @@ class SlurmChecks:
         self._host = host
         self._pool = pool
         self._report = report
-        clusters = flag_values(pool["sbatch"], "clusters", "M")
+        clusters = sbatch_options.values(pool["sbatch"], "clusters")
         self._where = [f"--clusters={clusters[-1].partition(',')[0]}"] if clusters else []
 
     def run(self) -> bool:
@@ -173,7 +172,7 @@ class SlurmChecks:
             "account": self._pool["account"],
             "qos": self._pool["qos"],
         }
-        flags = flag_values(self._pool["sbatch"], key, _SHORT_FLAGS[key])
+        flags = sbatch_options.values(self._pool["sbatch"], key)
         named = flags[-1] if flags else keys[key]
         return named or self._ask("printenv", f"SBATCH_{key.upper()}").out.strip() or None
 

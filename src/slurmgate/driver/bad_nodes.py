@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
+from slurmgate.agent import sbatch_options
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import LiveTry, Shard
 from slurmgate.model import hostlist
@@ -57,7 +58,7 @@ class BadNodes:
         if batch.excluded and site.slurm and assignment:
             self.stop_excluding(other.shard for other in batch.tries)
             flags = [*site.pool["sbatch"], *assignment.resolved.config["sbatch"]]
-            own = [*commands.flag_values(flags, "exclude", "x"), *site.pool["exclude"]]
+            own = [*sbatch_options.values(flags, "exclude"), *site.pool["exclude"]]
             pending = [job for other in batch.tries if not other.started for job in other.jobs]
             site.slurm.keep_off(pending, own)
             site.slurm.release(pending)  # Slurm holds a job whose constraints cannot be met.

@@ -137,9 +137,9 @@ def seal_secrets(batch: Batch, also_mask: Collection[str]) -> tuple[dict[str, st
     user = batch.tries[0].shard.assigned.script
     if user and not batch.style.has_agent:
         return shards[batch.tries[0].shard.id].secret_env, {}
-    if user and not user.exports_everything:  # The key would not arrive; the script names what it wants.
-        wanted = {name for option in user.options for name in option.removeprefix("--export=").split(",")}
-        return {k: v for k, v in shards[batch.tries[0].shard.id].secret_env.items() if k in wanted}, {}
+    if user and not user.request.exported({"SLURMGATE_KEY": ""}).keys() >= {"SLURMGATE_KEY"}:
+        secrets_env = shards[batch.tries[0].shard.id].secret_env  # The key would not arrive.
+        return {k: v for k, v in secrets_env.items() if k in user.request.exported(secrets_env)}, {}
     mask = {*also_mask, *(value for shard in shards.values() for value in shard.secret_values)}
     if not mask:
         return {}, {}
@@ -150,5 +150,5 @@ def seal_secrets(batch: Batch, also_mask: Collection[str]) -> tuple[dict[str, st
 
 def _script_flags(batch: Batch, user: UserScript) -> list[str]:
     name = [] if user.names_its_job else [f"--job-name={batch.name}"]
-    requeue = [] if "--requeue" in user.options else ["--no-requeue"]
-    return [*name, *requeue, *user.flags]
+    requeue = [] if user.request.requeue else ["--no-requeue"]
+    return [*name, *requeue, *user.sbatch_flags]

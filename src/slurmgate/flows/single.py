@@ -25,7 +25,7 @@ _RUN_NAMES = ("sbatch", "watch")
 
 
 def submit_script(arguments: Sequence[str], key: str, retries: int, options: Options) -> int:
-    script, pool = read_user_script(arguments), slurm_pool(options)
+    script, pool = read_user_script(arguments, options.environ), slurm_pool(options)
     # An existing script cannot list its secrets, so it gets the caller's, as it would from sbatch.
     secrets = find_secrets(options.environ)
     _refuse_secrets_in([*arguments, script.text], secrets)

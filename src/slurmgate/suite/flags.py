@@ -3,18 +3,17 @@
 import re
 from dataclasses import dataclass
 
+from slurmgate.agent import sbatch_options
+from slurmgate.agent.sbatch_options import RUNS_NOTHING, Syntax
+
 _FLAG = re.compile(r"(--[a-zA-Z][\w-]*|-[a-zA-Z])(.*)", re.ASCII)
 _RESERVED_BY_BOTH = ("job-name", "output", "error", "input", "chdir", "export", "array", "requeue", "wait")
-_RUNS_NOTHING = ("test-only", "help", "usage", "version")
-_LETTERS = {"J": "job-name", "o": "output", "e": "error", "i": "input", "D": "chdir", "W": "wait"}
-_LETTERS |= {"h": "help", "V": "version"}
 
 
 @dataclass(frozen=True)
 class FlagRules:
     reserved: tuple[str, ...]
-    letters: dict[str, str]
-    switches: str  # letters that take no value, so that another flag may follow in the same word
+    syntax: Syntax
 
     def parse(self, text: str) -> str:
         match = _FLAG.fullmatch(text)
@@ -24,20 +23,10 @@ class FlagRules:
         is_long = flag.startswith("--")
         if rest.startswith(" "):
             rest = ("=" if is_long else "") + _value(rest.strip())
-        name = self._reserved_name(flag[2:]) if is_long else self._reserved_letter(flag[1] + rest)
-        if name:
-            raise ValueError(f"--{name} would defeat slurmgate's own flags; remove it")
+        for option in self.syntax.read([flag + rest])[0]:
+            if name := next((one for one in self.syntax.meanings(option.name) if one in self.reserved), None):
+                raise ValueError(f"--{name} would defeat slurmgate's own flags; remove it")
         return flag + rest
-
-    def _reserved_name(self, given: str) -> str | None:
-        """Slurm accepts any unambiguous start of a long option."""
-        return next((name for name in self.reserved if name.startswith(given)), None)
-
-    def _reserved_letter(self, letters: str) -> str | None:
-        for letter in letters:
-            if letter in self.letters or letter not in self.switches:
-                return self.letters.get(letter)
-        return None
 
 
 def _value(text: str) -> str:
@@ -47,12 +36,18 @@ def _value(text: str) -> str:
 
 
 SBATCH = FlagRules(
-    reserved=(*_RESERVED_BY_BOTH, *_RUNS_NOTHING, "wrap", "export-file", "parsable", "quiet"),
-    letters={**_LETTERS, "a": "array", "Q": "quiet"},
-    switches="HOsv",
+    reserved=(*_RESERVED_BY_BOTH, *RUNS_NOTHING, "wrap", "export-file", "parsable", "quiet"),
+    syntax=sbatch_options.SBATCH,
 )
 SRUN = FlagRules(
-    reserved=(*_RESERVED_BY_BOTH, *_RUNS_NOTHING, "jobid", "multi-prog", "pty"),
-    letters=_LETTERS,
-    switches="EHlOQsuvXZ",
+    reserved=(*_RESERVED_BY_BOTH, *RUNS_NOTHING, "jobid", "multi-prog", "pty"),
+    # The reserved options, and every letter, since one that takes a value ends a bundle.
+    syntax=Syntax("""
+        job-name=/J output=/o error=/e input=/i chdir=/D export= array= requeue wait=/W test-only help/h usage
+        version/V jobid= multi-prog pty account=/A begin=/b clusters=/M constraint=/C core-spec=/S
+        cpus-per-task=/c dependency=/d disable-status/X distribution=/m exclude=/x extra-node-info=/B gpus=/G
+        hold/H immediate?/I kill-on-bad-exit?/K label/l licenses=/L no-allocate/Z no-kill?/k nodefile=/F
+        nodelist=/w nodes=/N ntasks=/n overcommit/O oversubscribe/s partition=/p preserve-env/E qos=/q quiet/Q
+        relative=/r threads=/T time=/t unbuffered/u verbose/v
+    """),
 )

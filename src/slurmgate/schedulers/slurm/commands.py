@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 
+from slurmgate.agent import sbatch_options
 from slurmgate.model.config import Pool
 from slurmgate.schedulers.base import JobRef, Submission
 
@@ -34,19 +35,7 @@ def sbatch(pool: Pool, submission: Submission) -> list[str]:
 def excluded_nodes(pool: Pool, flags: Sequence[str], more: Iterable[str]) -> list[str]:
     """The last --exclude wins, so ours repeats the others'."""
     ours = [*pool["exclude"], *more]
-    return [*flag_values([*pool["sbatch"], *flags], "exclude", "x"), *ours] if ours else []
-
-
-def flag_values(flags: Sequence[str], long: str, short: str) -> list[str]:
-    values = []
-    for flag, following in zip(flags, [*flags[1:], ""], strict=False):
-        if flag in (f"--{long}", f"-{short}"):
-            values.append(following)
-        elif flag.startswith(f"--{long}="):
-            values.append(flag.partition("=")[2])
-        elif flag.startswith(f"-{short}"):
-            values.append(flag[2:].strip())
-    return values
+    return [*sbatch_options.values([*pool["sbatch"], *flags], "exclude"), *ours] if ours else []
 
 
 def _resource_flags(pool: Pool, submission: Submission) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+from slurmgate.agent import sbatch_options
 from slurmgate.agent.protocol import Resources
 from slurmgate.errors import InputError
 from slurmgate.hosts.host import Host, Reply
@@ -29,7 +30,7 @@ class SlurmScheduler:
         self.note_clusters(pool["sbatch"])
 
     def note_clusters(self, flags: Sequence[str]) -> None:
-        for named in commands.flag_values(flags, "clusters", "M"):
+        for named in sbatch_options.values(flags, "clusters"):
             self.clusters.update(named.split(","))
 
     def command(self, submission: Submission) -> list[str]:
