@@ -11,6 +11,7 @@ import click
 from slurmgate.errors import ExitCode, InputError
 from slurmgate.metrics.derived import Gpus, with_derived
 from slurmgate.metrics.formats import Format, require_format
+from slurmgate.metrics.owed import Row
 from slurmgate.metrics.values import CutOff, InvalidResult
 
 
@@ -45,6 +46,8 @@ def _print(format_name: str, format: Format, given: Path, paths: list[Path]) -> 
     for path in paths:
         try:
             for metric in with_derived(format.read(path), Gpus()) if format.serving else format.read(path):
+                if isinstance(metric, Row):
+                    continue
                 found = True
                 if several_runs:
                     metric["labels"]["run"] = str(path.parent.relative_to(given))

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from slurmgate.metrics.owed import Row
 from slurmgate.metrics.results import line_metrics, read_objects
-from slurmgate.metrics.values import InvalidResult, shorten, to_number
+from slurmgate.metrics.values import InvalidResult, shorten, to_label, to_number
 from slurmgate.model.record import CaseCounts, CaseResult, Metric
 
 ANSWERS = "answers.jsonl"
@@ -20,6 +21,15 @@ class Answered:
     results: list[CaseResult] = field(default_factory=list)
     metrics: list[Metric] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # answered, but never asked
+    # Both name their files from the shard's folder, since answers come from every try.
+    rows: list[tuple[str, Row]] = field(default_factory=list)  # of the `ok` answers
+    damaged: list[tuple[str, InvalidResult | OSError]] = field(default_factory=list)
+
+
+class _Answer(NamedTuple):
+    fields: dict[str, Any]
+    file: str
+    line_number: int
 
 
 def unanswered(tries: Sequence[Path], cases: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -46,14 +56,17 @@ def _settled(folder: Path) -> set[str]:
 
 
 def read_answers(tries: Sequence[Path]) -> Answered:
-    answers: dict[str, dict[str, Any]] = {}
-    for folder in tries:
-        answers.update(_answers_of_try(folder))
     answered = Answered()
-    for case in _objects(tries[0] / "cases.jsonl") if tries else []:
-        result, metrics = _judge(case, answers.pop(case["id"], None))
+    answers: dict[str, _Answer] = {}
+    for folder in tries:
+        answers.update(_answers_of_try(folder, answered))
+    for _, case in _with_ids(tries[0] / "cases.jsonl", answered, killed=False) if tries else []:
+        answer = answers.pop(case["id"], None)
+        result, metrics = _judge(case, answer.fields if answer else None)
         answered.results.append(result)
         answered.metrics += metrics
+        if answer and result["status"] == "ok":
+            answered.rows.append((answer.file, _row(answer, result, metrics)))
     answered.unknown = list(answers)
     return answered
 
@@ -84,12 +97,34 @@ def why_cases_fail(answered: Answered) -> str | None:
     return None
 
 
-def _answers_of_try(folder: Path) -> dict[str, dict[str, Any]]:
-    answers: dict[str, dict[str, Any]] = {}
-    for answer in _objects(folder / ANSWERS):
-        id = str(answer.get("id"))
-        answers[id] = {"status": "error", "message": "answered twice"} if id in answers else answer
+def _answers_of_try(folder: Path, answered: Answered) -> dict[str, _Answer]:
+    answers: dict[str, _Answer] = {}
+    if not (folder / ANSWERS).exists():  # the try never got to its cases
+        return answers
+    for number, fields in _with_ids(folder / ANSWERS, answered, killed=True):
+        id = str(fields["id"])
+        given = {"status": "error", "message": "answered twice"} if id in answers else fields
+        answers[id] = _Answer(given, f"{folder.name}/{ANSWERS}", number)
     return answers
+
+
+def _with_ids(path: Path, answered: Answered, *, killed: bool) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The lines up to any damage, which is noted."""
+    try:
+        for number, line in read_objects(path, killed=killed):
+            if "id" not in line:
+                raise InvalidResult('the line has no "id"', number)
+            yield number, line
+    except (OSError, InvalidResult) as problem:
+        answered.damaged.append((f"{path.parent.name}/{path.name}", problem))
+
+
+def _row(answer: _Answer, result: CaseResult, metrics: list[Metric]) -> Row:
+    labels = {name: to_label(value) for name, value in (answer.fields.get("labels") or {}).items()}
+    names = frozenset(metric["name"] for metric in metrics)
+    return Row(
+        answer.line_number, names, labels | {"case": result["id"]}, title=f"the ok case {result['name']}"
+    )
 
 
 def _judge(case: Mapping[str, Any], answer: Mapping[str, Any] | None) -> tuple[CaseResult, list[Metric]]:

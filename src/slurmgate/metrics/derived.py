@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from slurmgate.agent.protocol import Service, Workload
+from slurmgate.metrics.owed import Row
 from slurmgate.metrics.values import make_metric
 from slurmgate.model.record import Metric
 
@@ -25,7 +26,7 @@ def serving_gpus(workload: Workload) -> Gpus:
     return Gpus(total, prefill, decode) if prefill and decode else Gpus(total, total, total)
 
 
-def with_derived(metrics: Iterable[Metric], gpus: Gpus) -> Iterator[Metric]:
+def with_derived(metrics: Iterable[Metric | Row], gpus: Gpus) -> Iterator[Metric | Row]:
     """Serving formats give `input_throughput` themselves: only they know which numbers are of one run."""
     shares = {
         "total_token_throughput": gpus.total,
@@ -33,6 +34,11 @@ def with_derived(metrics: Iterable[Metric], gpus: Gpus) -> Iterator[Metric]:
         "input_throughput": gpus.prefill,
     }
     for metric in metrics:
+        if isinstance(metric, Row):
+            derived = {f"{name}_per_gpu" for name in shares.keys() & metric.names if shares[name]}
+            derived |= {"interactivity"} if "mean_tpot_ms" in metric.names else set()
+            yield metric._replace(names=metric.names | derived)
+            continue
         yield metric
         name, value, labels = metric["name"], metric["value"], metric["labels"]
         if shares.get(name):

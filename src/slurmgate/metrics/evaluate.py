@@ -9,7 +9,7 @@ from slurmgate.metrics.cases import Answered, count_cases, read_answers, why_cas
 from slurmgate.metrics.checks import Checker, RegressionGate
 from slurmgate.metrics.outputs import Outputs
 from slurmgate.metrics.sources import Collector
-from slurmgate.metrics.values import InvalidResult, make_metric
+from slurmgate.metrics.values import make_metric
 from slurmgate.model.config import ShardConfig
 from slurmgate.model.record import CaseCounts, CaseResult, CheckResult, Error, Metric, Record, make_error
 
@@ -38,8 +38,9 @@ def evaluate(
     if not tries:
         return Evaluation(error=make_error("collect", "ResultInvalid", "the job never ran"))
     outputs = Outputs(tries[-1], [step["name"] for step in config["workload"]["steps"]])
-    collector = Collector(config, outputs)
-    collector.read_results(killed=result["failure"] is not None if result else duration_s is None)
+    killed = result["failure"] is not None if result else duration_s is None
+    collector = Collector(config, outputs, killed=killed)
+    collector.read_results()
     for source in config["metrics"]:
         if source["format"] != "junit":
             collector.read_source(source)
@@ -75,14 +76,13 @@ def _judge_cases(
     config: ShardConfig, tries: Sequence[Path], outputs: Outputs, collector: Collector
 ) -> tuple[Answered | None, Error | None]:
     rules = config["workload"]["cases"]
-    declared = [source for source in config["metrics"] if source["format"] == "junit"]
-    names = [name for source in declared for name in collector.files_of(source)]
-    if not declared and not rules:
-        names = [name for name in outputs.written if name.endswith(".xml")]
-    tests = _read_tests(outputs, names, collector, declared=bool(declared)) if names else None
+    tests = collector.read_tests()
     if not rules and tests is None:
         return None, None
     answered = read_answers(tries) if rules else Answered()
+    for name, problem in answered.damaged:
+        collector.reject_file(name, problem, folder="")
+    collector.require_checked_metrics(answered.rows)
     answered.results += tests or []
     reason = why_cases_fail(answered)
     if reason is None or (collector.error and not answered.results):
@@ -90,22 +90,6 @@ def _judge_cases(
     logs = [f"{rules['step']}.log"] if rules else outputs.step_logs()
     evidence = f"{outputs.folder.name}/{logs[-1]}" if logs else None
     return answered, make_error("run", "CaseFailed", reason, evidence=evidence)
-
-
-def _read_tests(
-    outputs: Outputs, names: list[str], collector: Collector, *, declared: bool
-) -> list[CaseResult] | None:
-    from slurmgate.metrics.junit import Reports
-
-    reports = Reports()
-    for name in dict.fromkeys(names):
-        try:
-            reports.read(outputs.folder / name)
-        except (InvalidResult, OSError) as problem:
-            collector.reject_file(name, problem)
-    if declared and not reports.found:
-        collector.reject(f"the format junit found no test report in {names[0]}", names[0])
-    return reports.cases if reports.found else None
 
 
 def _power(
@@ -130,5 +114,4 @@ def _check_error(checks: list[CheckResult], collector: Collector) -> Error | Non
     if not failed:
         return None
     others = f" ({len(failed)} of {len(checks)} checks failed)" if len(failed) > 1 else ""
-    evidence = collector.log_of(failed[0]["metric"])
-    return make_error("collect", "CheckFailed", failed[0]["reason"] + others, evidence=evidence)
+    return collector.check_error(failed[0], others)

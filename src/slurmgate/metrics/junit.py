@@ -23,7 +23,7 @@ class Reports:
         self.found = False
         self._seen: Counter[str] = Counter()
 
-    def read(self, path: Path) -> None:
+    def read(self, path: Path) -> bool:
         """XML of another kind is passed over."""
         reader = _Reader(self)
         parser = expat.ParserCreate()
@@ -39,13 +39,14 @@ class Reports:
                     parser.Parse(chunk)
             parser.Parse(b"", True)
         except _OtherXml:
-            return
+            return False
         except (expat.ExpatError, ValueError, LookupError) as error:
             if reader.is_report:
                 raise InvalidResult(f"the test report is cut off or damaged: {error}") from None
         if reader.admits_failures and not reader.shows_failures:
             case = self.add(path.name, None)
             case["status"], case["message"] = "error", "the report counts failures outside its tests"
+        return reader.is_report
 
     def add(self, name: str, duration_s: float | None) -> CaseResult:
         if len(self.cases) == MAX_CASES:

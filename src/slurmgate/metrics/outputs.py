@@ -17,6 +17,8 @@ class Outputs:
     def __init__(self, folder: Path, steps: Sequence[str]) -> None:
         self.folder = folder
         self._steps = steps
+        self.unreadable: dict[str, OSError] = {}  # the folders that could not be listed, each with its slash
+        self._foreign: list[str] = []  # links that lead out of the folder
 
     @cached_property
     def logs(self) -> list[str]:
@@ -40,29 +42,61 @@ class Outputs:
         return [name for name in self._walk("results/", deep=False) if name.endswith(".jsonl")]
 
     def matching(self, glob: str) -> list[str]:
-        parts = _OUT_VARIABLE.sub("", glob).rstrip("/").split("/")
+        """A link to nothing is listed, so that reading it fails."""
+        parts = _parts(glob)
         found = [name for name in self.logs if _fits([name], parts)]
         found += [name for name in self.written if _fits(name.split("/")[1:], parts)]
         return found or [name for name in self.written if _fits(name.split("/"), parts)]
+
+    def unreadable_within(self, glob: str) -> list[str]:
+        """The folders in which the glob might have matched more. Ask after `matching`."""
+        parts = _parts(glob)
+        folders = {name: name.split("/")[:-1] for name in self.unreadable if name.startswith(OUT)}
+        return [name for name, path in folders.items() if _enters(path[1:], parts) or _enters(path, parts)]
+
+    def links_out(self, glob: str) -> list[str]:
+        return [name for name in self._foreign if _fits(name.removeprefix(OUT).split("/"), _parts(glob))]
 
     def _walk(self, prefix: str, *, deep: bool) -> Iterator[str]:
         try:
             with os.scandir(self.folder / prefix) as listing:
                 entries = sorted(listing, key=lambda entry: _natural(entry.name))
-        except OSError:
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            self.unreadable[prefix] = error
             return
         if entries and prefix and (self.folder / prefix).is_symlink():
             return
         for entry in entries:
-            if entry.is_file(follow_symlinks=False) or self._links_inside(entry):
-                yield prefix + entry.name
+            name = prefix + entry.name
+            if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and self._may_follow(entry, name)):
+                yield name
             elif deep and entry.is_dir(follow_symlinks=False):
-                yield from self._walk(f"{prefix}{entry.name}/", deep=True)
+                yield from self._walk(f"{name}/", deep=True)
 
-    def _links_inside(self, entry: "os.DirEntry[str]") -> bool:
-        if not entry.is_symlink() or not os.path.isfile(entry):
+    def _may_follow(self, link: "os.DirEntry[str]", name: str) -> bool:
+        if not os.path.exists(link):
+            return True
+        if not Path(link).resolve().is_relative_to((self.folder / OUT).resolve()):
+            self._foreign.append(name)
             return False
-        return Path(entry).resolve().is_relative_to((self.folder / OUT).resolve())
+        return os.path.isfile(link)
+
+
+def takes_every_log(glob: str) -> bool:
+    """Whether it is one like `*.log`, which says nothing of which log has the numbers."""
+    return _fits(["\0.log"], _parts(glob))
+
+
+def _parts(glob: str) -> list[str]:
+    return _OUT_VARIABLE.sub("", glob).rstrip("/").split("/")
+
+
+def _enters(folder: Sequence[str], glob: Sequence[str]) -> bool:
+    if not folder or not glob:
+        return bool(glob)
+    return glob[0] == "**" or (fnmatchcase(folder[0], glob[0]) and _enters(folder[1:], glob[1:]))
 
 
 def _fits(name: Sequence[str], glob: Sequence[str]) -> bool:

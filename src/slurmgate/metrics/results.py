@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from slurmgate.metrics.values import InvalidResult, make_metric, shorten, to_label, to_number
+from slurmgate.metrics.admissions import admitted_failure
+from slurmgate.metrics.owed import Excuse, Row
+from slurmgate.metrics.values import InvalidResult, Labels, make_metric, shorten, to_label, to_number
 from slurmgate.model.record import Metric
 
 MAX_LINE = 2**24
@@ -32,20 +34,38 @@ def read_objects(path: Path, *, killed: bool) -> Iterator[tuple[int, dict[str, A
             yield number, value
 
 
-def read_results(path: Path, *, killed: bool, has_cases: bool) -> Iterator[Metric]:
+def read_results(path: Path, *, killed: bool, has_cases: bool) -> Iterator[Metric | Row]:
+    number = 0
     for number, line in read_objects(path, killed=killed):
         if has_cases and "id" in line:
-            continue  # an answer, which the agent has already matched to its case
+            # The agent has matched rank 0's answers to their cases. It does not listen to the other ranks.
+            if line.get("status") == "error" and not path.stem.endswith(("-0", "-0-earlier")):
+                raise InvalidResult(f"this rank says that the case {shorten(str(line['id']))} failed", number)
+            continue
+        if failure := admitted_failure(line):
+            raise InvalidResult(f"the line calls itself failed: {failure}", number)
         if "metrics" not in line:
             raise InvalidResult(f'the line has no "metrics"; write it as {_EXAMPLE}', number)
-        yield from line_metrics(line, number)
+        yield from line_with_row(line, number)
+    if not number and not killed and path.stat().st_size:
+        raise InvalidResult(f"the line is blank; write it as {_EXAMPLE}", 1)
+
+
+def line_with_row(line: Mapping[str, Any], number: int) -> Iterator[Metric | Row]:
+    metrics = line_metrics(line, number)
+    names = frozenset(metric["name"] for metric in metrics)
+    yield Row(number, names, _labels(line), Excuse.ANY_NUMBER, "the line")
+    yield from metrics
+
+
+def _labels(line: Mapping[str, Any]) -> Labels:
+    return {name: to_label(value) for name, value in (line.get("labels") or {}).items()}
 
 
 def line_metrics(line: Mapping[str, Any], number: int | None) -> list[Metric]:
-    values, labels = line.get("metrics") or {}, line.get("labels") or {}
-    if not isinstance(values, dict) or not isinstance(labels, dict):
+    if not all(isinstance(line.get(key), dict | None) for key in ("metrics", "labels")):
         raise InvalidResult(f'"metrics" and "labels" must be objects, as in {_EXAMPLE}', number)
-    labels = {name: to_label(value) for name, value in labels.items()}
+    values, labels = line.get("metrics") or {}, _labels(line)
     metrics = []
     for name, given in values.items():
         value = int(given) if isinstance(given, bool) else to_number(given)

@@ -1,57 +1,174 @@
 """Reading a try's metrics from its result lines and from the sources that the suite declares."""
 
+import os
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from slurmgate.metrics.derived import serving_gpus, with_derived
 from slurmgate.metrics.formats import direction, find_format
-from slurmgate.metrics.outputs import OUT, Outputs
+from slurmgate.metrics.outputs import OUT, Outputs, takes_every_log
+from slurmgate.metrics.owed import Excuse, Gaps, Row, place
 from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.results import read_results
-from slurmgate.metrics.values import InvalidResult, shorten
+from slurmgate.metrics.values import CutOff, InvalidResult, LabelKey, Labels, label_key, shorten
 from slurmgate.model.config import Better, MetricSource, ShardConfig
-from slurmgate.model.record import Error, Metric, make_error
+from slurmgate.model.record import CaseResult, CheckResult, Error, Metric, make_error
 
 MAX_VALUES = 200_000
 _EVENT_FILES = "**/*tfevents*"
+_REPORTS = "**/*.xml"
 
 
 class Collector:
     """Keeps every number that it can read, and the first problem."""
 
-    def __init__(self, config: ShardConfig, outputs: Outputs) -> None:
+    def __init__(self, config: ShardConfig, outputs: Outputs, *, killed: bool) -> None:
         self.metrics: list[Metric] = []
         self.warnings: list[str] = []
         self.error: Error | None = None
         self.awaits_files = False
         self._config = config
         self._outputs = outputs
+        self._killed = killed
         self._declared_better: dict[str, Better] = {}
         self._only: set[str] | None = None
         self._logs: dict[str, str] = {}  # by metric: the last log that it was read from
+        self._nulls: dict[tuple[str, LabelKey], tuple[str, int | None]] = {}  # where checked ones stand
+        self._checked = {check["metric"] for check in config["checks"]}
 
-    def read_results(self, *, killed: bool) -> None:
+    def read_results(self) -> None:
         has_cases = self._config["workload"]["cases"] is not None
-        for name in self._outputs.result_files():
-            path = self._outputs.folder / name
-            self._keep(self._guarded(read_results(path, killed=killed, has_cases=has_cases), name))
+        gaps = Gaps(self._config["checks"])
+        checked: dict[str, set[str]] = {}  # by file
+        names = self._outputs.result_files()
+        for name in names:
+            lines = read_results(self._outputs.folder / name, killed=self._killed, has_cases=has_cases)
+            found = _Found()
+            self._keep(self._guarded(self._noted(lines, name, {}, gaps, found), name))
+            checked[name] = found.names & self._checked
+        if problem := self._outputs.unreadable.get("results/"):
+            self.reject_file("results/", problem)
+        self._reject_gaps(gaps)
+        if len(names) > 1 and not has_cases:
+            self._judge_empty_results(checked)
 
     def read_source(self, source: MetricSource) -> None:
-        names = self.files_of(source)
+        names = self._files_of(source)
         metrics = self._read_files(source, names)
         if source["reduce"]:
             metrics = self._guarded(reduced(metrics, source["reduce"]), None)
         if not self._keep(self._as_declared(metrics, source)) and names:
             self.reject(f"{_title(source)} found nothing in {_some(names)}", names[0])
 
-    def files_of(self, source: MetricSource) -> list[str]:
-        glob = source["file"] or {"tensorboard": _EVENT_FILES, "junit": "**/*.xml"}.get(
-            source["format"] or ""
-        )
+    def read_tests(self) -> list[CaseResult] | None:
+        """The tests of the JUnit reports, or None where there is no report."""
+        declared = [source for source in self._config["metrics"] if source["format"] == "junit"]
+        files = [(name, source["file"]) for source in declared for name in self._files_of(source)]
+        if not declared and not self._config["workload"]["cases"]:
+            files = [(name, None) for name in self._outputs.written if name.endswith(".xml")]
+            for folder in self._outputs.unreadable_within(_REPORTS):
+                self.warnings.append(f"{folder} cannot be read, so no test report in it was seen")
+        if not files:
+            return None
+        from slurmgate.metrics.junit import Reports
+
+        reports, hollow = Reports(), []
+        named = {name for name, glob in files if glob}
+        for name in dict(files):
+            before = len(reports.cases)
+            try:
+                is_report = reports.read(self._outputs.folder / name)
+            except (InvalidResult, OSError) as problem:
+                self.reject_file(name, problem)
+                continue
+            if len(reports.cases) == before and (is_report or name in named):
+                hollow.append(name)
+        if declared and not reports.found:
+            self.reject(f"the format junit found no test report in {files[0][0]}", files[0][0])
+        if hollow and reports.cases:
+            self.reject(f"{hollow[0]}: the format junit found no test in it", hollow[0])
+        return reports.cases if reports.found else None
+
+    def require_checked_metrics(self, answers: Iterable[tuple[str, Row]]) -> None:
+        """Of each `ok` case, where another has them."""
+        gaps = Gaps(self._config["checks"])
+        for name, row in answers:
+            gaps.add(name, row)
+        for name, problem in gaps.found():
+            self.reject_file(name, problem, folder="")
+
+    def better(self, name: str) -> Better | None:
+        formats = [source["format"] for source in self._config["metrics"] if source["format"]]
+        return self._declared_better.get(name) or direction(name, formats)
+
+    def check_error(self, check: CheckResult, suffix: str) -> Error:
+        """Points at a value that is no number, else at the metric's log, else at the last step's."""
+        name = self._logs.get(check["metric"]) or next(reversed(self._outputs.step_logs()), None)
+        number = None
+        if self._nulls and check["value"] is None:
+            name, number = self._nulls.get((check["metric"], label_key(check["labels"])), (name, None))
+        message = (f"{place(name, number)}: " if name and number else "") + check["reason"] + suffix
+        evidence = name and f"{self._outputs.folder.name}/{name}"
+        return make_error("collect", "CheckFailed", message, evidence=evidence, line_number=number)
+
+    def reject(
+        self, message: str, name: str | None = None, line_number: int | None = None, folder: str | None = None
+    ) -> None:
+        """`name` is within `folder` of the shard, by default the try's."""
+        if self.error is None:
+            evidence = name and str(
+                PurePosixPath(self._outputs.folder.name if folder is None else folder, name)
+            )
+            self.error = make_error(
+                "collect", "ResultInvalid", message, evidence=evidence, line_number=line_number
+            )
+
+    def reject_file(
+        self, name: str | None, problem: InvalidResult | OSError, folder: str | None = None
+    ) -> None:
+        if isinstance(problem, OSError):
+            dangles = isinstance(problem, FileNotFoundError) and os.path.islink(problem.filename or "")
+            problem = InvalidResult(
+                f"cannot be read: {'it is a link to nothing' if dangles else problem.strerror}"
+            )
+        self.reject(problem.at(name) if name else str(problem), name, problem.line_number, folder)
+
+    def _reject_gaps(self, gaps: Gaps) -> None:
+        for name, problem in gaps.found():
+            self.reject_file(name, problem)
+
+    def _judge_empty_results(self, checked: dict[str, set[str]]) -> None:
+        """Many programs open the file on every rank and write on rank 0 alone, which is no fault."""
+        steps: dict[str, list[str]] = {}
+        for name in checked:
+            steps.setdefault(name.rpartition("-")[0], []).append(name)
+        for step, names in steps.items():
+            reporting = [name for name in names if checked[name]]
+            empty = [name for name in names if reporting and _is_empty(self._outputs.folder / name)]
+            if not empty:
+                continue
+            reason = f"{empty[0]}: it is empty, though {reporting[0]} has {min(checked[reporting[0]])}"
+            if reporting != [f"{step}-0.jsonl"]:
+                self.reject(f"{reason}. A rank with nothing to report must not create its file", empty[0])
+            elif not any(check["count"] for check in self._config["checks"]):
+                self.warnings.append(f"{reason}. If every rank has to report, give the check a `count`")
+
+    def _files_of(self, source: MetricSource) -> list[str]:
+        glob = source["file"] or {"tensorboard": _EVENT_FILES, "junit": _REPORTS}.get(source["format"] or "")
         names = self._outputs.matching(glob) if glob else self._outputs.step_logs()
+        globs = [glob] if glob else []
         if glob and source["format"] == "tensorboard":
             names = [name for name in names if name.startswith(OUT)]
-            names = names or self._outputs.matching(f"{glob.rstrip('/')}/{_EVENT_FILES}")
+            if not names:
+                globs.append(f"{glob.rstrip('/')}/{_EVENT_FILES}")
+                names = self._outputs.matching(globs[-1])
+        for searched in globs:
+            for folder in self._outputs.unreadable_within(searched):
+                self.reject_file(folder, self._outputs.unreadable[folder])
+            if links := self._outputs.links_out(searched):
+                self.warnings.append(
+                    f"{_some(links)} was not read: it is a link that leads out of the folder"
+                )
         if not names:
             self.awaits_files |= glob is not None and not self._names_a_log(glob)
             present = self._outputs.logs + [name.removeprefix(OUT) for name in self._outputs.written]
@@ -61,42 +178,39 @@ class Collector:
             )
         return names
 
-    def better(self, name: str) -> Better | None:
-        formats = [source["format"] for source in self._config["metrics"] if source["format"]]
-        return self._declared_better.get(name) or direction(name, formats)
-
-    def log_of(self, metric_name: str) -> str | None:
-        """As evidence: the log that the metric was read from, else the last step's."""
-        name = self._logs.get(metric_name) or next(reversed(self._outputs.step_logs()), None)
-        return name and f"{self._outputs.folder.name}/{name}"
-
-    def reject(self, message: str, name: str | None = None, line_number: int | None = None) -> None:
-        if self.error is None:
-            evidence = name and f"{self._outputs.folder.name}/{name}"
-            self.error = make_error(
-                "collect", "ResultInvalid", message, evidence=evidence, line_number=line_number
-            )
-
-    def reject_file(self, name: str | None, problem: InvalidResult | OSError) -> None:
-        if isinstance(problem, OSError):
-            problem = InvalidResult(f"cannot be read: {problem.strerror}")
-        self.reject(problem.at(name) if name else str(problem), name, problem.line_number)
-
     def _names_a_log(self, glob: str) -> bool:
         workload = self._config["workload"]
         return any(glob == f"{part['name']}.log" for part in (*workload["steps"], *workload["services"]))
 
     def _read_files(self, source: MetricSource, names: list[str]) -> Iterator[Metric]:
         folders = {PurePosixPath(name).parent for name in names}
+        format = find_format(source["format"]) if source["format"] else None
+        gaps, files = Gaps(self._config["checks"]), Gaps(self._config["checks"])
         for name in names:
-            for metric in self._guarded(self._read_file(source, name), name):
-                if source["format"] == "tensorboard" and len(folders) > 1:
-                    metric["labels"]["run"] = str(PurePosixPath(name.removeprefix(OUT)).parent)
+            labels: Labels = {}
+            if source["format"] == "tensorboard" and len(folders) > 1:
+                labels["run"] = str(PurePosixPath(name.removeprefix(OUT)).parent)
+            found = _Found()
+            read = self._noted(self._read_file(source, name), name, source["labels"] | labels, gaps, found)
+            for metric in self._guarded(read, name):
+                metric["labels"] |= labels
                 if name.endswith(".log"):
                     self._logs[metric["name"]] = name
                 yield metric
+            if len(names) == 1 or not _owes_numbers(source, name):
+                continue
+            if not found.names:
+                what = "it is empty" if _is_empty(self._outputs.folder / name) else "found nothing in it"
+                self.reject(
+                    f"{name}: {what}, and {_title(source)} reads every file that `file` matches", name
+                )
+            elif format is None or format.same_names:
+                row = Row(None, frozenset(found.names), {}, Excuse.OTHER_CHECKED_METRIC, "the file")
+                files.add(name, row, frozenset(found.covered))
+        self._reject_gaps(gaps)
+        self._reject_gaps(files)
 
-    def _read_file(self, source: MetricSource, name: str) -> Iterator[Metric]:
+    def _read_file(self, source: MetricSource, name: str) -> Iterator[Metric | Row]:
         path = self._outputs.folder / name
         if source["regex"] is not None:
             from slurmgate.metrics.patterns import read_pattern
@@ -106,14 +220,36 @@ class Collector:
         format = find_format(source["format"] or "")
         if format is None:
             raise InvalidResult(f"the format {source['format']} is not installed")
-        gpus = serving_gpus(self._config["workload"])
-        yield from with_derived(format.read(path), gpus) if format.serving else format.read(path)
+        found = format.read_with_rows(path)
+        yield from with_derived(found, serving_gpus(self._config["workload"])) if format.serving else found
+
+    def _noted(
+        self, read: Iterable[Metric | Row], name: str, labels: Labels, gaps: Gaps, found: "_Found"
+    ) -> Iterator[Metric]:
+        """The metrics alone, after noting what the file and each of its rows hold."""
+        line_number = None
+        for item in read:
+            if isinstance(item, Row):
+                line_number = item.line_number
+                gaps.add(name, item._replace(labels=labels | item.labels) if labels else item)
+                continue
+            is_checked = item["name"] in self._checked
+            if is_checked or len(found.names) < MAX_VALUES:
+                found.names.add(item["name"])
+            if len(found.covered) < len(self._checked):
+                found.covered |= gaps.covering(labels | item["labels"])
+            if is_checked and item["value"] is None and len(self._nulls) < MAX_VALUES:
+                for without in (None, "step"):  # `reduce` takes the step away
+                    key = item["name"], label_key(labels | item["labels"], without)
+                    self._nulls.setdefault(key, (name, line_number))
+            yield item
 
     def _guarded(self, metrics: Iterable[Metric], name: str | None) -> Iterator[Metric]:
         try:
             yield from metrics
         except (InvalidResult, OSError) as problem:
-            self.reject_file(name, problem)
+            if not (self._killed and isinstance(problem, CutOff)):
+                self.reject_file(name, problem)
 
     def _as_declared(self, metrics: Iterable[Metric], source: MetricSource) -> Iterator[Metric]:
         for metric in metrics:
@@ -137,10 +273,28 @@ class Collector:
 
     def _make_room(self) -> bool:
         if self._only is None:
-            self._only = {check["metric"] for check in self._config["checks"]}
+            self._only = self._checked
             self.metrics = [metric for metric in self.metrics if metric["name"] in self._only]
             self.warnings.append(f"more than {MAX_VALUES:,} values: only the checked metrics were kept")
         return len(self.metrics) <= MAX_VALUES
+
+
+class _Found:
+    """What one file held."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+        self.covered: set[str] = set()  # the metrics whose checks' `where` fits something in it
+
+
+def _owes_numbers(source: MetricSource, name: str) -> bool:
+    if source["format"] == "tensorboard":  # Most ranks' writers, and the profiler's, record no scalar.
+        return False
+    return name.startswith(OUT) or not takes_every_log(source["file"] or "*.log")
+
+
+def _is_empty(path: Path) -> bool:
+    return os.path.isfile(path) and not os.path.getsize(path)
 
 
 def _title(source: MetricSource) -> str:

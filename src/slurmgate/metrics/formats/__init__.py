@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from slurmgate.errors import InputError
+from slurmgate.metrics.owed import Row
 from slurmgate.metrics.values import InvalidResult, make_metric, to_label, to_number
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
@@ -49,11 +50,18 @@ class Format:
     parse: Callable[[Path], Iterable[Any]]  # yields metrics; raises InvalidResult for an untrustworthy result
     better: Callable[[str], Better | None] = lambda name: None
     serving: bool = False  # it uses the serving names, from which others are derived
+    same_names: bool = True  # each of a source's files has the checked metrics that the others have
 
     def read(self, path: Path) -> Iterator[Metric]:
+        return (found for found in self.read_with_rows(path) if not isinstance(found, Row))
+
+    def read_with_rows(self, path: Path) -> Iterator[Metric | Row]:
         """Output of a shape that the parser did not foresee fails its shard, never the whole run."""
         try:
             for found in self.parse(path):
+                if isinstance(found, Row):
+                    yield found
+                    continue
                 labels = {name: to_label(value) for name, value in (found.get("labels") or {}).items()}
                 yield make_metric(str(found["name"]), to_number(found["value"]), found.get("unit"), labels)
         except (InvalidResult, OSError):

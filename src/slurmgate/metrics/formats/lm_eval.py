@@ -86,4 +86,4 @@ def _better(name: str) -> Better | None:
     return "lower" if _LOWER.fullmatch(name) else "higher" if _HIGHER.fullmatch(name) else None
 
 
-FORMAT = Format(_parse, _better)
+FORMAT = Format(_parse, _better, same_names=False)

@@ -140,4 +140,4 @@ def _crc_table() -> list[int]:
     return table
 
 
-FORMAT = Format(_parse)
+FORMAT = Format(_parse, same_names=False)

@@ -1,0 +1,105 @@
+"""Finding the row, run, case or file that lacks a checked metric which its fellows have.
+
+A check judges the values that are there. This is what misses the ones that are not.
+"""
+
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from slurmgate.metrics.values import InvalidResult, Labels, describe, matches
+from slurmgate.model.config import Check
+
+MAX_SHAPES = 200_000
+
+
+class Excuse(Enum):
+    """What shows that a row is about something else, and so does not owe the metric."""
+
+    NOTHING = auto()
+    OTHER_CHECKED_METRIC = auto()  # one that never comes with the missing metric
+    OTHER_NUMBER = auto()  # likewise, checked or not
+    ANY_NUMBER = auto()
+
+
+class Row(NamedTuple):
+    """A format yields one ahead of the metrics that it stands for."""
+
+    line_number: int | None
+    names: frozenset[str]  # of its metrics
+    labels: Labels
+    excuse: Excuse = Excuse.NOTHING
+    title: str = "the row"
+    group: str = ""  # only rows of one group are compared
+    fields: frozenset[str] = frozenset()  # its keys, where each row names its own
+    failure: str | None = None  # the words in which it calls itself failed
+
+
+class _Seen(NamedTuple):
+    file: str
+    row: Row
+    checked: frozenset[str]  # the metrics whose checks cover it
+
+
+class Gaps:
+    """Keeps the first row of each shape, so a long table takes no memory."""
+
+    def __init__(self, checks: Sequence[Check]) -> None:
+        self._checks = checks
+        self._checked = frozenset(check["metric"] for check in checks)
+        self._shapes: dict[object, _Seen] = {}
+
+    def add(self, file: str, row: Row, checked: frozenset[str] | None = None) -> None:
+        if not self._checks:
+            return
+        if checked is None:
+            checked = self.covering(row.labels, has_numbers=bool(row.names))
+        shape = row.names, row.excuse, row.group, row.fields, row.failure is None, checked
+        self._shapes.setdefault(shape, _Seen(file, row, checked))
+        if len(self._shapes) > MAX_SHAPES:
+            raise InvalidResult(f"more than {MAX_SHAPES:,} rows with different names", row.line_number)
+
+    def covering(self, labels: Labels, *, has_numbers: bool = True) -> frozenset[str]:
+        """A row that lost its numbers may have lost its labels too, so only those that it has rule it out."""
+        return frozenset(
+            check["metric"]
+            for check in self._checks
+            if not (where := check["where"])
+            or matches(labels, where if has_numbers else {key: where[key] for key in where if key in labels})
+        )
+
+    def found(self) -> Iterator[tuple[str, InvalidResult]]:
+        for metric in sorted(self._checked):
+            for group in dict.fromkeys(seen.row.group for seen in self._shapes.values()):
+                yield from self._lacking(metric, group)
+
+    def _lacking(self, metric: str, group: str) -> Iterator[tuple[str, InvalidResult]]:
+        fellows = [seen for seen in self._shapes.values() if seen.row.group == group]
+        having = [seen for seen in fellows if metric in seen.row.names]
+        if not having:
+            return
+        company = frozenset().union(*(seen.row.names | seen.row.fields for seen in having))
+        for file, row, checked in fellows:
+            if metric not in checked:
+                continue
+            title = describe(row.title, row.labels)
+            if row.failure:
+                yield file, InvalidResult(f"{title} calls itself failed: {row.failure}", row.line_number)
+            elif metric not in row.names and not self._is_excused(row, company):
+                example = place(having[0].file, having[0].row.line_number)
+                remedy = "narrow `file`" if row.line_number is None else "give the check a `where`"
+                reason = f"{title} has no {metric}, as {example} has. If it is not meant to, {remedy}"
+                yield file, InvalidResult(reason, row.line_number)
+
+    def _is_excused(self, row: Row, company: frozenset[str]) -> bool:
+        if row.fields and row.fields.isdisjoint(company):  # such as a heading
+            return True
+        if row.excuse is Excuse.ANY_NUMBER:
+            return bool(row.names)
+        if row.excuse is Excuse.OTHER_NUMBER:
+            return bool(row.names - company)
+        return row.excuse is Excuse.OTHER_CHECKED_METRIC and bool((row.names & self._checked) - company)
+
+
+def place(file: str, line_number: int | None) -> str:
+    return f"{file}:{line_number}" if line_number else file
