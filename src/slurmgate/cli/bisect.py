@@ -73,6 +73,8 @@ def command(
     """
     if sum(map(bool, (span, images, images_file))) != 1:
         raise click.UsageError("give one of --git, --images and --images-file")
+    if shard and any(select):
+        raise click.UsageError("give one of --shard and --select")
     request = Request(suite, [shard] if shard else select, overrides, pool, pools_file, metric)
     target = find_target(request, failed_run, os.environ)
     if span:

@@ -19,7 +19,7 @@ def command(
     """Cancel what is live, confirm its release, collect partial results and complete the records.
 
     Safe to repeat. Exits with 0 once nothing of the run is live. The output folder knows its pools, so
-    --pools is not read.
+    --pool and --pools are not read.
     """
     from slurmgate.flows.cleanup import finalize_run
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import click
 
+from slurmgate.cli.repeats import refusing_repeats
 from slurmgate.errors import ExitCode, SlurmgateError
 from slurmgate.version import __version__
 
@@ -50,8 +51,7 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"slurmgate.cli.{cmd_name.replace('-', '_')}")
-        command: click.Command = module.command
-        return command
+        return refusing_repeats(module.command)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
