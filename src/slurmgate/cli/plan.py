@@ -51,6 +51,7 @@ def command(
     from slurmgate.plan.identity import detect_identity
     from slurmgate.plan.manifest import ci_matrix, write_manifest
     from slurmgate.plan.planner import make_plan
+    from slurmgate.reports.text import for_terminal
     from slurmgate.suite.loader import load_suite
 
     if attempt == "next":
@@ -75,6 +76,8 @@ def command(
     matrix = ci_matrix(manifest, identity.attempt, runner_labels)
     write_manifest(manifest_path, manifest)
     click.echo(json.dumps(matrix, separators=(",", ":")))
+    for warning in manifest["warnings"]:
+        click.echo(for_terminal(f"warning: {warning}"), err=True)
     excluded = sum(job["excluded_cases"] for job in manifest["jobs"].values())
     note = f"; `where` excluded {excluded:,} cases" if excluded else ""
     click.echo(f"planned {count:,} shard{'s' * (count != 1)} in {manifest_path}{note}", err=True)

@@ -24,6 +24,7 @@ from slurmgate.plan.pools import default_pool_name, known_pools, machines_of
 from slurmgate.plan.resolve import rehearse
 from slurmgate.plan.scope import Environment, Point, Scope
 from slurmgate.plan.selection import Globs, Overrides
+from slurmgate.plan.unlisted import unlisted_values
 from slurmgate.suite.loader import Suite, no_such_pool
 from slurmgate.suite.problems import Problems, quote, suggest
 from slurmgate.suite.sections import Job, Priority
@@ -71,6 +72,7 @@ def make_plan(
         ),
         "jobs": jobs,
         "shards": sorted(shards, key=lambda shard: -shard["priority"]),
+        "warnings": unlisted_values(suite, shards, planner.overrides.values, environ),
     }
 
 

@@ -19,7 +19,7 @@ def expand(matrix: Matrix | None, overrides: Mapping[str, list[str]], scope: Sco
     problems_before = scope.problems.times_added
     axes: dict[str, Sequence[Any]] = {}
     for name, axis in matrix.axes.items():
-        if name in overrides and matrix.axis_variables(name) == [name]:
+        if is_replaced(matrix, name, overrides):
             axes[name] = overrides[name]
         elif isinstance(axis, Range):
             axes[name] = _numbers(axis, scope)
@@ -42,6 +42,18 @@ def expand(matrix: Matrix | None, overrides: Mapping[str, list[str]], scope: Sco
     if not points:
         scope.problems.add(matrix.place, "`exclude` leaves no point; exclude less")
     return list({frozenset(point.items()): point for point in points}.values())
+
+
+def listed(matrix: Matrix, name: str, scope: Scope) -> Sequence[int] | list[str]:
+    """The values that the suite itself gives to an axis of one variable."""
+    axis = matrix.axes[name]
+    if isinstance(axis, Range):
+        return _numbers(axis, scope)
+    return scope.each(entry[name] for entry in axis)
+
+
+def is_replaced(matrix: Matrix, name: str, overrides: Mapping[str, list[str]]) -> bool:
+    return name in overrides and name in matrix.axes and matrix.axis_variables(name) == [name]
 
 
 def _numbers(span: Range, scope: Scope) -> Sequence[int]:
