@@ -133,7 +133,7 @@ def test_results_have_a_row_per_value(out):
     ("shards", "message", "color"),
     [
         ([(None, []), (None, [])], "2/2 jobs", "brightgreen"),
-        ([(None, [True]), (None, [None])], "2/2 jobs | 1/1 metrics", "brightgreen"),
+        ([(None, [True]), (None, [None])], "2/2 jobs | 1/1 metrics", "yellow"),
         ([(None, [True]), (CHECK_FAILED, [True, False])], "2/2 jobs | 2/3 metrics", "yellow"),
         ([(None, []), (OOM, [])], "1/2 jobs", "yellow"),
         ([(CHECK_FAILED, [False])], "1/1 jobs | 0/1 metrics", "red"),

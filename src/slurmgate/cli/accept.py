@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from slurmgate.cli.options import warn_of_unmatched
 from slurmgate.compare.runs import read_latest
 from slurmgate.history.acceptance import accept, recorded_runs, reported_runs
 from slurmgate.reports.text import for_terminal, number, plural
@@ -31,6 +32,9 @@ def command(
     The run is taken from the history, or from its output folder OUT if it was not recorded.
     """
     runs = reported_runs(history, read_latest(out), run_id) if out else recorded_runs(history, run_id)
+    regressed = [regression.series for run in runs for regression in run.regressions]
+    warn_of_unmatched("--job", jobs, {series.job for series in regressed}, "job that regressed")
+    warn_of_unmatched("--metric", metrics, {series.metric for series in regressed}, "metric that regressed")
     for run in runs:
         levels = accept(history, run, jobs=jobs, metrics=metrics, reason=reason)
         for level in levels:

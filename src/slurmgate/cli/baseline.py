@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from slurmgate.cli.options import warn_of_unmatched
 from slurmgate.compare.runs import read_run
 from slurmgate.errors import ExitCode, InputError
 from slurmgate.metrics.baseline.file import parse_tolerance
@@ -50,6 +51,11 @@ def command(
     if within is not None and parse_tolerance(within) is None:
         raise InputError(f"--within {within}: write a tolerance such as 0.01 or 5%")
     runs = [_selected(folder, select) for folder in folders]
+    records = [record for run in runs for record in run]
+    shards = {name for record in records for name in (record["job"], record["shard"])}
+    measured = {metric["name"] for record in records for metric in record["metrics"]}
+    warn_of_unmatched("--select", select, shards, "job or shard")
+    warn_of_unmatched("--metric", metrics, measured, "metric")
     changes = update_baseline(out, runs, metrics=metrics, within=within)
     click.echo(f"{out}: {changes.added} added, {changes.updated} updated, {changes.kept} kept", err=True)
     return ExitCode.PASSED

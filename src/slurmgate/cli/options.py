@@ -1,7 +1,8 @@
 """The arguments and options that several commands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +20,13 @@ def _attempt(context: click.Context, parameter: click.Parameter, value: str | No
     if value and not re.fullmatch(r"next|[1-9][0-9]{0,17}", value):
         raise click.BadParameter("give a number from 1 up, or `next`")
     return value or None
+
+
+def warn_of_unmatched(flag: str, globs: Iterable[str], names: Collection[str], noun: str) -> None:
+    """For a repeatable filter: beside one that matches, a mistyped one would go unnoticed."""
+    for glob in globs:
+        if not any(fnmatchcase(name, glob) for name in names):
+            click.echo(f"warning: {flag} {glob!r} matches no {noun}", err=True)
 
 
 def suite_argument(command: F) -> F:
@@ -57,6 +65,13 @@ def selection_options(command: F) -> F:
     )(command)
     return click.option(
         "--select", metavar="GLOB", multiple=True, help="Keep the jobs or shard ids that match. Repeatable."
+    )(command)
+
+
+def undecided_option(command: F) -> F:
+    """Gives `fail_undecided: bool`."""
+    return click.option(
+        "--fail-undecided", is_flag=True, help="Fail, with exit code 75, while a check has no verdict."
     )(command)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from slurmgate.cli.driving import FOLDER, existing_out, existing_out_option
-from slurmgate.progress.status import current_rows, is_abandoned
+from slurmgate.progress.status import current_rows, is_abandoned, with_earlier_failures
 from slurmgate.progress.table import aligned, most_telling, tally
 
 MOST_ROWS_ON_A_TERMINAL = 100
@@ -21,7 +21,7 @@ MOST_ROWS_ON_A_TERMINAL = 100
 def command(folder: Path | None, out: Path | None, as_json: bool) -> int:
     """Show where the shards of a run stand. It asks nothing of the cluster."""
     run = existing_out(folder, out)
-    rows, now = current_rows(run), time.time()
+    rows, now = [with_earlier_failures(run, row) for row in current_rows(run)], time.time()
     if as_json:
         for row in rows:
             fields = {"shard": row.shard, "attempt": row.attempt, "state": row.state, "detail": row.detail}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from slurmgate.cli.options import undecided_option
 from slurmgate.plan.manifest import read_manifest
 from slurmgate.reports.console import describe_run
 from slurmgate.reports.publish import summarize
@@ -24,8 +25,9 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 )
 @click.option("--artifacts", required=True, type=FOLDER, help="Where the shards' records lie, at any depth.")
 @click.option("--out", required=True, type=FOLDER, help="Where to write the reports.")
-@click.option("--history", type=FOLDER, help="A history folder, for the trends in report.html.")
+@click.option("--history", type=FOLDER, help="Judges the undecided regression checks, and adds trends.")
 @click.option("--record", is_flag=True, help="Add this run to --history.")
+@undecided_option
 @click.option("--badge-label", metavar="TEXT", help="The badge's label, in place of the suite's.")
 def command(
     manifest_file: Path,
@@ -33,6 +35,7 @@ def command(
     out: Path,
     history: Path | None,
     record: bool,
+    fail_undecided: bool,
     badge_label: str | None,
 ) -> int:
     """Write the reports of a planned run, from the latest attempt of each shard.
@@ -42,7 +45,14 @@ def command(
     gc.disable()  # the records live until the exit, and searching them for garbage takes a sixth of the time
     manifest = read_manifest(manifest_file)
     view = summarize(
-        manifest, artifacts, out, history=history, record=record, environ=os.environ, badge_label=badge_label
+        manifest,
+        artifacts,
+        out,
+        history=history,
+        record=record,
+        environ=os.environ,
+        badge_label=badge_label,
+        fail_undecided=fail_undecided,
     )
     click.echo(describe_run(view), err=True)
     click.echo(for_terminal(f"Report: {out / 'report.html'}"), err=True)

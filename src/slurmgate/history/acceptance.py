@@ -13,6 +13,7 @@ from slurmgate.history.band import LEVEL_RUNS, NOISE_RUNS, noise
 from slurmgate.history.packing import pack
 from slurmgate.history.series import FIT, REGRESSED, Series, observe
 from slurmgate.history.store import span, suite_folder, write
+from slurmgate.history.undecided import judge_undecided
 from slurmgate.model.record import Record, timestamp
 
 _SAME_LEVEL_SIGMAS = 3
@@ -69,7 +70,11 @@ def reported_runs(folder: Path, records: Sequence[Record], run_id: str | None) -
             runs.setdefault((record["suite"], record["run_id"]), []).append(record)
     if not runs:
         raise InputError(f"the output folder has no record{f' of run {run_id}' if run_id else ''}")
-    return [_from_records(own, read_archive(suite_folder(folder, suite))) for (suite, _), own in runs.items()]
+    found = []
+    for (suite, _), own in runs.items():
+        archive = read_archive(suite_folder(folder, suite))
+        found.append(_from_records(judge_undecided(own, archive, folder), archive))
+    return found
 
 
 def accept(

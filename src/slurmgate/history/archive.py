@@ -5,7 +5,7 @@ import logging
 import math
 import os
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -58,6 +58,14 @@ class Acceptance:
 class Archive:
     runs: list[StoredRun]  # oldest first
     acceptances: list[Acceptance]  # likewise
+    damaged: int = 0  # files that were skipped
+
+    def until(self, moment: float) -> "Archive":
+        """Without the runs that started later, and their acceptances. Itself, if there are none."""
+        runs = [run for run in self.runs if run.started <= moment]
+        acceptances = [entry for entry in self.acceptances if entry.started <= moment]
+        is_whole = (len(runs), len(acceptances)) == (len(self.runs), len(self.acceptances))
+        return self if is_whole else replace(self, runs=runs, acceptances=acceptances)
 
     def without(self, project: str, run_id: str) -> "Archive":
         return replace(self, runs=[r for r in self.runs if (r.project, r.run_id) != (project, run_id)])
@@ -104,6 +112,7 @@ def read_archive(suite_folder: Path) -> Archive:
     recordings: dict[tuple[str, str], list[StoredRun]] = {}
     acceptances = []
     layouts = _Layouts()
+    damaged = 0
     for path in _files(suite_folder):
         try:
             head = _read_head(path)
@@ -114,8 +123,9 @@ def read_archive(suite_folder: Path) -> Archive:
                 recordings.setdefault((run.project, run.run_id), []).append(run)
         except _DAMAGE as error:
             _warn(path, _fault(error))
+            damaged += 1
     runs = sorted(map(_joined, recordings.values()), key=lambda run: (run.started, run.run_id))
-    return Archive(runs, sorted(acceptances, key=lambda entry: (entry.started, entry.accepted)))
+    return Archive(runs, sorted(acceptances, key=lambda entry: (entry.started, entry.accepted)), damaged)
 
 
 def read_series(run: StoredRun) -> dict[str, Series]:
@@ -247,12 +257,13 @@ def _text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def _joined(recordings: Iterable[StoredRun]) -> StoredRun:
+def _joined(recordings: Sequence[StoredRun]) -> StoredRun:
     """One run from all its recordings: for each series the latest that has it counts."""
-    ordered = sorted(recordings, key=lambda run: (run.attempt, run.ended))
+    if len(recordings) == 1:
+        return recordings[0]
+    # One attempt may be recorded while its checks are undecided, and again once they have failed.
+    ordered = sorted(recordings, key=lambda run: (run.attempt, run.ended, -run.status.count(FIT)))
     latest = ordered[-1]
-    if len(ordered) == 1:
-        return latest
     joined = replace(
         latest, started=min(run.started for run in ordered), paths=tuple(run.paths[0] for run in ordered)
     )

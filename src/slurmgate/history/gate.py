@@ -35,29 +35,37 @@ class _Baseline:
 class Gate:
     """Judges against the history as it was when the gate opened. Safe to call from several threads."""
 
-    def __init__(self, archive: Archive, accept_command: str, confirm: bool) -> None:
+    def __init__(self, archive: Archive, folder: Path, run_id: str, *, confirm: bool = False) -> None:
+        """`archive` is the history in `folder`, without the run that is judged."""
         self._archive = archive
         self._confirm = confirm
-        self._accept_command = accept_command
+        self._accept_command = shlex.join(
+            ["slurmgate", "accept", "--history", str(folder), "--run-id", run_id]
+        )
+        self._why_empty = None if archive.runs else _why_empty(folder, archive)
         self._baseline = lru_cache(maxsize=4096)(self._estimate)
         self._environments = lru_cache(maxsize=16)(self._read_environments)
         self._reading = threading.Lock()
 
     def __call__(self, config: ShardConfig, metric: Metric, tolerance: float, better: Better) -> CheckResult:
-        name, labels, value = metric["name"], metric["labels"], metric["value"]
+        series = Series(
+            config["job"], config["point"], config["pool"]["name"], metric["name"], metric["labels"]
+        )
+        return self.judge(series, metric["value"], tolerance, better)
+
+    def judge(self, series: Series, value: float | None, tolerance: float, better: Better) -> CheckResult:
+        name, labels = series.metric, series.labels
         subject = qualified(name, labels)
         result = CheckResult(metric=name, labels=labels, value=None, kind="regression", better=better)
         if value is None or not math.isfinite(value):
             return {**result, "passed": False, "reason": f"{subject} is not a finite number"}
-        series = Series(config["job"], config["point"], config["pool"]["name"], name, labels)
         baseline = self._baseline(series.key, tolerance, better)
         result.update({"value": value, "history_runs": baseline.runs})
         if baseline.worst is None:
-            reason = (
-                f"{subject} is {show(value)}; its history is too short to judge it: "
-                f"{baseline.runs} of the {MIN_RUNS} good runs needed"
-            )
-            return {**result, "passed": None, "reason": reason}
+            lack = self._why_empty or "the series' history is too short"
+            why = f"{lack}: {baseline.runs} of the {MIN_RUNS} good runs needed"
+            reason = f"{subject} is {show(value)}, and was not judged; {why}"
+            return {**result, "passed": None, "reason": reason, "undecided": why, "tolerance": tolerance}
         result.update(_judge(value, baseline.worst, baseline.best or baseline.worst, better))
         result["reason"] = f"{subject} {self._explain(value, result, baseline, tolerance)}"
         return result
@@ -156,8 +164,14 @@ class Gate:
 def open_gate(folder: Path, manifest: Manifest, *, confirm: bool = False) -> Gate:
     """Reads the history now, so that one it cannot read is refused before anything is submitted."""
     archive = read_archive(suite_folder(folder, manifest["suite"]))
-    command = shlex.join(["slurmgate", "accept", "--history", str(folder), "--run-id", manifest["run_id"]])
-    return Gate(archive.without(manifest["project"], manifest["run_id"]), command, confirm)
+    run_id = manifest["run_id"]
+    return Gate(archive.without(manifest["project"], run_id), folder, run_id, confirm=confirm)
+
+
+def _why_empty(folder: Path, archive: Archive) -> str:
+    if not folder.exists():
+        return f"the history folder {folder} does not exist"
+    return f"the history in {folder} has no other {'readable ' if archive.damaged else ''}run of this suite"
 
 
 def _judge(value: float, worst: Band, best: Band, better: Better) -> CheckResult:

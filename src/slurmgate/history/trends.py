@@ -1,10 +1,10 @@
 """What the history shows beside one run: each checked metric over time, bad nodes and flaky jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurmgate.history.archive import StoredRun, read_archive, read_shards
+from slurmgate.history.archive import Archive, StoredRun, read_archive, read_shards
 from slurmgate.history.health import FlakyJob, NodeFailures, RunShards, failing_nodes, flaky_jobs
 from slurmgate.history.series import FIT, Observation, observe, worst
 from slurmgate.history.shifts import latest_shift
@@ -13,7 +13,7 @@ from slurmgate.model.config import Better, Scalar
 from slurmgate.model.manifest import Manifest
 from slurmgate.model.record import CheckResult, Record, timestamp
 
-__all__ = ["FlakyJob", "NodeFailures", "Shift", "Trend", "TrendPoint", "Trends", "load_trends"]
+__all__ = ["FlakyJob", "NodeFailures", "Shift", "Trend", "TrendPoint", "Trends", "load_trends", "trends_of"]
 
 TREND_RUNS = 60
 MOST_TRENDS = 200
@@ -69,12 +69,20 @@ class Trends:
 
 def load_trends(folder: Path, manifest: Manifest, records: Sequence[Record]) -> Trends:
     """The same whether or not the run has been recorded yet."""
-    archive = read_archive(suite_folder(folder, manifest["suite"]))
+    reported = [record for record in records if has_reported(record)]
+    return trends_of(
+        read_archive(suite_folder(folder, manifest["suite"])), manifest, reported, observe(reported)
+    )
+
+
+def trends_of(
+    archive: Archive, manifest: Manifest, reported: Sequence[Record], observed: Mapping[str, Observation]
+) -> Trends:
     identity = (manifest["project"], manifest["run_id"])
     earlier = archive.without(*identity).runs[-(TREND_RUNS - 1) :]
-    reported = [record for record in records if has_reported(record)]
-    checked = sorted((seen for seen in observe(reported).values() if seen.checks), key=_urgency)
-    trends = [_trend(seen, earlier, manifest, span(reported)[0]) for seen in checked[:MOST_TRENDS]]
+    checked = sorted((seen for seen in observed.values() if seen.checks), key=_urgency)
+    started = span(reported)[0]
+    trends = [_trend(seen, earlier, manifest, started) for seen in checked[:MOST_TRENDS]]
     trends.sort(key=lambda trend: (trend.passed is not False, trend.shift is None))
 
     own = [run for run in archive.runs if (run.project, run.run_id) == identity]

@@ -7,6 +7,10 @@ from slurmgate.driver.layout import OutFolder, numbered
 from slurmgate.driver.ownership import is_owned
 from slurmgate.errors import InputError
 from slurmgate.model.record import RECORD_NAME
+from slurmgate.reports.gather import read_records
+from slurmgate.reports.notes import failed_before
+from slurmgate.reports.validation import fill_gaps
+from slurmgate.reports.view import earlier_failures
 
 
 def current_rows(out: OutFolder) -> list[Row]:
@@ -16,6 +20,19 @@ def current_rows(out: OutFolder) -> list[Row]:
         raise InputError(f"{out.manifest}: cannot read the manifest: {error}") from None
     boards = read_boards(out)
     return [boards.get(shard) or _from_record(out, shard) for shard in shards]
+
+
+def with_earlier_failures(out: OutFolder, row: Row) -> Row:
+    """A pass that took more than one try or attempt says what failed before."""
+    if row.state != "passed" or (row.attempt == 1 and not row.detail):
+        return row
+    found = read_records(out.attempt(row.shard, row.attempt).parent, warn=lambda text: None)
+    records = {record["run_attempt"]: record for _, record in found if record["run_attempt"] <= row.attempt}
+    for record in records.values():
+        fill_gaps(record)
+    last = records.pop(row.attempt, None)
+    failures = earlier_failures(last, records.values()) if last else []
+    return row._replace(detail=f"failed before: {failed_before(failures)}") if failures else row
 
 
 def is_abandoned(out: OutFolder, rows: list[Row]) -> bool:
@@ -28,7 +45,8 @@ def _from_record(out: OutFolder, shard: str) -> Row:
         try:
             record = json.loads((folder / RECORD_NAME).read_bytes())
             error, run_s = record["error"], record["stages"].get("run")
-            state, detail = ("failed", f"{error['type']}: {error['message']}") if error else ("passed", "")
+            late = f"on try {len(record['tries'])}" if record["tries"][1:] else ""
+            state, detail = ("failed", f"{error['type']}: {error['message']}") if error else ("passed", late)
             return Row(shard, record["run_attempt"], state, detail, record["slurm_job_id"] or "", None, run_s)
         except (OSError, ValueError, KeyError, TypeError):
             break

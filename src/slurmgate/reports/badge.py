@@ -43,7 +43,7 @@ def make_badge(view: RunView, label: str | None = None) -> Badge:
     if checks:
         message += f" | {checks_passed}/{checks} metrics"
     nothing_passed = not jobs_passed or (checks and not checks_passed)
-    color = "brightgreen" if view.passed else "red" if nothing_passed else "yellow"
+    color = "brightgreen" if view.passed and not view.undecided else "red" if nothing_passed else "yellow"
     return Badge(view.manifest["badge_label"] if label is None else label, message, color)
 
 

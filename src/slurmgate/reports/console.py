@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from slurmgate.model.record import BLAME_BY_TYPE, Error, Record
-from slurmgate.reports import wording
+from slurmgate.reports import notes, wording
 from slurmgate.reports.failures import BLAME_WORDS, failure_groups, path_to_read
 from slurmgate.reports.logs import log_excerpt
 from slurmgate.reports.text import duration, for_terminal, joined, one_line, pairs, plural, some
@@ -20,7 +20,7 @@ MAX_CELL = 60
 
 def describe_run(view: RunView) -> str:
     """The shards, then the failures, then the verdict: what matters most is nearest the prompt."""
-    blocks = [*_tables(view), _notes(view), *_failures(view), _verdict(view)]
+    blocks = [*_tables(view), _notes(view), *_failures(view), _alerts(view), _verdict(view)]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -120,10 +120,16 @@ def _aligned(rows: list[list[str]]) -> str:
 
 
 def _notes(view: RunView) -> str:
-    notes = [joined(["note", shard, note], ": ") for shard, note in wording.notes(view)]
-    if len(notes) > MAX_NOTES:
-        notes[MAX_NOTES:] = [f"and {plural(len(notes) - MAX_NOTES, 'more note')}"]
-    return _harmless(notes)
+    lines = []
+    for kind in (notes.second_chances(view), notes.remarks(view)):
+        lines += [joined(["note", *note], ": ") for note in kind[:MAX_NOTES]]
+        if len(kind) > MAX_NOTES:
+            lines.append(f"and {plural(len(kind) - MAX_NOTES, 'more note')}")
+    return _harmless(lines)
+
+
+def _alerts(view: RunView) -> str:
+    return _harmless([f"warning: {alert}" for alert in notes.alerts(view)])
 
 
 def _failures(view: RunView) -> Iterator[str]:
@@ -147,7 +153,7 @@ def _failures(view: RunView) -> Iterator[str]:
 def _verdict(view: RunView) -> str:
     facts = [
         wording.tally(view),
-        wording.checks_note(*view.check_counts, wording.undecided_checks(view.records)),
+        wording.checks_note(*view.check_counts, view.undecided_count),
         wording.coverage(view.shards),
     ]
     word = "PASSED" if view.passed else "FAILED"

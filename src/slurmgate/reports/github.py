@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from slurmgate.model.record import Error, Record
+from slurmgate.reports import notes
 from slurmgate.reports.failures import group_by_cause
 from slurmgate.reports.text import one_line, plural, some
+from slurmgate.reports.view import RunView
 
-MAX_ANNOTATIONS = 10  # of errors, per step
+MAX_ANNOTATIONS = 10  # of errors, and of warnings, per step
 MAX_MESSAGE = 3000  # GitHub cuts at 4,096 characters, and the shards' names follow
 MAX_SUMMARY_BYTES = 2**20  # past this, nothing of a step's summary is shown
 SHORTEST_MASK = 4  # GitHub drops any job output that contains a masked value
@@ -31,8 +33,23 @@ def annotations(records: Iterable[Record]) -> list[str]:
     lines = [_annotation(group.members[0][1], _naming(group.members)) for group in shown]
     if rest := [member for group in groups[len(shown) :] for member in group.members]:
         kinds = some([group.title for group in groups[len(shown) :]], 10)
-        lines.append(_error_command("summary", f"{len(rest):,} more failed: {one_line(kinds)}"))
+        lines.append(_command("error", "summary", f"{len(rest):,} more failed: {one_line(kinds)}"))
     return lines
+
+
+def warnings(view: RunView) -> list[str]:
+    """The run's own, then what failed before each pass. Each kind leaves half of the room to the other."""
+    alerts = notes.alerts(view)
+    late = [f"{note.text} [{note.shards}]" for note in notes.second_chances(view)]
+    room = max(MAX_ANNOTATIONS - len(late), MAX_ANNOTATIONS // 2)
+    lines = _warnings("slurmgate", alerts, room)
+    return lines + _warnings("failed before", late, MAX_ANNOTATIONS - len(lines))
+
+
+def _warnings(title: str, texts: list[str], room: int) -> list[str]:
+    if len(texts) > room:
+        texts = [*texts[: room - 1], f"and {len(texts) - room + 1:,} more; see the summary"]
+    return [_command("warning", title, one_line(text, MAX_MESSAGE)) for text in texts]
 
 
 def _naming(members: list[tuple[Record, Error]]) -> str:
@@ -42,11 +59,11 @@ def _naming(members: list[tuple[Record, Error]]) -> str:
 def _annotation(error: Error, suffix: str) -> str:
     lines = f"{error['type']}: {error['message']}"[:MAX_MESSAGE].split("\n")
     message = "\n".join(one_line(line, MAX_MESSAGE) for line in lines)[:MAX_MESSAGE]
-    return _error_command(one_line(error["stage"], 100), message + suffix)
+    return _command("error", one_line(error["stage"], 100), message + suffix)
 
 
-def _error_command(title: str, message: str) -> str:
-    return f"::error title={_escape(title).replace(':', '%3A').replace(',', '%2C')}::{_escape(message)}"
+def _command(level: str, title: str, message: str) -> str:
+    return f"::{level} title={_escape(title).replace(':', '%3A').replace(',', '%2C')}::{_escape(message)}"
 
 
 def _escape(text: str) -> str:

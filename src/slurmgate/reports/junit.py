@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from html import escape
 
 from slurmgate.model.record import CaseResult, Error
-from slurmgate.reports import wording
+from slurmgate.reports import notes, wording
 from slurmgate.reports.failures import location
 from slurmgate.reports.text import joined, one_line
 from slurmgate.reports.view import RunView, ShardView, case_counts
@@ -79,6 +79,11 @@ def render_junit(view: RunView, max_bytes: int = MAX_BYTES) -> str:
         # Every shard is listed. Its details are, while the room left also covers the shards to come.
         roomy = report.room > 600 * (len(view.shards) - index)
         report.add(shard.planned["job"], _shard_test(view, shard, roomy))
+    if undecided := notes.undecided(view):
+        outcome = "error" if view.fail_undecided else "skipped"
+        report.add(
+            "checks", _Test("undecided", 0.0, outcome, message="; ".join(undecided), detail=(*undecided,))
+        )
     for failed in (True, False):
         for shard, test in _case_tests(view, failed):
             if report.room <= 0:
@@ -91,8 +96,8 @@ def _shard_test(view: RunView, shard: ShardView, roomy: bool) -> _Test:
     record, error = shard.record, shard.record["error"]
     seconds = wording.run_seconds(record) or 0.0
     if error is None:
-        notes = (wording.state(shard), wording.retry_note(record) or "") if shard.retries and roomy else ()
-        return _Test(shard.id, seconds, detail=notes)
+        before = notes.second_chance(view, shard) if roomy else None
+        return _Test(shard.id, seconds, detail=(before,) if before else ())
     if not roomy:
         return _Test(shard.id, seconds, _outcome(error), error["type"], one_line(error["message"], 40))
     facts = {
@@ -142,4 +147,4 @@ def _case_test(shard: ShardView, case: CaseResult, name: str) -> _Test:
 
 
 def _text(text: str) -> str:
-    return escape(one_line(text, 1000))
+    return escape(one_line(text, 2000))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from slurmgate.model.record import Error
-from slurmgate.reports import wording
+from slurmgate.reports import notes, wording
 from slurmgate.reports.environment import environment_table
 from slurmgate.reports.failures import FailureGroup, failure_groups, location
 from slurmgate.reports.text import duration, joined, one_line, plural, some
@@ -16,6 +16,7 @@ MAX_CASES_PER_FAILURE = 5
 MAX_ROWS = 1000  # over all jobs
 MAX_METRICS = 6
 MAX_NOTES = 50
+MAX_NOTE = 2000  # characters
 CUT = "\n_Cut short to fit. `events.jsonl` has every shard._\n"
 
 # What starts emphasis, a link, HTML, a table cell or a formula. An underscore inside a word is harmless.
@@ -31,6 +32,7 @@ def render_markdown(view: RunView, max_bytes: int = MAX_BYTES) -> str:
     # Each section may take a share of what is left, so that a long one cannot crowd out those after it.
     for lines, share in (
         (_verdict(view), 1.0),
+        (_alerts(view), 0.3),
         (_failures(view), 0.5),
         (_jobs(view), 0.8),
         (_notes(view), 0.5),
@@ -78,16 +80,22 @@ def _table(header: list[str], rows: list[list[str]]) -> Iterator[str]:
 
 def _verdict(view: RunView) -> Iterator[str]:
     manifest = view.manifest
-    mark, word = ("✅", "passed") if view.passed else ("❌", "failed")
+    mark, word = ("⚠️" if view.undecided else "✅", "passed") if view.passed else ("❌", "failed")
     facts = [
         f"**{wording.tally(view)}**",
-        wording.checks_note(*view.check_counts, wording.undecided_checks(view.records)),
+        wording.checks_note(*view.check_counts, view.undecided_count),
         wording.coverage(view.shards),
     ]
     sha = manifest["source_sha"]
     yield f"# {mark} {_text(manifest['suite'])} {word}\n"
     yield joined([joined(facts, "; ") + ".", wording.advice(view)], " ") + "\n"
     yield joined([f"Run {_code(manifest['run_id'])}", f"commit {_code(sha[:12])}" if sha else None])
+
+
+def _alerts(view: RunView) -> Iterator[str]:
+    if alerts := notes.alerts(view):
+        yield "\n## Warnings\n"
+    yield from (f"- {_text(alert, MAX_NOTE)}" for alert in alerts)
 
 
 def _failures(view: RunView) -> Iterator[str]:
@@ -163,13 +171,14 @@ def _shard_row(shard: ShardView, metrics: list[str]) -> list[str]:
 
 
 def _notes(view: RunView) -> Iterator[str]:
-    notes = wording.notes(view)
-    if notes:
+    kinds = notes.second_chances(view), notes.remarks(view)
+    if any(kinds):
         yield "\n## Notes\n"
-    for shard, note in notes[:MAX_NOTES]:
-        yield f"- {_code(shard)}: {_text(note)}" if shard else f"- {_text(note)}"
-    if len(notes) > MAX_NOTES:
-        yield f"- and {len(notes) - MAX_NOTES:,} more"
+    for kind in kinds:
+        for shards, text in kind[:MAX_NOTES]:
+            yield f"- {joined([shards and _code(shards), _text(text, MAX_NOTE)], ': ')}"
+        if len(kind) > MAX_NOTES:
+            yield f"- and {len(kind) - MAX_NOTES:,} more"
 
 
 def _environment(view: RunView) -> Iterator[str]:

@@ -4,10 +4,11 @@ import importlib
 import json
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from slurmgate.errors import InputError, SlurmgateError
+from slurmgate.errors import InputError
 from slurmgate.files import write_atomically, write_json
 from slurmgate.model.manifest import Manifest
 from slurmgate.plan.manifest import write_manifest
@@ -16,6 +17,7 @@ from slurmgate.reports.badge import Badge, make_badge
 from slurmgate.reports.gather import gather
 from slurmgate.reports.junit import render_junit
 from slurmgate.reports.markdown import render_markdown
+from slurmgate.reports.notes import left_out_failures
 from slurmgate.reports.results import render_csv
 from slurmgate.reports.sitrep import make_sitrep
 from slurmgate.reports.text import for_terminal
@@ -32,6 +34,20 @@ def warm_up() -> None:
     importlib.import_module("slurmgate.verdict.excerpt")
 
 
+def assess(
+    manifest: Manifest, artifacts: Path, history: Path | None = None, *, fail_undecided: bool = False
+) -> "tuple[RunView, Trends | None]":
+    """The verdict on a whole plan. The records on disk stay as their shards left them."""
+    view = gather(manifest, artifacts)
+    alerts = [*left_out_failures(view), *manifest.get("warnings", [])]
+    view = replace(view, alerts=alerts, fail_undecided=fail_undecided)
+    if history is None:
+        return view, None
+    from slurmgate.reports.against_history import against_history
+
+    return against_history(view, history)
+
+
 def summarize(
     manifest: Manifest,
     artifacts: Path,
@@ -42,15 +58,16 @@ def summarize(
     environ: Mapping[str, str],
     annotate: bool = True,
     badge_label: str | None = None,
+    fail_undecided: bool = False,
 ) -> RunView:
     """With `annotate` off, nothing is said to GitHub: that is for a call inside another one."""
     if record and history is None:
         raise InputError("--record needs --history DIR, the folder to add this run to")
-    view = gather(manifest, artifacts)
+    view, trends = assess(manifest, artifacts, history, fail_undecided=fail_undecided)
     summary = render_markdown(view)
     try:
         _write_reports(view, out, summary, make_badge(view, badge_label))
-        write_atomically(out / "report.html", html.render(view, _trends(history, view), out))
+        write_atomically(out / "report.html", html.render(view, trends, out))
     except OSError as error:
         raise InputError(f"{out}: cannot write the reports: {error.strerror}") from error
     if annotate:
@@ -76,24 +93,11 @@ def _write_reports(view: RunView, out: Path, summary: str, badge: Badge) -> None
     write_atomically(out / "results.csv", render_csv(view))
 
 
-def _trends(history: Path | None, view: RunView) -> "Trends | None":
-    """They only adorn the page, so a history that cannot be read does not cost the run its reports."""
-    if history is None:
-        return None
-    from slurmgate.history.trends import load_trends
-
-    try:
-        return load_trends(history, view.manifest, view.records)
-    except (SlurmgateError, OSError) as error:
-        view.warnings.append(f"report.html has no trends: {error}")
-        return None
-
-
 def _tell_github(view: RunView, summary: str, environ: Mapping[str, str]) -> None:
     if github.in_github(environ):
         # On the stream that relayed logs use: the runner reads the two streams in no fixed order, and
         # ignores commands until it has seen the end of the relay.
-        for line in github.annotations(view.records):
+        for line in [*github.annotations(view.records), *github.warnings(view)]:
             print(line, file=sys.stderr, flush=True)
     room = github.summary_room(environ) - 1
     if len(summary.encode()) >= room:

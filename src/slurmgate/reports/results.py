@@ -25,22 +25,25 @@ def render_csv(view: RunView) -> str:
     used.update(name for record in view.records for name in record["labels"])
     labels = [name for name, _ in used.most_common(MAX_LABEL_COLUMNS)]
     overflow = len(used) > len(labels)
+    retried = bool(view.failed_before)
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     header = [*FIXED_COLUMNS, *(f"point.{name}" for name in axes), *(f"label.{name}" for name in labels)]
-    writer.writerow(map(_cell, header + ["other_labels"] * overflow))
+    writer.writerow(map(_cell, header + ["other_labels"] * overflow + ["failed_before"] * retried))
     for shard in view.shards:
         record, planned = shard.record, shard.planned
         start = [shard.id, _cell(planned["job"]), _cell(planned["pool"]), record["run_attempt"], shard.status]
         point = _cells(planned["point"], axes)
+        errors = (failure.error for failure in view.failed_before.get(shard.id, ()))
+        before = [_cell(" ".join(error["cause"] or error["type"] for error in errors))] if retried else []
         for metric in record["metrics"]:
             own = record["labels"] | metric["labels"]
             row = [*start, _cell(metric["name"]), metric["value"], _cell(metric["unit"]), *point]
             row += _cells(own, labels)
             if overflow:
                 row.append(_cell(pairs({name: value for name, value in own.items() if name not in labels})))
-            writer.writerow(row)
+            writer.writerow(row + before)
     return text.getvalue()
 
 

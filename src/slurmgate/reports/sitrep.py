@@ -1,5 +1,6 @@
 """`sitrep.json`: the verdict and the counts, for programs."""
 
+from slurmgate.reports import notes
 from slurmgate.reports.badge import Badge
 from slurmgate.reports.view import RunView, ShardView, case_counts
 
@@ -18,19 +19,27 @@ def make_sitrep(view: RunView, badge: Badge, summary: str) -> dict[str, object]:
         "total_tests": len(view.shards),
         "passed_tests": passed,
         "failed_tests": len(view.shards) - passed,
+        "undecided_checks": view.undecided_count,
+        "undecided_reasons": {why: len(checks) for why, checks in view.undecided.items()},
+        "warnings": notes.alerts(view),
         "badge_label": badge.label,
         "badge_message": badge.message,
         "badge_color": badge.color,
         "summary": summary,
-        "shards": [_shard_entry(shard) for shard in view.shards],
+        "shards": [_shard_entry(view, shard) for shard in view.shards],
     }
 
 
-def _shard_entry(shard: ShardView) -> dict[str, object]:
+def _shard_entry(view: RunView, shard: ShardView) -> dict[str, object]:
+    before = [
+        {"attempt": failure.attempt, "try": failure.number, **failure.error}
+        for failure in view.failed_before.get(shard.id, ())
+    ]
     return {
         "shard": shard.id,
         "status": shard.status,
         "attempt": shard.record["run_attempt"] if shard.folder else None,
         "tries": len(shard.record["tries"]),
         **case_counts([shard]),
+        **({"failed_before": before} if before else {}),
     }

@@ -2,15 +2,15 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from slurmgate.errors import ExitCode
 from slurmgate.model.manifest import Manifest, PlannedShard
-from slurmgate.model.record import CASES_NAME, CaseResult, Record, exit_code_for
+from slurmgate.model.record import CASES_NAME, CaseResult, CheckResult, Error, Record, exit_code_for
 from slurmgate.reports.logs import Excerpt, log_excerpts
 
 Status = Literal["success", "failure", "missing"]
@@ -75,6 +75,26 @@ def _case(line: str) -> CaseResult | None:
     )
 
 
+class EarlierFailure(NamedTuple):
+    attempt: int
+    number: int  # of the try
+    error: Error
+    same_attempt: bool  # as the record that counts
+
+
+def earlier_failures(record: Record, earlier: Iterable[Record]) -> list[EarlierFailure]:
+    """Oldest first: the failed tries of the shard's earlier attempts, and those before this one's last."""
+    failures = []
+    for one in [*sorted(earlier, key=lambda other: other["run_attempt"]), record]:
+        errors = [ended["error"] for ended in one["tries"][:-1]] + ([] if one is record else [one["error"]])
+        failures += [
+            EarlierFailure(one["run_attempt"], number, error, one is record)
+            for number, error in enumerate(errors, 1)
+            if error
+        ]
+    return failures
+
+
 @dataclass(frozen=True)
 class RunView:
     manifest: Manifest
@@ -82,6 +102,9 @@ class RunView:
     shards: list[ShardView]  # in the manifest's order
     warnings: list[str] = field(default_factory=list)  # about files that were found and not counted
     earlier: list[Record] = field(default_factory=list)  # of attempts that a later one replaced
+    left_out: list[Record] = field(default_factory=list)  # the latest of other suites' and unplanned shards
+    alerts: list[str] = field(default_factory=list)  # about the run as a whole
+    fail_undecided: bool = False
 
     @cached_property
     def records(self) -> list[Record]:
@@ -95,7 +118,9 @@ class RunView:
     def exit_code(self) -> ExitCode:
         if not self.shards:
             return ExitCode.USAGE
-        return exit_code_for(record["error"] for record in self.records)
+        code = exit_code_for(record["error"] for record in self.records)
+        unproven = code == ExitCode.PASSED and self.fail_undecided and self.undecided
+        return ExitCode.NOT_THE_WORKLOAD if unproven else code
 
     @property
     def passed(self) -> bool:
@@ -113,6 +138,38 @@ class RunView:
     def check_counts(self) -> tuple[int, int]:
         counts = [shard.check_counts for shard in self.shards]
         return sum(passed for passed, _ in counts), sum(total for _, total in counts)
+
+    @cached_property
+    def undecided(self) -> dict[str, list[tuple[str, CheckResult]]]:
+        """By why: each check without a verdict, after its shard's id."""
+        found: dict[str, list[tuple[str, CheckResult]]] = {}
+        for shard in self.shards:
+            for check in shard.record["checks"]:
+                if check["passed"] is None:
+                    why = check.get("undecided") or check["reason"] or "the record gives no reason"
+                    found.setdefault(why, []).append((shard.id, check))
+        return found
+
+    @property
+    def undecided_count(self) -> int:
+        return sum(map(len, self.undecided.values()))
+
+    @cached_property
+    def failed_before(self) -> dict[str, list[EarlierFailure]]:
+        """By shard, for those that have any."""
+        attempts: dict[str, list[Record]] = {}
+        for record in self.earlier:
+            attempts.setdefault(record["shard"], []).append(record)
+        return {
+            shard.id: failures
+            for shard in self.shards
+            if (shard.retries or shard.id in attempts)
+            and (failures := earlier_failures(shard.record, attempts.get(shard.id, [])))
+        }
+
+    def passed_late(self, shard: ShardView) -> bool:
+        """After a retry, or after an attempt that failed."""
+        return shard.record["error"] is None and bool(shard.retries or shard.id in self.failed_before)
 
     @cached_property
     def excerpts(self) -> dict[str, Excerpt]:

@@ -30,7 +30,7 @@ HEADLINE_METRICS = (
 def tally(view: RunView) -> str:
     """`3 of 4 shards passed (1 after a retry), 1 failed`."""
     counts = view.counts
-    retried = sum(1 for shard in view.shards if shard.retries and shard.status == "success")
+    retried = sum(map(view.passed_late, view.shards))
     passed = f"{counts['success']:,} of {plural(len(view.shards), 'shard')} passed"
     return joined(
         [
@@ -44,7 +44,7 @@ def tally(view: RunView) -> str:
 def advice(view: RunView) -> str | None:
     if view.exit_code == ExitCode.WORKLOAD_FAILED:
         return "At least one failure is the workload's own."
-    if view.exit_code == ExitCode.NOT_THE_WORKLOAD:
+    if view.exit_code == ExitCode.NOT_THE_WORKLOAD and view.counts["success"] < len(view.shards):
         return "No failure is known to be the workload's, so another attempt may pass."
     return None
 
@@ -130,10 +130,6 @@ def checks_note(passed: int, total: int, undecided: int) -> str | None:
     )
 
 
-def undecided_checks(records: Iterable[Record]) -> int:
-    return sum(check["passed"] is None for record in records for check in record["checks"])
-
-
 def check_text(check: CheckResult) -> str:
     if reason := check["reason"]:
         return reason if check["metric"] in reason else f"{check['metric']}: {reason}"
@@ -189,20 +185,3 @@ def metric_cell(metrics: list[Metric], name: str) -> str:
 
 def run_seconds(record: Record) -> float | None:
     return record["stages"].get("run")
-
-
-def notes(view: RunView) -> list[tuple[str | None, str]]:
-    """What did not change the verdict and is worth knowing, each with its shard if it has one."""
-    found: list[tuple[str | None, str]] = [(None, warning) for warning in view.warnings]
-    for shard in view.shards:
-        record = shard.record
-        told = any("retr" in warning for warning in record["warnings"])
-        if shard.status == "success" and shard.retries and not told:
-            found.append((shard.id, joined([state(shard), retry_note(record)], "; ")))
-        found += [(shard.id, warning) for warning in record["warnings"]]
-    checks = [(shard.id, check) for shard in view.shards for check in shard.record["checks"]]
-    found += [
-        (shard, check_text(check)) for shard, check in checks if check["passed"] and check.get("improved")
-    ]
-    found += [(shard, check_text(check)) for shard, check in checks if check["passed"] is None]
-    return found

@@ -15,7 +15,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from slurmgate.model.record import Error
-from slurmgate.reports import wording
+from slurmgate.reports import notes, wording
 from slurmgate.reports.cost import Cost, hours_text, run_cost
 from slurmgate.reports.failures import FailureGroup, failure_groups, location, path_to_read
 from slurmgate.reports.html import tables
@@ -68,7 +68,8 @@ def render(view: RunView, trends: "Trends | None", out: Path | None = None) -> s
             figures=_figures(view, cost, times),
             strip=_strip(view),
             failures=failures,
-            notes=wording.notes(view),
+            alerts=notes.alerts(view),
+            notes=notes.notes(view),
             shards=tables.shard_table(view, described),
             checks=tables.check_table(view),
             cases=tables.case_table(view),
@@ -121,11 +122,11 @@ def _digest(text: str) -> str:
 
 def _figures(view: RunView, cost: Cost, times: Timeline | None) -> list[Figure]:
     counts, cases = view.counts, case_counts(view.shards)
-    retried = sum(1 for shard in view.shards if shard.retries)
+    retried = sum(1 for shard in view.shards if shard.retries or shard.id in view.failed_before)
     trouble = _counted({"failed": counts["failure"], "missing": counts["missing"], "retried": retried})
     figures = [Figure(f"{counts['success']:,}/{len(view.shards):,}", "shards passed", trouble)]
     passed, total = view.check_counts
-    undecided = wording.undecided_checks(view.records)
+    undecided = view.undecided_count
     if total:
         others = _counted({"not passed": total - passed, "undecided": undecided})
         figures.append(Figure(f"{passed:,}/{total:,}", "checks passed", others))

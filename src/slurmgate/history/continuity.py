@@ -1,0 +1,186 @@
+"""The series that recent runs had and this one lacks: those that vanished, and those that began anew."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from slurmgate.history.archive import StoredRun, read_series
+from slurmgate.history.band import LEVEL_RUNS, MIN_RUNS
+from slurmgate.history.series import JOB_FAILED, Observation, Series, canonical, is_sound
+from slurmgate.model.manifest import Manifest
+from slurmgate.model.record import Record
+
+_Coordinates = dict[tuple[str, str], str]  # by kind (variable, label or pool) and name
+
+
+@dataclass(frozen=True)
+class Change:
+    """What tells a new series from the one that it replaces. None stands for absent."""
+
+    kind: str
+    name: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Break:
+    series: Series  # the one that has ended
+    last_run: str
+    successor: Series | None = None
+    changes: tuple[Change, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Absent:
+    series: Series
+    last: int  # the position of the last run that had it
+    expected: bool  # this run would have reported it, if it still existed
+
+
+def find_breaks(
+    runs: Sequence[StoredRun], manifest: Manifest, records: Sequence[Record], seen: Mapping[str, Observation]
+) -> list[Break]:
+    """`runs` are the others, oldest first. A break is found until its job has run MIN_RUNS times since."""
+    runs = runs[-LEVEL_RUNS:]
+    last_seen = {
+        key: at for at, run in _last_of_each_layout(runs) for key in run.positions.keys() - seen.keys()
+    }
+    if not last_seen:
+        return []
+    known = _named(runs, last_seen)
+    known.update((key, one.series) for key, one in seen.items())
+    plan, ran = _Plan(manifest, records), _runs_of_jobs(runs, known)
+    absent: defaultdict[tuple[str, str], list[_Absent]] = defaultdict(list)
+    for key, last in sorted(last_seen.items(), key=lambda item: (-item[1], item[0])):
+        series = known.get(key)
+        if series is None or all(run.status_of(key) in (None, JOB_FAILED) for run in runs):
+            continue
+        place = series.job, series.pool
+        since = sum(at > last for at in ran[place]) if place in plan.places else len(runs) - 1 - last
+        expected = plan.expects(series)
+        if since < MIN_RUNS and (expected or plan.may_have_replaced(series)):
+            absent[series.job, series.metric].append(_Absent(series, last, expected))
+    present: defaultdict[tuple[str, str], list[tuple[Series, float]]] = defaultdict(list)
+    for key, one in seen.items():
+        if one.sound and (kind := (one.series.job, one.series.metric)) in absent:
+            first = next((at for at, run in enumerate(runs) if key in run.positions), math.inf)
+            present[kind].append((one.series, first))
+    return [found for kind, ended in absent.items() for found in _paired(ended, present[kind], runs)]
+
+
+def _last_of_each_layout(runs: Sequence[StoredRun]) -> list[tuple[int, StoredRun]]:
+    """Runs with equal series share their index, so one of them speaks for all."""
+    lasts = {id(run.positions): at for at, run in enumerate(runs)}
+    return [(at, runs[at]) for at in sorted(lasts.values())]
+
+
+def _named(runs: Sequence[StoredRun], keys: Collection[str]) -> dict[str, Series]:
+    """The names are in the files' long second lines, so as few as possible are read."""
+    known: dict[str, Series] = {}
+    wanted = set(keys)
+    for run in reversed(runs):
+        if not wanted.isdisjoint(run.positions):
+            known.update(read_series(run))
+            wanted.difference_update(run.positions)
+    return known
+
+
+def _runs_of_jobs(runs: Sequence[StoredRun], known: Mapping[str, Series]) -> dict[tuple[str, str], set[int]]:
+    """By job and pool, the runs in which it gave a result."""
+    ran: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+    places: dict[tuple[int, str], set[tuple[str, str]]] = {}  # most runs are alike in this
+    for at, run in enumerate(runs):
+        if (outline := (id(run.positions), run.status)) not in places:
+            keys = (
+                key for key, status in zip(run.positions, run.status, strict=True) if status != JOB_FAILED
+            )
+            places[outline] = {(series.job, series.pool) for key in keys if (series := known.get(key))}
+        for place in places[outline]:
+            ran[place].add(at)
+    return ran
+
+
+class _Plan:
+    """Tells a series that is gone from one whose shard was not selected, or failed."""
+
+    def __init__(self, manifest: Manifest, records: Sequence[Record]) -> None:
+        selection = manifest["selection"]
+        self._globs, self._pool = selection.get("select"), selection.get("pool")
+        self._values = selection.get("set") or {}
+        self._names: defaultdict[str, set[frozenset[str]]] = defaultdict(set)
+        self._complete: dict[object, bool] = {}
+        self.places = {(shard["job"], shard["pool"]) for shard in manifest["shards"]}
+        sound = {record["shard"] for record in records if is_sound(record)}
+        for shard in manifest["shards"]:
+            self._names[shard["job"]].add(frozenset(shard["point"]))
+            whole = shard["chunk"] is None or self._selects(shard["job"])
+            place = shard["job"], shard["pool"], canonical(shard["point"])
+            self._complete[place] = self._complete.get(place, True) and whole and shard["id"] in sound
+
+    def expects(self, series: Series) -> bool:
+        point = canonical(series.point)
+        if (complete := self._complete.get((series.job, series.pool, point))) is not None:
+            return complete
+        if not self._selects(series.job):
+            return False
+        if series.job not in self._names:
+            return not (self._pool or self._values)
+        kept = all(value in self._values.get(name, [value]) for name, value in point)
+        return kept and (series.job, series.pool) in self.places
+
+    def may_have_replaced(self, series: Series) -> bool:
+        """Whatever was selected: the job has other variables than it had, or has left the pool."""
+        if (series.job, series.pool) in self.places:
+            return frozenset(series.point) not in self._names[series.job]
+        return not self._pool and series.job in self._names and self._selects(series.job)
+
+    def _selects(self, job: str) -> bool:
+        return not self._globs or any(fnmatchcase(job, glob) for glob in self._globs)
+
+
+def _paired(
+    absent: Sequence[_Absent], present: Sequence[tuple[Series, float]], runs: Sequence[StoredRun]
+) -> Iterator[Break]:
+    """Of one job and metric. A successor is younger, and differs only in what differs for all of them."""
+    oldest = min(one.last for one in absent)
+    young = [(series, first, _coordinates(series)) for series, first in present if first > oldest]
+    ended = [(one, _coordinates(one.series)) for one in absent]
+    changed = _changed([place for _, place in ended], [place for _, _, place in young])
+
+    def rest(place: _Coordinates) -> frozenset[object]:
+        return frozenset(item for item in place.items() if item[0] not in changed)
+
+    alike: defaultdict[object, list[tuple[_Absent, _Coordinates]]] = defaultdict(list)
+    for one, place in ended:
+        alike[rest(place)].append((one, place))
+    replaced = set()
+    for series, first, after in young:
+        older = ((one, place) for one, place in alike[rest(after)] if one.last < first)
+        if latest := next(older, None):
+            one, before = latest
+            replaced.add(rest(after))
+            changes = [Change(*name, before.get(name), after.get(name)) for name in sorted(changed)]
+            yield Break(one.series, runs[one.last].run_id, series, tuple(changes))
+    for one, place in ended:
+        if one.expected and rest(place) not in replaced:
+            yield Break(one.series, runs[one.last].run_id)
+
+
+def _changed(before: Sequence[_Coordinates], after: Sequence[_Coordinates]) -> set[tuple[str, str]]:
+    names = {name for place in (*before, *after) for name in place}
+    return {
+        name
+        for name in names
+        if {place.get(name) for place in before}.isdisjoint(place.get(name) for place in after)
+    }
+
+
+def _coordinates(series: Series) -> _Coordinates:
+    return {
+        ("pool", ""): series.pool,
+        **{("variable", name): value for name, value in canonical(series.point)},
+        **{("label", name): value for name, value in canonical(series.labels)},
+    }

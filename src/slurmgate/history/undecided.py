@@ -1,0 +1,61 @@
+"""Judging, from a shard's record, the regression checks that had too little history where it was executed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from slurmgate.history.archive import Archive
+from slurmgate.history.gate import Gate
+from slurmgate.history.series import Series
+from slurmgate.history.store import span
+from slurmgate.model.record import CheckResult, Record, make_error
+
+_NO_TOLERANCE = "the slurmgate that executed the shard kept no tolerance in its record"
+
+
+def awaits_history(record: Record) -> bool:
+    return any(map(_is_open, record["checks"]))
+
+
+def judge_undecided(records: Sequence[Record], archive: Archive, folder: Path) -> list[Record]:
+    """The records of one run, each as it would be had its shard been executed with this history."""
+    if not any(map(awaits_history, records)):
+        return list(records)
+    run_id = records[0]["run_id"]
+    others = archive.without(records[0]["project"], run_id)
+    # Later runs count only where the earlier ones are too few, so recording them changes no verdict.
+    earlier = others.until(max(span([record])[0] for record in records if record["checks"]))
+    gates = [Gate(one, folder, run_id) for one in ([others] if earlier is others else [earlier, others])]
+    return [_judged(record, gates) if awaits_history(record) else record for record in records]
+
+
+def _is_open(check: CheckResult) -> bool:
+    return check["passed"] is None and check.get("kind") == "regression"
+
+
+def _judged(record: Record, gates: Sequence[Gate]) -> Record:
+    checks = [_check(record, check, gates) if _is_open(check) else check for check in record["checks"]]
+    judged: Record = {**record, "checks": checks}
+    failed = [check for check in checks if check["passed"] is False]
+    if record["error"] or not failed:
+        return judged
+    message = failed[0]["reason"]
+    if len(failed) > 1:
+        message += f" ({len(failed)} of {len(checks)} checks failed)"
+    if difference := next(filter(None, (gate.difference(judged) for gate in gates)), None):
+        message += f". {difference}"
+    error = make_error("collect", "CheckFailed", message)
+    if tries := record["tries"]:
+        judged["tries"] = [*tries[:-1], {**tries[-1], "error": error}]
+    return {**judged, "outcome": "failure", "error": error}
+
+
+def _check(record: Record, check: CheckResult, gates: Sequence[Gate]) -> CheckResult:
+    tolerance, better = check.get("tolerance"), check.get("better")
+    if tolerance is None or better not in ("higher", "lower"):
+        return {**check, "undecided": _NO_TOLERANCE}
+    series = Series.of(record, check["metric"], check["labels"])
+    for gate in gates:
+        result = gate.judge(series, check["value"], tolerance, better)
+        if result["passed"] is not None:
+            break
+    return result

@@ -1,0 +1,83 @@
+"""A run beside its history: the checks that only it can judge, the series that broke off, and the trends."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from slurmgate.errors import SlurmgateError
+from slurmgate.history.archive import read_archive
+from slurmgate.history.continuity import Break, Change, find_breaks
+from slurmgate.history.series import observe
+from slurmgate.history.store import has_reported, suite_folder
+from slurmgate.history.trends import Trends, trends_of
+from slurmgate.history.undecided import awaits_history, judge_undecided
+from slurmgate.reports.text import joined, one_line, plural, some
+from slurmgate.reports.view import RunView
+
+MAX_GROUPS = 10
+MAX_NAMED = 4  # series of each
+
+
+def against_history(view: RunView, folder: Path) -> tuple[RunView, Trends | None]:
+    manifest = view.manifest
+    try:
+        archive = read_archive(suite_folder(folder, manifest["suite"]))
+    except SlurmgateError as error:
+        if any(map(awaits_history, view.records)):
+            raise
+        # No verdict rests on it, so a history that cannot be read does not cost the run its reports.
+        return replace(view, warnings=[*view.warnings, f"report.html has no trends: {error}"]), None
+    judged = judge_undecided([*view.records, *view.earlier], archive, folder)
+    records, earlier = judged[: len(view.shards)], judged[len(view.shards) :]
+    shards = [
+        shard if record is shard.record else replace(shard, record=record)
+        for shard, record in zip(view.shards, records, strict=True)
+    ]
+    reported = [record for record in records if has_reported(record)]
+    seen = observe(reported)
+    breaks = find_breaks(
+        archive.without(manifest["project"], manifest["run_id"]).runs, manifest, records, seen
+    )
+    checked = {check["metric"] for record in records for check in record["checks"]}
+    alerts = [*view.alerts, *_told(breaks, checked)]
+    if archive.damaged:
+        alerts.append(f"the history in {folder} has {plural(archive.damaged, 'damaged file')}, left unread")
+    if not folder.exists() and not any(map(awaits_history, records)):  # An undecided check says so itself.
+        alerts.append(f"the history folder {folder} does not exist")
+    view = replace(view, shards=shards, earlier=earlier, alerts=alerts)
+    return view, trends_of(archive, manifest, reported, seen)
+
+
+def _told(breaks: Sequence[Break], checked: set[str]) -> Iterator[str]:
+    """One sentence for each job and what happened to it. Checked metrics come first."""
+
+    def order(one: Break) -> tuple[bool, bool, str]:
+        series = one.successor or one.series
+        return series.metric not in checked, series.metric == "duration_s", str(series)
+
+    groups: dict[tuple[str, tuple[str, ...]], list[Break]] = {}
+    for one in sorted(breaks, key=order):
+        group = groups.setdefault((one.series.job, tuple(change.name for change in one.changes)), [])
+        # Every shard has a duration, which is worth naming only if it is checked or all that there is.
+        metric = one.series.metric
+        if metric != "duration_s" or metric in checked or not group or group[0].series.metric == metric:
+            group.append(one)
+    shown = list(groups.values())[:MAX_GROUPS]
+    for group in shown:
+        first, count = group[0], plural(len(group), "series", "series")
+        names = some([one_line(str(one.successor or one.series), 150) for one in group], MAX_NAMED, "; ")
+        if first.successor:
+            why = some([_change(change) for change in first.changes], 3)
+            yield f"{count} began anew, as {why} after run {first.last_run}: {names}"
+        else:
+            yield f"{count} vanished after run {first.last_run}: {names}"
+    if rest := [one for group in list(groups.values())[MAX_GROUPS:] for one in group]:
+        jobs = some(list(dict.fromkeys(one.series.job for one in rest)), 10)
+        yield f"{len(rest):,} more series vanished or began anew, in {jobs}"
+
+
+def _change(change: Change) -> str:
+    subject = joined(["the", change.kind, change.name], " ")
+    if change.before is None or change.after is None:
+        return f"{subject} was {'added' if change.before is None else 'removed'}"
+    return f"{subject} changed from {one_line(change.before, 80)} to {one_line(change.after, 80)}"

@@ -1,0 +1,133 @@
+"""What the verdict does not say: undecided checks, what failed before a pass, and the records' warnings."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from slurmgate.model.record import Record
+from slurmgate.reports import wording
+from slurmgate.reports.text import joined, one_line, plural, some
+from slurmgate.reports.view import EarlierFailure, RunView, ShardView
+
+MAX_ALERTS = 30
+MAX_REASONS = 8
+MAX_VARIANTS = 3  # of texts that differ only in their numbers; more than these become one note
+DIGITS = re.compile(r"[0-9]+")
+
+
+class Note(NamedTuple):
+    shards: str | None  # those that it is about
+    text: str
+
+
+def alerts(view: RunView) -> list[str]:
+    """Why the verdict may cover less than its reader thinks. Every report puts these beside it."""
+    found = [*undecided(view), *view.alerts]
+    if len(found) > MAX_ALERTS:
+        found[MAX_ALERTS:] = [f"and {plural(len(found) - MAX_ALERTS, 'more warning')}"]
+    return found
+
+
+def undecided(view: RunView) -> list[str]:
+    """One sentence for each reason."""
+    reasons = sorted(view.undecided.items(), key=lambda item: -len(item[1]))
+    lines = []
+    for why, checks in reasons[:MAX_REASONS]:
+        names = list(dict.fromkeys(f"{check['metric']} of {shard}" for shard, check in checks))
+        lines.append(f"{plural(len(checks), 'check')} undecided: {one_line(why, 400)} ({some(names, 3)})")
+    if others := sum(len(checks) for _, checks in reasons[MAX_REASONS:]):
+        lines.append(f"{plural(others, 'check')} undecided for other reasons")
+    if lines and view.fail_undecided:
+        lines.append("--fail-undecided fails a run that has an undecided check")
+    return lines
+
+
+def left_out_failures(view: RunView) -> list[str]:
+    """They may be another `summarize`'s to judge, so they fail nothing here."""
+    suites: dict[str, list[Record]] = {}
+    for record in view.left_out:
+        if record["outcome"] != "success":
+            suites.setdefault(record.get("suite", ""), []).append(record)
+    return [
+        f"this verdict leaves out {plural(len(failed), 'FAILED shard')} of the suite {suite}, which the "
+        f"manifest does not plan ({some([record['shard'] for record in failed], 3)}); summarize that plan too"
+        for suite, failed in suites.items()
+    ]
+
+
+def second_chances(view: RunView) -> list[Note]:
+    """The shards that passed, but not at once."""
+    return _grouped((shard.id, text) for shard in view.shards if (text := second_chance(view, shard)))
+
+
+def second_chance(view: RunView, shard: ShardView) -> str | None:
+    if not view.passed_late(shard):
+        return None
+    return joined([wording.state(shard), failed_before(view.failed_before.get(shard.id, []))], "; ")
+
+
+def failed_before(failures: list[EarlierFailure]) -> str:
+    return some([_failure(failure) for failure in failures], 3, "; ")
+
+
+def _failure(failure: EarlierFailure) -> str:
+    error = failure.error
+    when = (
+        f"try {failure.number}"
+        if failure.same_attempt
+        else f"attempt {failure.attempt}, try {failure.number}"
+    )
+    # How to accept a regression is of no use once the shard has passed.
+    message = one_line(error["message"].partition(". If that is intended")[0], 300)
+    what = joined([error["cause"] or error["type"], error["node"]], " on ")
+    place = error["evidence"] and f"attempt-{failure.attempt}/{error['evidence']}"
+    details = [
+        error["type"] if error["cause"] else None,
+        f'"{one_line(line, 200)}"' if (line := error["line"]) and line not in message else None,
+        f"{place}:{error['line_number']}" if place and error["line_number"] else place,
+    ]
+    return joined([when, what, message], ": ") + (f" ({joined(details)})" if any(details) else "")
+
+
+def remarks(view: RunView) -> list[Note]:
+    """The records' warnings, then the files that were not counted, then the improvements."""
+    improved = (
+        (shard.id, wording.check_text(check))
+        for shard in view.shards
+        for check in shard.record["checks"]
+        if check["passed"] and check.get("improved")
+    )
+    return [
+        *_grouped((shard.id, warning) for shard in view.shards for warning in shard.record["warnings"]),
+        *(Note(None, warning) for warning in view.warnings),
+        *(Note(*one) for one in improved),
+    ]
+
+
+def notes(view: RunView) -> list[Note]:
+    return [*second_chances(view), *remarks(view)]
+
+
+def _grouped(found: Iterable[tuple[str, str]]) -> list[Note]:
+    shards_by_text: dict[str, list[str]] = {}
+    for shard, text in found:
+        shards_by_text.setdefault(text, []).append(shard)
+    families: dict[str, dict[str, list[str]]] = {}
+    for text, shards in shards_by_text.items():
+        families.setdefault(DIGITS.sub("0", text), {})[text] = shards
+    return [note for family in families.values() for note in _family(family)]
+
+
+def _family(variants: dict[str, list[str]]) -> Iterator[Note]:
+    if len(variants) <= MAX_VARIANTS:
+        yield from (Note(_naming(shards), text) for text, shards in variants.items())
+        return
+    everyone = [shard for shards in variants.values() for shard in shards]
+    yield Note(
+        _naming(everyone), f"{next(iter(variants))}; and {len(variants) - 1:,} like it, with other numbers"
+    )
+
+
+def _naming(shards: list[str]) -> str:
+    names = list(dict.fromkeys(shards))
+    return names[0] if len(names) == 1 else f"{plural(len(names), 'shard')} ({some(names, 2)})"
