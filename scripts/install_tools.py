@@ -9,7 +9,9 @@ from pathlib import Path
 from slurmgate.errors import InputError
 from slurmgate.lab.packages import install, missing_for_lab, missing_packages
 
-FROM_DEBIAN = {"git": "git", "jq": "jq", "tcsh": "tcsh", "chromium": "chromium"}
+FROM_DEBIAN = {"git": "git", "jq": "jq", "tcsh": "tcsh", "chromium": "chromium", "gcc": "gcc"}
+# For the SPANK plugin that a test compiles.
+HEADERS_FROM_DEBIAN = {"/usr/include/stdlib.h": "libc6-dev", "/usr/include/slurm/spank.h": "libslurm-dev"}
 FROM_CONDA_FORGE = ("actionlint", "shellcheck", "apptainer")
 
 
@@ -52,7 +54,8 @@ def install_from_conda_forge(program: str, tools: Path) -> None:
 def main(tools: Path) -> None:
     # Apart, so that a distribution without one of the extras still gets its cluster.
     install_from_debian(missing_for_lab())
-    install_from_debian(missing_packages(FROM_DEBIAN))
+    headers = [package for header, package in HEADERS_FROM_DEBIAN.items() if not Path(header).exists()]
+    install_from_debian([*missing_packages(FROM_DEBIAN), *headers])
     for program in FROM_CONDA_FORGE:
         if not shutil.which(program):
             install_from_conda_forge(program, tools)

@@ -5,27 +5,8 @@ import shlex
 
 import pytest
 from support.agent import SERVER, Try, answers, eventually, fetch, is_alive, service, step, with_cases
+from support.agent_on_slurm import ON_SLURM, finished
 from support.containers import OPTIONS, Registry, needs_apptainer
-
-ON_SLURM = {"launching": {"scheduler": "slurm"}, "nodes": 2}
-
-
-@pytest.fixture
-def submit(cluster):
-    def submit(job, *flags):
-        script = job.folder / "job.sh"
-        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in job.env.items())
-        script.write_text(f"#!/bin/bash\n{exports}exec {shlex.join(job.argv)}\n")
-        output = f"--output={job.folder}/slurm.log"
-        job.id = cluster.run("sbatch", "--parsable", "-N2", "-c2", output, *flags, str(script)).strip()
-        return job
-
-    return submit
-
-
-def finished(job):
-    eventually((job.root / "signals" / "0.done").exists)
-    return job
 
 
 def test_ranks_span_the_nodes_and_see_all_their_gpus(tmp_path, submit):

@@ -81,10 +81,14 @@ def test_one_rank_leaving_ends_a_service(tmp_path):
     assert "code 0 in rank 1" in job.failure["message"]
 
 
-def test_fail_on_watches_services_but_not_their_shutdown(tmp_path):
+def test_fail_on_watches_services_to_their_last_words(tmp_path):
     dying = service("trap 'echo FATAL' TERM; echo up; sleep 300 & wait", ready=("log", "up"))
     job = Try(tmp_path / "a", "true", services=[dying], fail_on=[pattern("FATAL")]).run()
-    assert (job.code, job.text("server.log")) == (0, "up\nFATAL\n")
+    assert (job.failure["kind"], job.failure["log"], job.failure["line"]) == (
+        "pattern",
+        "server.log",
+        "FATAL",
+    )
     job = Try(tmp_path / "b", "sleep 300", services=[dying], fail_on=[pattern("up")]).run()
     assert (job.failure["kind"], job.failure["log"]) == ("pattern", "server.log")
 

@@ -47,6 +47,8 @@ class CaseRunner:
         """How the step counts as having ended: a crash that cost a case is that case's error alone."""
         while True:
             ending = self._serve(self._ids[self._in_hand :])
+            if ending and (ending.lost or not ending.started):  # no case is to blame
+                return ending
             if ending and (ending.code == 0 or self._in_hand == len(self._ids)):
                 break
             if ending is None and self._last_in_hand == len(self._ids):
@@ -74,6 +76,8 @@ class CaseRunner:
         self._fruitless += 1
         if not self._works and (self._fruitless >= STARTS_BEFORE_DOUBT or self._in_hand == len(self._ids)):
             trial = self._serve([])
+            if trial and trial.lost:
+                raise trial.launch_failure(f"step {self._command.name}")
             self._works = trial is not None and trial.code == 0
             if not self._works:
                 raise self._cannot_start(what, ending)
@@ -105,9 +109,10 @@ class CaseRunner:
         try:
             while not self._job.wait(task.exit, POLL_S):
                 self._collect()
-                if self._is_overdue():
+                if self._is_overdue() and not task.is_gone():
                     break
-            ending = task.wait() if task.exit() else None
+            ending = task.wait() if task.exit() else task.absent()
+            self._job.warnings += task.warnings(self._command.name)
             if ending is None or ending.code:
                 self._launcher.stop(task)
         except Ended:

@@ -13,30 +13,61 @@ if TYPE_CHECKING:
 
 _STRICT_BASH = '"$BASH" -e -o pipefail -c "$1" "$0"'
 
-# What srun starts on every rank; a container may hold nothing but bash. With --kill-on-bad-exit, srun's own
-# code is that of the ranks it killed, so the first rank to fail leaves a note.
+FILTER_WAIT_S = 10  # for a `tee` or the like to pass on the last of a command's output
+
+# What srun starts on every rank; a container may hold nothing but bash. `notes` describes the rank's own
+# note. With --kill-on-bad-exit, srun's code may be that of the ranks it killed, so the first rank to fail
+# leaves another.
 _RANK_VARIABLES = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID\n"
 _RANK = """\
 export SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-$SLURM_PROCID.jsonl
-trap : TERM USR1 USR2
+trap : USR1 USR2; trap slurmgate_term=1 TERM
 [ "$SLURM_PROCID" != 0 ] || echo "$SLURM_JOB_ID.$SLURM_STEP_ID" >"$SLURMGATE_NOTES.step"
-me=$SLURMGATE_NOTES/$SLURM_PROCID/
-SLURMGATE_RANK_MARK=$me {bash}
+slurmgate_note=$SLURMGATE_NOTES/$SLURM_PROCID
+echo "$SLURM_PROCID $SLURM_STEP_NUM_TASKS $SLURMD_NODENAME" >"$slurmgate_note"
+SLURMGATE_RANK_MARK=$slurmgate_note/ {bash}
 code=$?
 status=$(({status}))
 set -C
 exec 2>/dev/null
-[ "$status" = 0 ] || echo "$code $SLURM_PROCID $SLURMD_NODENAME" >"$SLURMGATE_NOTES.exit"
+how="$code $SLURM_PROCID $SLURMD_NODENAME ${{slurmgate_term:-0}}"
+[ "$status" = 0 ] || echo "$how" >"$SLURMGATE_NOTES.exit"
 """
-# Without cgroups, Slurm loses track of a rank's daemons and srun waits for them to close its output.
-_END_LEFTOVERS = """\
-for signal in 0 TERM KILL; do
-  left=$(grep -lsF "SLURMGATE_RANK_MARK=$me" /proc/[0-9]*/environ)
-  [ -n "$left" ] || break
-  kill -$signal ${left//[!0-9]/ }; sleep 0.2
-done
+# Without cgroups, Slurm loses track of a rank's daemons and srun waits for them to close its output. As in
+# `background`, filters get time to finish. Only programs' names are noted: nothing masks a note.
+_END_LEFTOVERS = f"""\
+mark=SLURMGATE_RANK_MARK=$slurmgate_note/ killed=
+marked() {{
+  grep -lsF "$mark" /proc/[0-9]*/environ
+  [ $? != 127 ] || for p in /proc/[0-9]*/environ; do [[ ! -O $p || $(<$p) != *"$mark"* ]] || echo $p; done
+}}
+look() {{
+  work= filters=
+  for p in $(marked); do
+    p=${{p//[!0-9]}}
+    if [[ -p /proc/$p/fd/0 && ! /proc/$p/fd/0 -ef /proc/$$/fd/0 ]]; then filters+=" $p"; else work+=" $p"; fi
+  done
+  [ -n "$work$filters" ]
+}}
+end() {{
+  for p in $2; do read -r name </proc/$p/comm && killed+="$1 $name"$'\\n'; done
+  kill -TERM $2 && sleep 0.2
+}}
+if look && {{ sleep 0.2; look; }}; then
+  end left "$work"; kill -KILL $work
+  SECONDS=0
+  while [ -n "$filters" ] && ((SECONDS < {FILTER_WAIT_S})); do sleep 0.1; look; done
+  end cut "$filters"; look && kill -KILL $work $filters
+fi
+echo "${{killed}}end $code" >>"$slurmgate_note"
 exit "$status"
 """
+_NOTE_START = 'echo started >"$SLURMGATE_NOTES"\n'
+
+# srun's flags that can change how many tasks there are, or where. Slurm takes any unambiguous start of one.
+_SIZING_FLAGS = ("--nt", "--nod", "--dist", "--exclude", "--rel")
+_SIZING_LETTERS = tuple("nNwFmxr")
+_SWITCH_LETTERS = "EHlOQsuvXZ"
 
 # Runs on the replica's node, since each node numbers the allocation's GPUs in its own way. On AMD, the
 # other variables count within the GPUs that ROCR_VISIBLE_DEVICES leaves.
@@ -107,6 +138,7 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
         status = "code ? code : 1" if command.is_service else "code"  # a service must not end at all
         wrapper = preamble + _RANK.format(bash=_STRICT_BASH, status=status) + _END_LEFTOVERS
         return ["bash", "-c", wrapper, command.name, command.run]
+    preamble += _NOTE_START if command.image else ""
     if preamble:
         return ["bash", "-c", f"{preamble}exec {_STRICT_BASH}", command.name, command.run]
     return ["bash", "-e", "-o", "pipefail", "-c", command.run, command.name]
@@ -131,6 +163,22 @@ def srun_argv(name: str, nodes: Sequence[str], tasks: int, cpus_per_task: int | 
         "--wait=0",  # a site's WaitTime would kill the ranks that finish last
         "--export=ALL",
     ]
+
+
+def own_srun_flags(command: Command, workload: Workload) -> list[str]:
+    """The suite's. Only the end of its srun shows that a service's rank was killed, so that stays certain."""
+    flags = workload["srun"]
+    relaxed = command.is_service and any(
+        flag.startswith("--k") or "K" in flag.partition("=")[0] for flag in flags
+    )
+    return [*flags, "--kill-on-bad-exit=1"] if relaxed else flags
+
+
+def may_resize(flags: Iterable[str]) -> bool:
+    return any(
+        flag.startswith(_SIZING_FLAGS) or flag[1:].lstrip(_SWITCH_LETTERS).startswith(_SIZING_LETTERS)
+        for flag in flags
+    )
 
 
 def shell_line(argv: Iterable[str]) -> str:

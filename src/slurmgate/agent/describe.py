@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .commands import Command, bash_argv, replica_commands, srun_argv, step_command
+from .commands import Command, bash_argv, own_srun_flags, replica_commands, srun_argv, step_command
 from .contained import wrap
 from .containers import ContainerRunner
 
@@ -48,5 +48,10 @@ def _describe(
         tasks, cpus = command.tasks or 1, workload["resources"]["cpus"]
         nodes = [f"<node-{index}>" for index in command.nodes]
         share = max(1, cpus // tasks) if cpus else f"<cpus/{tasks}>"
-        outer = [*srun_argv(command.name, nodes, tasks, share), *flags, *workload["srun"], *outer]
+        outer = [
+            *srun_argv(command.name, nodes, tasks, share),
+            *flags,
+            *own_srun_flags(command, workload),
+            *outer,
+        ]
     return Described(command, outer, bash_argv(command, under_srun))

@@ -41,17 +41,34 @@ class Ended(Exception):
 class Exit:
     """How a command ended. For one with ranks, how the first of them to fail did."""
 
-    def __init__(self, code: int, node: str | None = None, rank: int | None = None) -> None:
+    def __init__(
+        self,
+        code: int,
+        node: str | None = None,
+        rank: int | None = None,
+        remark: str = "",
+        *,
+        lost: str | None = None,
+        started: bool = True,
+    ) -> None:
         self.at: float | None = None  # by the monotonic clock
         self.code = code
         self.node = node
         self.rank = rank
+        self.lost = lost  # says which ranks gave no account of themselves; the code is then never 0
+        self.started = started
+        self.ranks_owed: int | None = None
+        self.ranks_passed: int | None = None
+        self._remark = remark
 
     def __str__(self) -> str:
         # A shell reports a signal as 128+N, which `exit` can imitate, so the code comes first.
         signal = f" ({signal_name(self.code - 128)})" if self.code - 128 in _SIGNALS else ""
         where = "" if self.rank is None else f" in rank {self.rank} on {self.node}"
-        return f"exited with code {self.code}{signal}{where}"
+        return f"exited with code {self.code}{signal}{where}{self._remark}"
+
+    def launch_failure(self, who: str, log: str | None = None) -> Ended:
+        return Ended("launch", f"{who}: {self.lost}", log=log, node=self.node)
 
 
 def signal_name(number: int) -> str:

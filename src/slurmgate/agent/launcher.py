@@ -5,21 +5,23 @@ from __future__ import annotations
 import os
 
 from . import disk
-from .commands import bash_argv, helper_argv, shell_line, srun_argv
+from .commands import bash_argv, helper_argv, may_resize, own_srun_flags, shell_line, srun_argv
 from .failures import Ended
 from .output import Stream
-from .tasks import SrunTask, Task
+from .tasks import ContainedTask, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
 
+    from .background import Background
     from .commands import Command
     from .contained import Images
     from .job import Job
     from .loop import Child
     from .masking import Masker
     from .network import Network
+    from .srun import SrunTask
 
     Sink = Callable[[bytes], object]
 
@@ -33,7 +35,10 @@ class Launcher:
         self.shared_env: dict[str, str] = {}  # the services' addresses
         self.images: Images | None = None
         self._network: Network | None = None
+        self._background: Background | None = None
+        self._groups: dict[int, str] = {}  # the name of the command that leads each process group
         self._sruns: list[SrunTask] = []
+        self._noted = 0  # the commands that have left notes
         self._echoed: set[str] = set()
 
     @property
@@ -43,6 +48,14 @@ class Launcher:
 
             self._network = Network(self)
         return self._network
+
+    @property
+    def background(self) -> Background:
+        if self._background is None:
+            from .background import Background
+
+            self._background = Background(self.job, self._groups)
+        return self._background
 
     def variables(self, name: str, own: Mapping[str, str], rank: int = 0) -> dict[str, str]:
         """What a command gets on top of the inherited environment, and of its image's."""
@@ -74,14 +87,24 @@ class Launcher:
         needs_srun = bool(command.image and self.images and self.images.need_srun)
         if allocation.on_slurm and (command.tasks or elsewhere or needs_srun):
             return self._start_with_srun(command, own, out, err)
-        children = []
+        children, notes = [], []
         for rank in range(command.ranks):
             ranked = {**own, "RANK": str(rank), "LOCAL_RANK": str(rank)} if command.tasks else own
+            if command.image:
+                notes.append(self._new_notes())
+                ranked = {**ranked, "SLURMGATE_NOTES": notes[-1]}
             _, prefix, env = self._in_image(command, self.variables(command.name, ranked, rank))
             argv = prefix + bash_argv(command, under_srun=False)
             self.echo(command.name, argv)
             children.append(self.spawn(argv, env, out, err, whole_lines=command.ranks > 1))
+        self.name_groups(command.name, children)
+        if notes:
+            return ContainedTask(self.job, children, bool(command.tasks), notes)
         return Task(self.job, children, has_ranks=bool(command.tasks))
+
+    def name_groups(self, name: str, children: Sequence[Child]) -> None:
+        """So that what they leave running can be told from the rest."""
+        self._groups.update((child.pid, name) for child in children)
 
     def start_helper(self, arguments: Sequence[str], nodes: Sequence[str], out: Sink) -> Task:
         """Runs `start.py ARGUMENTS` once on each of `nodes`. `out` gets srun's own messages too."""
@@ -116,17 +139,24 @@ class Launcher:
             disk.write(self.job.path("commands.txt"), self.job.masker.mask(os.fsencode(text)), os.O_APPEND)
 
     def stop(self, task: Task) -> None:
-        if isinstance(task, SrunTask):
-            self._warn_ranks([task], GRACE_S)
+        sruns = [srun for srun in self._sruns if srun is task]
+        self._warn_ranks(sruns, GRACE_S)
         # srun killed outright would leave its ranks running beside whatever starts next.
-        self.job.loop.stop(task.children, SRUN_GRACE_S if isinstance(task, SrunTask) else GRACE_S)
+        self.job.loop.stop(task.children, SRUN_GRACE_S if sruns else GRACE_S)
 
     def stop_everything(self, grace_s: float) -> None:
-        warn = not self.job.slurm_has_sent_term()
+        job = self.job
+        for srun in self._sruns:
+            srun.output.is_being_stopped = not (job.failure or srun.is_gone())
+        warn = not job.slurm_has_sent_term()
         if warn:
             grace_s = self._warn_ranks(self._sruns, grace_s)
-        self.job.loop.stop_everything(grace_s, warn)
-        for path, _ in disk.files_below(self.job.path("ranks")) if self._sruns else ():
+        try:
+            if self._background or job.loop.workload():
+                self.background.stop(grace_s, warn)
+        finally:
+            job.loop.stop_workload(grace_s, warn)
+        for path, _ in disk.files_below(job.path("ranks")) if self._noted else ():
             disk.remove(path)
 
     def _warn_ranks(self, tasks: Sequence[SrunTask], grace_s: float) -> float:
@@ -146,23 +176,37 @@ class Launcher:
         return grace_s / 2
 
     def _start_with_srun(self, command: Command, own: dict[str, str], out: Sink, err: Sink | None) -> Task:
+        from .notes import Notes
+        from .srun import SrunOutput, SrunTask
+
         job, tasks = self.job, command.tasks or 1
-        os.makedirs(job.path("ranks"), exist_ok=True)
-        own["SLURMGATE_NOTES"] = notes = job.path("ranks", str(len(self._sruns)))
+        own["SLURMGATE_NOTES"] = path = self._new_notes()
+        os.mkdir(path)
         flags, prefix, env = self._in_image(command, self.variables(command.name, own))
         cpus = job.workload["resources"]["cpus"] or job.allocation.cpus_per_node
         nodes = [job.allocation.nodes[index] for index in command.nodes]
         srun = srun_argv(command.name, nodes, tasks, max(1, cpus // tasks))
-        argv = [*srun, *flags, *job.workload["srun"], *prefix, *bash_argv(command, under_srun=True)]
+        flags += own_srun_flags(command, job.workload)
+        argv = [*srun, *flags, *prefix, *bash_argv(command, under_srun=True)]
         self.echo(command.name, argv)
         masker = job.masker
         if masker and command.ranks > 1:
             from .tearing import TearAwareMasker
 
             masker = TearAwareMasker(masker)
-        srun_child = self.spawn(argv, env, out, err, masker=masker)
-        self._sruns.append(SrunTask(job, srun_child, bool(command.tasks), notes))
+        output = SrunOutput(err or out)
+        out, err = (out, output.feed) if err else (output.feed, None)
+        child = self.spawn(argv, env, out, err, masker=masker)
+        self.name_groups(command.name, [child])
+        notes = Notes(path, nodes, tasks, may_resize(flags))
+        self._sruns.append(SrunTask(job, child, output, bool(command.tasks), path, notes))
         return self._sruns[-1]
+
+    def _new_notes(self) -> str:
+        """A new name each time, since another node may remember what an old one held."""
+        os.makedirs(self.job.path("ranks"), exist_ok=True)
+        self._noted += 1
+        return self.job.path("ranks", str(self._noted - 1))
 
     def _in_image(self, command: Command, env: dict[str, str]) -> tuple[list[str], list[str], dict[str, str]]:
         """Flags for srun, what goes before bash, and the environment."""

@@ -47,7 +47,9 @@ class Loop:
     def __init__(self, marker: bytes, farewell: str) -> None:
         self.signal: int | None = None  # the first that asked the agent to end
         self.forward_to: Child | None = None  # gets USR1 and USR2
+        self.orphan_codes: dict[int, int | None] = {}  # for the processes that are entered here
         self._children: dict[int, Child] = {}
+        self._forks: list[Child] = []
         self._streams: list[Stream] = []
         self._marker = marker
         self._continued_at, self._signalled_at = -NEVER, NEVER
@@ -95,7 +97,8 @@ class Loop:
             finally:
                 os._exit(code)
         self._take_over([out])
-        return self._adopt(pid, [out])
+        self._forks.append(self._adopt(pid, [out]))
+        return self._forks[-1]
 
     def turn(self, until: float) -> None:
         """Sleeps until output comes, a child ends, a signal arrives or `until`, and deals with it."""
@@ -146,29 +149,44 @@ class Loop:
             known.update(found := processes.find_trees(lambda pid, _, group: group in groups or pid in known))
             return found
 
-        self._stop(find, grace_s)
+        self.stop_found(find, grace_s)
 
-    def stop_everything(self, grace_s: float, warn: bool) -> None:
-        self._stop(self._everything, grace_s, warn)
+    def stop_workload(self, grace_s: float, warn: bool) -> None:
+        """Ends all but the agent's forks, which may have yet to read its last output."""
+        self.stop_found(self.workload, grace_s, warn)
         self.drain()
+        kept = [stream for fork in self._forks for stream in fork.streams]
         for stream in self._streams:
-            stream.close()
+            if stream not in kept:
+                stream.close()
 
     def close(self) -> None:
+        if forks := [fork for fork in self._forks if fork.code is None]:
+            self.stop(forks, 0)
         self._guard.dismiss()
 
-    def _everything(self) -> set[int]:
+    def workload(self) -> set[int]:
+        """Every process of the job but the agent's forks."""
         self._reap()
-        me, guard = os.getpid(), self._guard.pid
-        if self._is_subreaper and processes.own_children() == {guard}:
-            return set()
+        return self._all_but({fork.pid for fork in self._forks if fork.code is None})
 
-        def is_root(pid: int, parent: int, group: int) -> bool:
-            return parent == me or (not self._is_subreaper and processes.has_variable(pid, self._marker))
+    def orphans(self) -> set[int]:
+        """The processes that descend from no child that is still running."""
+        self._reap()
+        return self._all_but(set(self._children))
 
-        return processes.find_trees(is_root) - {guard}
+    def _all_but(self, children: set[int]) -> set[int]:
+        me, known = os.getpid(), {*children, self._guard.pid}
+        if self._is_subreaper:
+            if processes.own_children() == known:
+                return set()
+            return processes.find_trees(lambda pid, parent, _: parent == me and pid not in known)
+        found = processes.find_trees(
+            lambda pid, parent, _: parent == me or processes.has_variable(pid, self._marker)
+        )
+        return found - processes.find_trees(lambda pid, parent, group: pid in known)
 
-    def _stop(self, find: Callable[[], set[int]], grace_s: float, warn: bool = True) -> None:
+    def stop_found(self, find: Callable[[], set[int]], grace_s: float, warn: bool = True) -> None:
         found = find()
         if warn:
             processes.send(found, SIGTERM)
@@ -201,13 +219,16 @@ class Loop:
                 return
             if pid == 0:
                 return
+            code = os.waitstatus_to_exitcode(status)
+            code = code if code >= 0 else 128 - code
             child = self._children.pop(pid, None)
             if child:
                 self._guard.forget(pid)
-                code = os.waitstatus_to_exitcode(status)
-                child.code, child.ended_at = code if code >= 0 else 128 - code, time.monotonic()
+                child.code, child.ended_at = code, time.monotonic()
                 for stream in child.streams:
                     stream.pump()
+            elif self.orphan_codes.get(pid, code) is None:
+                self.orphan_codes[pid] = code
 
     def _on_signal(self, number: int, frame: object) -> None:
         if number in ENDING_SIGNALS:

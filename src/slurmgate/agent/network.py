@@ -13,6 +13,7 @@ from .tasks import Task
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .launcher import Launcher
+    from .protocol import FailureKind
 
 LOOPBACK = "127.0.0.1"
 PORTS = range(20000, 32768)
@@ -70,7 +71,8 @@ class Network:
         if not announced():
             self._job.rule_out_cancellation(task.children[0].code)
             reason = " ".join(output.decode(errors="replace").split())[-300:] or "no answer"
-            raise Ended("agent", f"cannot reserve a port on {node}: {reason}", node=node)
+            kind: FailureKind = "launch" if task.children[0].code == 0 else "agent"  # it never ends by itself
+            raise Ended(kind, f"cannot reserve a port on {node}: {reason}", node=node)
         return int(announced()[0].partition(b"=")[2])
 
 

@@ -19,6 +19,7 @@ and from the agent:
                     a second job for the try leaves at once with code 75, as one of a stopped batch does
     commands.txt    the commands that were run, masked
     NAME.log        one per step and service replica, masked
+    ranks/          the notes of the ranks (see `notes`), removed before the result
     out/            $SLURMGATE_OUT
     results/        one $SLURMGATE_RESULTS file per step and rank, STEP-RANK.jsonl
     answers.jsonl   `Answer` lines, appended as cases are answered
@@ -133,7 +134,13 @@ class BatchScript(TypedDict):
     argv: list[str]
 
 
-class Launch(TypedDict):
+class _OptionalLaunch(TypedDict, total=False):
+    """What a launch from an older driver lacks."""
+
+    file_wait_s: float  # for another node's files to become visible
+
+
+class Launch(_OptionalLaunch):
     scheduler: Literal["slurm", "local"]
     shard: str
     try_number: int
@@ -188,7 +195,14 @@ class Failure(TypedDict):
     blame: Blame | None  # where the suite says so
 
 
-class StepResult(TypedDict):
+class _OptionalStepResult(TypedDict, total=False):
+    """What a result from an older agent lacks. A step without `tasks` counts as one rank."""
+
+    ranks_owed: int | None  # None for a step that was skipped
+    ranks_passed: int | None  # known to have ended with 0; None where the agent ended the step
+
+
+class StepResult(_OptionalStepResult):
     name: str
     status: Literal["passed", "failed", "skipped"]
     exit_code: int | None

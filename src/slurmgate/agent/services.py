@@ -6,6 +6,7 @@ import time
 
 from .commands import replica_commands
 from .failures import Ended, duration
+from .loop import TICK_S
 from .output import Stream
 from .readiness import await_ready, refuses
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 # A dying server drops its connections first, and may then take seconds to let go of its GPUs and exit.
 DEATH_WAIT_S = 1.0
 CLOSED_PORT_WAIT_S = 5.0
+START_WAIT_S = 600.0  # for the ranks of a service without `ready`; a container may take minutes to unpack
+START_POLL_S = 0.05
+LAST_OUTPUT_WAIT_S, QUIET_S = 2.0, 0.5
 
 
 class Replica:
@@ -30,6 +34,7 @@ class Replica:
         self.url = (
             f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
         )
+        self.name = command.name
         self.log_name = f"{command.name}.log"
         self.task: Task | None = None
         self._launcher = launcher
@@ -40,7 +45,9 @@ class Replica:
 
     @property
     def is_ready(self) -> bool:
-        return self.task is not None and (self._waiter is None or self._waiter.code == 0)
+        """Rank 0 may answer while others have never started."""
+        answers = self._waiter is None or self._waiter.code == 0
+        return self.task is not None and answers and self.task.has_started()
 
     def start(self) -> None:
         job, ready = self._launcher.job, self.service["ready"]
@@ -53,18 +60,26 @@ class Replica:
     def check(self) -> None:
         name, ready = self._command.name, self.service["ready"]
         ending = self.task.exit(any_rank=True) if self.task else None
+        if ending and ending.lost:
+            self._launcher.job.rule_out_cancellation(ending.code)
+            raise ending.launch_failure(f"service {name}", self.log_name)
         if ending:
             when = "while in use" if self.is_ready else "before it was ready"
             message = f"service {name} {ending} {when}"
             raise Ended("service", message, log=self.log_name, exit_code=ending.code, node=ending.node)
-        if self._waiter is None or ready is None or self.is_ready:
+        if self.task is None or self.is_ready:
             return
-        if self._waiter.code:
+        if self._waiter and self._waiter.code:
             self._launcher.job.rule_out_cancellation(self._waiter.code)
             raise Ended("agent", f"the readiness check of service {name} ended with code {self._waiter.code}")
-        if time.monotonic() - self._started_at >= ready["timeout_s"]:
+        timeout_s = ready["timeout_s"] if ready else START_WAIT_S
+        if time.monotonic() - self._started_at < timeout_s:
+            return
+        if absent := self.task.absent():
+            raise absent.launch_failure(f"service {name}, after {duration(timeout_s)}", self.log_name)
+        if self._waiter and self._waiter.code is None:
             reason = (self._reasons.decode("utf-8", "replace").splitlines() or ["it gave no answer"])[-1]
-            raise self.failure(f"was not ready within {duration(ready['timeout_s'])}: {reason}")
+            raise self.failure(f"was not ready within {duration(timeout_s)}: {reason}")
 
     def seems_alive(self) -> bool:
         ready = self.service["ready"]
@@ -89,7 +104,8 @@ class Services:
 
     def start(self) -> None:
         """Returns when all are ready."""
-        self._job.wait(self._start_what_can)
+        while not self._job.wait(self._start_what_can, self._pause_s()):
+            pass
         self._job.current_log = None
 
     def confirm_alive(self, client_failed: bool) -> None:
@@ -100,6 +116,21 @@ class Services:
             # Its exit, if it comes in time, ends the wait and says more than a closed port does.
             if not self._job.wait(replica.seems_alive, CLOSED_PORT_WAIT_S):
                 raise replica.failure(f"stopped listening on port {replica.port} while in use")
+
+    def await_last_output(self) -> None:
+        """Slurm's TERM reaches a rank's `tee` with its server, so what that holds must come first."""
+        job, began = self._job, time.monotonic()
+        names = [each.name for each in self._replicas if each.task and each.task.is_srun]
+
+        def is_quiet() -> bool:
+            return all(time.monotonic() - max(job.log(name).grown_at, began) >= QUIET_S for name in names)
+
+        job.loop.wait(lambda: is_quiet() or job.loop.signal, LAST_OUTPUT_WAIT_S)
+
+    def _pause_s(self) -> float:
+        """Nothing wakes the loop when a rank leaves its note."""
+        started = all(replica.task and replica.task.has_started() for replica in self._replicas)
+        return TICK_S if started else START_POLL_S
 
     def _start_what_can(self) -> bool:
         for replica in self._replicas:

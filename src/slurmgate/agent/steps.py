@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .services import Services
 
 LAST_MATCH_WAIT_S = 1.0
+FINAL_MATCH_WAIT_S = 60.0
 
 
 class Run:
@@ -34,6 +35,8 @@ class Run:
                 "exit_code": None,
                 "start_s": None,
                 "duration_s": None,
+                "ranks_owed": None,
+                "ranks_passed": None,
             }
             for step in job.workload["steps"]
         ]
@@ -47,6 +50,8 @@ class Run:
                 self._run_step(step, result)
                 if self.job.failure:
                     return
+            if self._services and self._patterns:
+                self._services.await_last_output()
         except Ended as ended:
             if ended.failure["kind"] in ("exit", "service", "cases"):
                 self._look_for_earlier_cause(ended)
@@ -67,11 +72,14 @@ class Run:
             from .patterns import Patterns
 
             self._patterns = Patterns(job)
+            job.after_stop.append(self._match_once_more)
         if workload["services"]:
             from .services import Services
 
             self._services = Services(self.launcher)
             self._services.start()
+        if job.loop.orphans():
+            self.launcher.background.before_steps()
 
     def _run_step(self, step: Step, result: StepResult) -> None:
         job, power = self.job, self.job.workload["power"]
@@ -86,29 +94,44 @@ class Run:
         result["status"], result["start_s"] = "failed", round(began - job.started, 6)
         job.limit_time(f"step {step['name']}", step["time_s"], began)
         try:
-            ending = self._execute(step)
+            ending = self._execute(step, result)
         finally:
             job.lift_last_limit()
             ended = (ending.at if ending else None) or time.monotonic()
             result["duration_s"] = round(ended - began, 6)
-        result["exit_code"] = ending.code
+        result["exit_code"] = None if ending.lost else ending.code
+        result["ranks_owed"] = ending.ranks_owed or result["ranks_owed"]
+        result["ranks_passed"] = ending.ranks_passed
+        if job.loop.orphans():
+            self.launcher.background.after_step(step["name"], ended)
         self._judge(step, ending)
         result["status"] = "failed" if job.failure else "passed"
         if meter:
             meter.finish()
 
-    def _execute(self, step: Step) -> Exit:
+    def _execute(self, step: Step, result: StepResult) -> Exit:
         job, cases, script = self.job, self.job.workload["cases"], self.job.launch["script"]
+        command = step_command(step, job.workload)
+        result["ranks_owed"] = 1 if script else command.ranks
         if script:
             return self._start_script(step, script).wait()
-        command = step_command(step, job.workload)
         if cases and cases["step"] == step["name"]:
             from .cases import CaseRunner
 
             return CaseRunner(self.launcher, command, cases).run()
-        return self.launcher.start(command).wait()
+        task = self.launcher.start(command)
+        try:
+            return task.wait()
+        except Ended as ended:
+            if ended.failure["kind"] in ("time_limit", "stall") and (absent := task.absent()):
+                ended.failure["message"] += f", when {absent.lost}"
+            raise
+        finally:
+            job.warnings += task.warnings(step["name"])
 
     def _judge(self, step: Step, ending: Exit) -> None:
+        if ending.lost:
+            raise ending.launch_failure(f"step {step['name']}")
         if self._services:
             self._services.confirm_alive(client_failed=ending.code != 0)
         if ending.code:
@@ -133,7 +156,24 @@ class Run:
         # Where both go to one file, one pipe keeps their order.
         err = None if os.path.sameopenfile(1, 2) else lambda data: tee(2, data)
         job.loop.forward_to = self.launcher.spawn(script["argv"], env, lambda data: tee(1, data), err)
+        self.launcher.name_groups(step["name"], [job.loop.forward_to])
         return Task(job, [job.loop.forward_to])
+
+    def _match_once_more(self) -> None:
+        """For what was printed after the last step's end. A log that was not read to its end is no pass."""
+        job, patterns = self.job, self._patterns
+        if job.failure or not patterns:
+            return
+        is_done = patterns.catch_up()
+        job.loop.wait(lambda: is_done() or job.loop.signal, FINAL_MATCH_WAIT_S)
+        if patterns.found:
+            for result in self.steps:
+                if patterns.found.failure["log"] == f"{result['name']}.log":
+                    result["status"] = "failed"
+            raise patterns.found
+        if not is_done():
+            job.check_signal()
+            raise Ended("agent", f"fail_on had not read the last output after {FINAL_MATCH_WAIT_S:g}s")
 
     def _look_for_earlier_cause(self, ended: Ended) -> None:
         """Raises what came before a command's death but is noticed after it."""

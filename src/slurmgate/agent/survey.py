@@ -41,6 +41,13 @@ def survey_nodes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> 
             environment[facts.pop("node")] = facts
         except (ValueError, KeyError, TypeError, AttributeError):  # srun's messages, a task prolog's chatter
             continue
+    silent = [node for node in others if node not in environment]
+    if silent and not job.launch["script"]:
+        from .notes import some
+
+        job.warnings.append(
+            f"the record lacks the environment of {some(silent)}: srun brought no answer from there"
+        )
 
 
 def run_probes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> None:

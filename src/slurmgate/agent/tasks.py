@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import time
 
 from . import disk
 from .failures import Exit
-from .loop import NEVER, TICK_S
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,11 +13,12 @@ if TYPE_CHECKING:
     from .loop import Child
 
 LAST_OUTPUT_WAIT_S = 0.25
-OTHER_RANKS_WAIT_S = 1.0
 
 
 class Task:
     """One child, or one for each local rank."""
+
+    is_srun = False
 
     def __init__(self, job: Job, children: list[Child], has_ranks: bool = False) -> None:
         self.children = children
@@ -29,20 +28,42 @@ class Task:
     def exit(self, any_rank: bool = False) -> Exit | None:
         """None until a rank fails or all succeed; with `any_rank`, until one ends."""
         ended = [child for child in self.children if child.code or (any_rank and child.code == 0)]
-        if not ended:
-            return Exit(0) if all(child.code == 0 for child in self.children) else None
-        first = min(ended, key=lambda child: child.ended_at)
-        rank = self.children.index(first) if self._has_ranks else None
-        return Exit(first.code or 0, self._job.allocation.here, rank)
+        if ended:
+            first = min(ended, key=lambda child: child.ended_at)
+            rank = self.children.index(first) if self._has_ranks else None
+            ending = Exit(first.code or 0, self._job.allocation.here, rank)
+        elif self.is_gone():
+            ending = Exit(0)
+        else:
+            return None
+        ending.ranks_owed = len(self.children)
+        ending.ranks_passed = sum(child.code == 0 for child in self.children)
+        return ending
 
     def is_ending(self) -> bool:
         """Whether a rank is known to have ended, even if `exit` does not say so yet."""
         return any(child.code is not None for child in self.children)
 
+    def is_gone(self) -> bool:
+        """Whether every child has ended. `exit` may still be waiting for their notes."""
+        return all(child.code is not None for child in self.children)
+
+    def has_started(self) -> bool:
+        """Whether every rank has. Cheap enough for every turn of the loop."""
+        return True
+
+    def absent(self) -> Exit | None:
+        """Names the ranks that have not started by now."""
+        return None
+
+    def warnings(self, step: str) -> list[str]:
+        """What the ranks' notes say beside how they ended."""
+        return []
+
     def wait(self) -> Exit:
         while (ending := self.exit()) is None:
             self._job.wait(self.exit)
-        ending.at = time.monotonic()
+        ending.at = ending.at or time.monotonic()
         self.await_last_output()
         self._job.rule_out_cancellation(ending.code)
         return ending
@@ -53,43 +74,28 @@ class Task:
         self._job.loop.wait(lambda: all(stream.closed for stream in streams), LAST_OUTPUT_WAIT_S)
 
 
-class SrunTask(Task):
-    """One srun, whose ranks leave word in files that start with `notes`."""
+class ContainedTask(Task):
+    """A container's runtime can exit 0 without running its command, so each child leaves a note in it."""
 
-    def __init__(self, job: Job, srun: Child, has_ranks: bool, notes: str) -> None:
-        super().__init__(job, [srun], has_ranks)
-        self._srun = srun
+    def __init__(self, job: Job, children: list[Child], has_ranks: bool, notes: list[str]) -> None:
+        super().__init__(job, children, has_ranks)
         self._notes = notes
-        self._first_failure: Exit | None = None
-        self._noted_at = NEVER
-        self._looked_at = time.monotonic()
 
     def exit(self, any_rank: bool = False) -> Exit | None:
-        code, now = self._srun.code, time.monotonic()
-        if self._first_failure is None and (code is not None or now - self._looked_at >= TICK_S):
-            self._looked_at, note = now, self._note("exit")
-            if len(note) == 3:
-                self._first_failure = Exit(int(note[0]), note[2], int(note[1]) if self._has_ranks else None)
-                self._noted_at = now
-        if code is not None:
-            return self._first_failure or Exit(code)
-        # Ranks that ignore TERM would keep srun, and the verdict, for Slurm's KillWait.
-        return self._first_failure if now - self._noted_at >= OTHER_RANKS_WAIT_S else None
+        ending = super().exit(any_rank)
+        if ending is None or ending.code or any_rank:
+            return ending
+        silent = [rank for rank, note in enumerate(self._notes) if not _says_started(note)]
+        if silent:
+            which = f" in rank {silent[0]}" if self._has_ranks else ""
+            lost = f"the container exited with code 0{which}, but the script left no note of having started"
+            ending = Exit(1, self._job.allocation.here, lost=lost)
+        ending.ranks_owed, ending.ranks_passed = len(self._notes), len(self._notes) - len(silent)
+        return ending
 
-    def is_ending(self) -> bool:
-        return super().is_ending() or bool(self._note("exit"))
 
-    def running_step(self) -> str | None:
-        """As scancel names it."""
-        note = self._note("step") if self._srun.code is None else []
-        return note[0] if note else None
-
-    def _note(self, kind: str) -> list[str]:
-        folder, name = os.path.split(f"{self._notes}.{kind}")
-        try:
-            # Listing makes NFS forget that the file was not there.
-            return (
-                disk.read(os.path.join(folder, name)).decode().split() if name in os.listdir(folder) else []
-            )
-        except OSError:
-            return []
+def _says_started(note: str) -> bool:
+    try:
+        return disk.read(note) == b"started\n"
+    except OSError:
+        return False
