@@ -42,7 +42,7 @@ def run(project, name, slow_tries):
 
 
 def test_only_the_suspect_shard_is_run_again_and_a_series_must_fail_twice(project):
-    run(project, "blip", 1).expect(0)
+    assert "try 1: CheckFailed: speed regressed" in run(project, "blip", 1).expect(0).stderr
     assert [mark[-1] for mark in project.marks] == ["1", "2", "1"]
 
 

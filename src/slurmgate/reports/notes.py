@@ -11,6 +11,7 @@ from slurmgate.reports.view import EarlierFailure, RunView, ShardView
 
 MAX_ALERTS = 30
 MAX_REASONS = 8
+MAX_LEADING = 50
 MAX_VARIANTS = 3  # of texts that differ only in their numbers; more than these become one note
 DIGITS = re.compile(r"[0-9]+")
 
@@ -105,7 +106,9 @@ def remarks(view: RunView) -> list[Note]:
 
 
 def notes(view: RunView) -> list[Note]:
-    return [*second_chances(view), *remarks(view)]
+    """For a list that is cut at its end: the late passes cannot push the rest out of it."""
+    late = second_chances(view)
+    return [*late[:MAX_LEADING], *remarks(view), *late[MAX_LEADING:]]
 
 
 def _grouped(found: Iterable[tuple[str, str]]) -> list[Note]:
