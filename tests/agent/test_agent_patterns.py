@@ -5,7 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.agent import Try, pattern, step
 
-from slurmgate.agent.tailing import CHUNK_BYTES, Pattern, Tail, Window
+from slurmgate.agent.matching import Pattern
+from slurmgate.agent.tailing import Tail
+from slurmgate.agent.windows import CHUNK_BYTES, Window
 
 EXPLOSIVE = pattern("(a+)+$")
 EXPLODE = "echo aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab"
@@ -71,8 +73,10 @@ ATOMS = st.sampled_from(
 )
 def test_shortcuts_never_change_the_answer(flags, atoms, text):
     regex = flags + "".join(atoms)
-    found = Pattern(regex).find(Window(None, 0, text.encode(), False))
-    assert (found is not None) == bool(re.search(regex, text, re.MULTILINE))
+    found = Pattern(regex).find(Window(text.encode(), 0, None, int))
+    match = re.search(regex, text, re.MULTILINE)
+    after_the_last_line = match and match.start() == len(text) and text[-1:] in "\n"
+    assert (found is not None) == bool(match and not after_the_last_line)
 
 
 @pytest.mark.parametrize("ending", ["sleep 300", "exit 0", "exit 3"])

@@ -104,6 +104,9 @@ class Patterns:
                 "rewrite it without nested or adjacent repeats"
             )
             return Ended("pattern", message, log=log, blame="user")
+        if news["news"] == "unreadable":
+            message = f"fail_on '{rule['regex']}' could not read {where}: {news['why']}"
+            return Ended("pattern", message, log=log, blame="unknown")
         message = f"fail_on '{rule['regex']}' matched line {news['number']} of {where}"
         number = news["number"] if log else None
         return Ended("pattern", message, log=log, line=news["line"], line_number=number, blame=rule["blame"])

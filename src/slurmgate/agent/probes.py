@@ -39,8 +39,12 @@ def cpu_model(cpuinfo: str) -> str:
 
 def clean_output(text: str) -> str:
     """A probe's answer: the last line that it printed, since banners and warnings come first."""
+    if not text.replace("\n", "").isprintable():
+        from .terminal import plain_text
+
+        text = plain_text(text)
     for line in reversed(text.splitlines()):
-        visible = "".join(c if c.isprintable() else " " for c in _without_colours(line))
+        visible = "".join(c if c.isprintable() else " " for c in line)
         if visible.strip():
             return " ".join(visible.split())[:LONGEST_VALUE]
     return UNKNOWN
@@ -159,8 +163,3 @@ def _field(text: str, name: str, separator: str) -> str:
         if key.strip() == name:
             return value.strip()
     return ""
-
-
-def _without_colours(line: str) -> str:
-    plain, *coloured = line.split("\x1b[")
-    return plain + "".join(part.lstrip("0123456789;?")[1:] for part in coloured)

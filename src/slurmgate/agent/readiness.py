@@ -67,7 +67,8 @@ def _http_problem(host: str, port: int, path: str) -> str | None:
 
 
 def _log_problem(regex: str, path: str) -> Callable[[], str | None]:
-    from .tailing import Pattern, Tail
+    from .matching import Pattern
+    from .tailing import Tail
 
     pattern, tail = Pattern(regex), Tail(path)
 

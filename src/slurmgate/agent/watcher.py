@@ -5,7 +5,6 @@ It prints one JSON line for each piece of news, and answers each byte on `reques
 
 from __future__ import annotations
 
-import glob
 import os
 import re
 import select
@@ -13,13 +12,14 @@ import signal
 import time
 
 from . import disk, jsonio
-from .tailing import Pattern, Tail
+from .matching import Pattern
+from .tailing import Tail
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .job import Job
     from .protocol import FailPattern
-    from .tailing import Window
+    from .windows import Window
 
 POLL_S = 0.3
 LISTING_SHARE = 0.003  # of a core, for globs over large trees
@@ -41,10 +41,15 @@ class Watcher:
         self._on_logs = {index for index, rule in rules.items() if not rule["file"]}
         self._tails = {job.path(name): (Tail(job.path(name)), set(self._on_logs)) for name in logs}
         self._list_at = 0.0
-        self._find_files()
-        for path, (tail, _) in self._tails.items():
-            if not path.startswith(job.path("")):
-                tail.skip_present_contents()
+        self._leftovers = None
+        if self._patterns.keys() - self._on_logs:
+            from .watched_files import Leftovers
+
+            self._leftovers = Leftovers()
+            self._find_files()
+            for path in self._tails:
+                if not path.startswith(job.path("")):
+                    self._leftovers.add(path)
 
     def run(self, indexes: set[int], budget_s: float, requests: int) -> None:
         """Gives up a pattern that needs more than `budget_s` of CPU time for one window."""
@@ -58,22 +63,31 @@ class Watcher:
             if asked or time.monotonic() >= self._list_at:
                 self._find_files()
             for tail, watching in self._tails.values():
-                for window in tail.windows(final=asked) if watching & self._patterns.keys() else ():
-                    self._match(tail.path, window, watching)
+                try:
+                    for window in tail.windows(final=asked) if watching & self._patterns.keys() else ():
+                        self._match(tail.path, window, watching)
+                except OSError as error:
+                    if asked:
+                        why = error.strerror or str(error)
+                        _tell({"news": "unreadable", "rule": min(watching), "path": tail.path, "why": why})
             if asked:
                 _tell({"news": "caught up"})
 
     def _find_files(self) -> None:
+        if self._leftovers is None:
+            return
+        from .watched_files import WatchedFile, files_matching
+
         began = time.thread_time()
         job = self._job
         for index in self._patterns.keys() - self._on_logs:
             for folder in (job.out, job.launch["cwd"]):
-                pattern = os.path.join(glob.escape(folder), self._rules[index]["file"] or "")
-                for path in map(os.path.normpath, glob.iglob(pattern, recursive=True)):
+                for path in files_matching(folder, self._rules[index]["file"] or ""):
                     # The run's output folder often lies in the working folder, with other jobs' logs.
-                    foreign = _IN_A_TRY.search(path, len(folder)) and not path.startswith(job.path(""))
-                    if not foreign and os.path.isfile(path):
-                        self._tails.setdefault(path, (Tail(path), set()))[1].add(index)
+                    if not _IN_A_TRY.search(path, len(folder)) or path.startswith(job.path("")):
+                        if path not in self._tails:
+                            self._tails[path] = WatchedFile(path, self._leftovers), set()
+                        self._tails[path][1].add(index)
         self._list_at = time.monotonic() + (time.thread_time() - began) / LISTING_SHARE
 
     def _match(self, path: str, window: Window, watching: set[int]) -> None:
@@ -104,9 +118,10 @@ class Watcher:
 
     def _show(self, window: Window, offset: int) -> str:
         """Masked before it is shortened, so that no part of a secret is left."""
-        before, after = window.line_at(offset)
+        line = window.bytes_of_line_at(offset).decode("utf-8", "surrogateescape")  # a secret is any bytes
+        before = line[: len(window.line_at(offset)[0])]
         masker = self._job.masker
-        line, at = masker.mask_text(before + after), len(masker.mask_text(before))
+        line, at = masker.mask_text(line), len(masker.mask_text(before))
         shown = line[max(0, at - SHOWN_BEFORE) : at + SHOWN_AFTER].strip()
         return shown.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 

@@ -1,30 +1,33 @@
 """Metrics from a suite's own regular expressions."""
 
+import re
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 import regex  # unlike `re`, it can be timed out, and lets other threads run
 
-from slurmgate.metrics.text import blocks
+from slurmgate.agent.dialect import Expression
+from slurmgate.agent.matching import Prefilter, start_of
+from slurmgate.agent.windows import Window, windows_of
+from slurmgate.metrics import text as texts
+from slurmgate.metrics.spelled_out import Compiled
 from slurmgate.metrics.values import InvalidResult, make_metric, shorten, text_label, to_number
 from slurmgate.model.record import Metric
 
 LABEL_PREFIX = "label_"
 ALLOWANCE_S = 10.0  # of processor time for a file
 ALLOWANCE_PER_CHARACTER_S = 2e-6  # on top of that
-WINDOW = 100_000  # the longest match that spans lines
 
-Matches = list[tuple[int, "regex.Match[str]"]]  # each with its line's number
+_EVERYTHING = [{f"CATEGORY_{name}", f"CATEGORY_NOT_{name}"} for name in ("SPACE", "DIGIT", "WORD")]
 
 
 def read_pattern(pattern: str, path: Path) -> Iterator[Metric]:
     try:
-        search = _Search(pattern)
-        for number, block in blocks(path):
-            for line_number, match in search.block(number, block):
-                yield from _metrics(match, line_number)
-    except regex.error as error:
+        for match, window in matches(pattern, path):
+            yield from _metrics(match, window)
+    except (re.error, regex.error) as error:
         raise InvalidResult(f"the regex {shorten(pattern)!r} cannot be used: {error}") from None
     except TimeoutError:
         raise InvalidResult(
@@ -33,22 +36,68 @@ def read_pattern(pattern: str, path: Path) -> Iterator[Metric]:
         ) from None
 
 
+def matches(pattern: str, path: Path) -> Iterator[tuple["regex.Match[str]", Window]]:
+    search = _Search(pattern)
+    with texts.open_text(path) as file:
+        for window in windows_of(iter(lambda: file.read(texts.BLOCK).encode(), b"")):
+            yield from ((match, window) for match in search.matches_in(window))
+
+
+@lru_cache(maxsize=256)
+def _compile(pattern: str) -> tuple[Compiled, Prefilter, bool]:
+    expression = Expression(pattern)
+    return Compiled(expression), Prefilter(expression), _spans_lines(expression)
+
+
+def _spans_lines(expression: Expression) -> bool:
+    r"""Whether it says so: with \n, (?s) or a set such as [\s\S]."""
+    for operation, argument, flags in expression.items():
+        members = argument if operation == "IN" else [(operation, argument)] * (operation == "LITERAL")
+        kinds = {(str(kind), str(value)) for kind, value in members}
+        categories = {value for kind, value in kinds if kind == "CATEGORY"}
+        takes_newline = ("LITERAL", "10") in kinds or any(pair <= categories for pair in _EVERYTHING)
+        if flags & re.DOTALL or (takes_newline and ("NEGATE", "None") not in kinds):
+            return True
+    return False
+
+
 class _Search:
     def __init__(self, pattern: str) -> None:
-        self._compiled = regex.compile(pattern, regex.MULTILINE)
-        names_newline = "\n" in pattern or "\\n" in regex.sub(r"\[\^[^\]]*\]", "", pattern)
-        self._spans_lines = names_newline or self._compiled.flags & regex.DOTALL
-        self._carried = ""
+        self._compiled, self._prefilter, self._spans_lines = _compile(pattern)
+        self._taken = 0  # characters of the next window that a match of this one has used
         self._left_s = ALLOWANCE_S
         self._deadline = 0.0
 
-    def block(self, number: int, block: str) -> Matches:
-        self._deadline = time.thread_time() + self._left_s + len(block) * ALLOWANCE_PER_CHARACTER_S
-        matches = (
-            self._across_lines(number, block) if self._spans_lines else self._within_lines(number, block)
-        )
+    def matches_in(self, window: Window) -> list["regex.Match[str]"]:
+        if not self._prefilter.passes(window):
+            self._taken = self._taken and max(0, window.begin + self._taken - window.limit)
+            return []
+        self._deadline = time.thread_time() + self._left_s + len(window.text) * ALLOWANCE_PER_CHARACTER_S
+        matches: list[regex.Match[str]] = []
+        compiled = self._compiled.for_text(window.text)
+        position, searching = window.begin + self._taken, True
+        while searching:
+            searching = False
+            for match in compiled.finditer(window.text, position, timeout=self._time_left()):
+                if match.start() >= window.limit:
+                    break
+                if not self._spans_lines and "\n" in match[0]:
+                    position, searching = self._keep_to_its_line(match, matches), True
+                    break
+                matches.append(match)
+                position = match.end()
+        self._taken = max(0, position - window.limit)
         self._left_s = min(self._time_left(), ALLOWANCE_S)
         return matches
+
+    def _keep_to_its_line(self, match: "regex.Match[str]", matches: list["regex.Match[str]"]) -> int:
+        """Where a value is missing, the next line's number must not stand in. Returns where to go on."""
+        text, start = match.string, start_of(match.start(), match[0])
+        end = text.find("\n", start)
+        end = len(text) if end < 0 else end
+        within = list(match.re.finditer(text, start, end, timeout=self._time_left()))
+        matches += within or ([] if "\n" in match[0].strip() else [match])
+        return max(end, match.start() + 1)
 
     def _time_left(self) -> float:
         left = self._deadline - time.thread_time()
@@ -56,37 +105,9 @@ class _Search:
             raise TimeoutError
         return left
 
-    def _within_lines(self, number: int, block: str) -> Matches:
-        text = block.replace("\r", "\n")  # the same length, so that `block` still numbers the lines
-        matches: Matches = []
-        position = counted = 0
-        while position < len(text):
-            left = self._time_left()
-            found = self._compiled.search(text, position, timeout=left)
-            if found is None:
-                break
-            start = text.rfind("\n", 0, found.start()) + 1
-            position = text.find("\n", found.start()) + 1 or len(text)
-            number += block.count("\n", counted, start)
-            counted = start
-            line = text[start:position].rstrip("\n")
-            matches += [(number, match) for match in self._compiled.finditer(line, timeout=left)]
-        return matches
 
-    def _across_lines(self, first: int, block: str) -> Matches:
-        text, number = self._carried + block, first - self._carried.count("\n")
-        matches: Matches = []
-        counted = end = 0
-        for match in self._compiled.finditer(text, timeout=self._time_left()):
-            number += text.count("\n", counted, match.start())
-            counted, end = match.span()
-            matches.append((number, match))
-        self._carried = text[max(end, len(text) - WINDOW) :]
-        return matches
-
-
-def _metrics(match: "regex.Match[str]", line_number: int) -> Iterator[Metric]:
-    groups = {name: text for name, text in match.groupdict().items() if text is not None}
+def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
+    groups = {name: text.strip("\n") for name, text in match.groupdict().items() if text is not None}
     labels = {
         name.removeprefix(LABEL_PREFIX): text_label(text)
         for name, text in groups.items()
@@ -100,6 +121,6 @@ def _metrics(match: "regex.Match[str]", line_number: int) -> Iterator[Metric]:
             raise InvalidResult(
                 f"the regex read {shorten(text)!r} for {name}, which is not a number. "
                 f"Narrow the group, or name it {LABEL_PREFIX}{name} to make it a label",
-                line_number,
+                window.line_number_at(start_of(match.start(), match[0])),
             )
         yield make_metric(name, value, None, labels)

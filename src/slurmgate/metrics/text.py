@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from slurmgate.agent.terminal import plain_text, split_unfinished
+
 BLOCK = 2**20
 
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|[()][A-Z0-9])")
 _STAMP = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[\d.,]*Z?"
 _PREFIX = re.compile(
     rf"""(?:\[?{_STAMP}\]?\ )?
@@ -43,8 +44,10 @@ def blocks(path: Path) -> Iterator[tuple[int, str]]:
             text = rest + chunk
             cut = text.rfind("\n") + 1
             if not cut and len(text) > 2 * BLOCK:
-                # An endless line has to be cut somewhere, and never inside a number.
+                # An endless line has to be cut somewhere, and never inside a number or a code.
                 cut = max(text.rfind("\r"), text.rfind(" ")) + 1 or len(text)
+                if "\x1b" in text:
+                    cut = len(split_unfinished(text[:cut].encode())[0].decode())
             block, rest = text[:cut], text[cut:]
             yield number, _plain(block)
             number += block.count("\n")
@@ -74,6 +77,4 @@ def _split(first: int, block: str) -> Iterator[Line]:
 
 
 def _plain(text: str) -> str:
-    if "\x1b" in text:
-        text = _ESCAPES.sub("", text)
-    return text.replace("\r\n", "\n")
+    return plain_text(text).replace("\r\n", "\n")

@@ -1,11 +1,10 @@
 """Resolves what a shard is judged by: metric sources, checks and signatures."""
 
-import re
 from collections.abc import Iterable
 
 from slurmgate.model.config import Better, Check, CustomSignature, Hypothesis, MetricSource
 from slurmgate.plan.scope import Scope
-from slurmgate.suite import sections
+from slurmgate.suite import patterns, sections
 
 
 def resolve_sources(job: sections.Job, scope: Scope) -> list[MetricSource]:
@@ -54,12 +53,16 @@ def resolve_check(check: sections.Check, sources: list[MetricSource], scope: Sco
 
 
 def resolve_signatures(signatures: Iterable[sections.Signature], scope: Scope) -> list[CustomSignature]:
-    return [
-        CustomSignature(
-            regex=scope.get(each.regex, ""), cause=scope.maybe(each.cause), blame=scope.maybe(each.blame)
+    return [_signature(each, scope) for each in signatures]
+
+
+def _signature(declared: sections.Signature, scope: Scope) -> CustomSignature:
+    regex = scope.get(declared.regex, "")
+    if scope.maybe(declared.harmless) and patterns.needs(patterns.checked(regex).tree, "\n"):
+        scope.problems.add(
+            declared.regex.place, r"a harmless signature is about one line; write it without \n"
         )
-        for each in signatures
-    ]
+    return CustomSignature(regex=regex, cause=scope.maybe(declared.cause), blame=scope.maybe(declared.blame))
 
 
 def _hypothesis(test: sections.Hypothesis, scope: Scope) -> Hypothesis:
@@ -74,7 +77,7 @@ def _direction(metric: str, sources: list[MetricSource]) -> Better | None:
     from slurmgate.metrics.formats import direction
 
     for source in sources:
-        if source["better"] and source["regex"] and metric in re.compile(source["regex"]).groupindex:
+        if source["better"] and source["regex"] and metric in patterns.checked(source["regex"]).names:
             return source["better"]
     formats = [source["format"] for source in sources if source["format"]]
     stated = {source["better"] for source in sources if source["format"] and source["better"]}

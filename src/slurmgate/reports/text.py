@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\))")
+from slurmgate.agent.terminal import plain_text
+
 LINE_BREAK = re.compile("[\t\n\r\u2028\u2029]+")
 # Controls, marks that reorder text, and what neither UTF-8 nor XML can hold.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -11,7 +12,7 @@ UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\u
 
 def one_line(text: str, limit: int = 500) -> str:
     if not text.isprintable():
-        text = ESCAPE_SEQUENCE.sub("", text[: limit * 10]).replace("\t", "    ")
+        text = plain_text(text[: limit * 10]).replace("\t", "    ")
         text = UNPRINTABLE.sub("\ufffd", LINE_BREAK.sub(" ", text))
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

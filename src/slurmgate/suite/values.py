@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from slurmgate.model.config import Scalar, Tolerance
+from slurmgate.suite import patterns
 from slurmgate.suite.problems import suggest
 
 _DECIMAL = r"\d{1,12}(?:\.\d{1,9})?"
@@ -178,22 +179,21 @@ def matching(pattern: str, remedy: str) -> Callable[[str], str]:
     return parse
 
 
-def regex(text: str) -> str:
-    try:
-        re.compile(text)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"mend the regular expression: {error}") from None
-    return text
-
-
 def line_pattern(text: str) -> str:
-    if re.search(regex(text), ""):
+    if patterns.checked(text).regex.search(""):
         raise ValueError("it matches empty text, and so every log; make it stricter")
     return text
 
 
+def live_pattern(text: str) -> str:
+    """For a log that is still being written."""
+    if patterns.asks_for_the_end(patterns.checked(text)):
+        raise ValueError("a log that is still growing has no end; write $ for the end of a line")
+    return line_pattern(text)
+
+
 def metric_pattern(text: str) -> str:
-    if not re.compile(regex(text)).groupindex:
+    if not patterns.checked(text).names:
         raise ValueError(r"name the metric with a group, as in loss=(?P<loss>\S+)")
     return text
 

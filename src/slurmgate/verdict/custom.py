@@ -6,14 +6,16 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
 
+from slurmgate.agent.matching import Pattern, start_of
+from slurmgate.agent.windows import CHUNK_BYTES, Window, windows_of
 from slurmgate.model.config import CustomSignature
 from slurmgate.verdict.finding import Finding
-from slurmgate.verdict.lines import decode, read_blocks, shorten, without_escapes
+from slurmgate.verdict.lines import decode, shorten
 from slurmgate.verdict.scan import scan
 
 # A pattern's allowance of processor time: a second, and more for each byte that it has got through.
@@ -51,20 +53,38 @@ class _Pattern:
         self.signature = signature
         self.harmless = signature["cause"] is None and signature["blame"] is None
         self.abandoned = False
-        self._regex = re.compile(signature["regex"], re.MULTILINE)
+        self._pattern = Pattern(signature["regex"])
         self._allowance_s = _GRACE_S
 
-    def search(self, text: str, start: int = 0) -> re.Match[str] | None:
+    def may_be_in(self, window: Window) -> bool:
+        return self._pattern.prefilter.passes(window)
+
+    def search(self, window: Window, start: int) -> re.Match[str] | None:
+        return self._timed(lambda: self._pattern.search(window, start), start, len(window.text))
+
+    def is_in(self, line: str) -> bool:
+        return self._timed(lambda: self._pattern.quick.search(line), 0, len(line)) is not None
+
+    def node(self, window: Window, match: re.Match[str], line_start: int) -> str | None:
+        """A leading `.*`, which the search leaves out, has a say in what a group holds."""
+        whole = self._pattern.expression.regex
+        if "node" in whole.groupindex and whole.pattern != match.re.pattern:
+            match = self._timed(lambda: whole.search(window.text, line_start), 0, 0) or match
+        return match.groupdict().get("node")
+
+    def _timed(
+        self, search: Callable[[], re.Match[str] | None], start: int, end: int
+    ) -> re.Match[str] | None:
         if self.abandoned:
             return None
         try:
             signal.setitimer(signal.ITIMER_VIRTUAL, self._allowance_s)
-            match = self._regex.search(text, start)
+            match = search()
             left = signal.setitimer(signal.ITIMER_VIRTUAL, 0)[0]
         except TimeoutError:
             self.abandoned = True
             return None
-        earned = ((match.end() if match else len(text)) - start) / _SLOWEST_BYTES_PER_S
+        earned = (min(match.end() if match else end, end) - start) / _SLOWEST_BYTES_PER_S
         self._allowance_s = min(max(min(left, self._allowance_s) + earned, 1e-3), _GRACE_S)
         return match
 
@@ -74,28 +94,28 @@ class _Patterns:
         self.all = [_Pattern(signature) for signature in custom]
 
     def is_harmless(self, text: str) -> bool:
-        return any(pattern.harmless and pattern.search(text) for pattern in self.all)
+        return any(pattern.harmless and pattern.is_in(text) for pattern in self.all)
 
     def first_in(self, log: BinaryIO) -> Finding | None:
         blaming = [pattern for pattern in self.all if not pattern.harmless]
-        for number, block in read_blocks(log) if blaming else ():
-            text = without_escapes(block).decode("utf-8-sig", "replace").replace("\r\n", "\n")
-            if found := [finding for pattern in blaming if (finding := self._find(pattern, text, number))]:
+        for window in windows_of(iter(lambda: log.read(CHUNK_BYTES), b"")) if blaming else ():
+            if found := [finding for pattern in blaming if (finding := self._find(pattern, window))]:
                 return min(found, key=lambda finding: finding.line_number)
         return None
 
-    def _find(self, pattern: _Pattern, text: str, first_number: int) -> Finding | None:
-        position = 0
-        while position < len(text) and (match := pattern.search(text, position)):
-            at = match.start()
-            start = max(text.rfind("\n", 0, at), text.rfind("\r", 0, at)) + 1
-            position = text.find("\n", at) + 1 or len(text)
-            line = decode(text[start:position].partition("\r")[0].encode())
-            if self.is_harmless(line) or _ECHO.match(line):
+    def _find(self, pattern: _Pattern, window: Window) -> Finding | None:
+        if not pattern.may_be_in(window):
+            return None
+        position = window.begin
+        while position < window.limit and (match := pattern.search(window, position)):
+            at = start_of(match.start(), match[0])
+            before, after = window.line_at(at)
+            start, position = at - len(before), at + len(after) + 1
+            if self.is_harmless(window.text[start:position]) or _ECHO.match(window.text, start):
                 continue
             blame = pattern.signature["blame"] or "user"
-            number = first_number + text.count("\n", 0, at)
-            shown, node = shorten(line, at - start).strip(), match.groupdict().get("node")
+            shown = shorten(decode((before + after).encode()), len(before)).strip()
+            number, node = window.line_number_at(at), pattern.node(window, match, start)
             return Finding(pattern.signature["cause"], blame, blame != "user", shown, number, node)
         return None
 

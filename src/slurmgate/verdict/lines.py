@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from slurmgate.agent.terminal import plain_bytes, split_unfinished
+
 BLOCK_SIZE = 256 * 1024
 LONGEST_SHOWN = 500
 _OVERLAP = 1024
-_ESCAPES = re.compile(rb"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\(B)")
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ufeff]")
 
 
@@ -23,7 +24,9 @@ def read_blocks(log: BinaryIO) -> Iterator[tuple[int, bytes]]:
         if end or len(data) < BLOCK_SIZE:
             block, rest = data[:end], data[end:]
         else:
-            block, rest = data, data[-_OVERLAP:]
+            block, unfinished_code = split_unfinished(data)
+            block = plain_bytes(block)
+            rest = block[-_OVERLAP:] + unfinished_code
         if block:
             yield number, block
             number += block.count(b"\n")
@@ -31,12 +34,8 @@ def read_blocks(log: BinaryIO) -> Iterator[tuple[int, bytes]]:
         yield number, rest
 
 
-def without_escapes(block: bytes) -> bytes:
-    return _ESCAPES.sub(b"", block) if b"\x1b" in block else block
-
-
 def decode(line: bytes) -> str:
-    return _CONTROLS.sub("", without_escapes(line).decode("utf-8", "replace")).rstrip()
+    return _CONTROLS.sub("", plain_bytes(line).decode("utf-8", "replace")).rstrip()
 
 
 def shorten(text: str, around: int = 0) -> str:

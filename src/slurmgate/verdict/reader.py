@@ -76,8 +76,7 @@ class _Failure:
 
 
 class Reader:
-    def __init__(self, is_harmless: Callable[[str], bool]) -> None:
-        self._is_harmless = is_harmless
+    def __init__(self) -> None:
         self._first: _Failure | None = None
         self._retried: _Failure | None = None  # counts again if the job gives up
         self._consequence: _Failure | None = None
@@ -92,9 +91,9 @@ class Reader:
     def settled(self) -> bool:
         return self._first is not None and self._first.age > LONGEST_AFTERMATH
 
-    def read(self, number: int, text: str) -> None:
+    def read(self, number: int, text: str, is_harmless: Callable[[], bool]) -> None:
         line = grammar.parse_line(number, text)
-        failure = None if self._is_traceback_frame(line) else self._failure_in(line)
+        failure = None if self._is_traceback_frame(line) else self._failure_in(line, is_harmless)
         if self._first and not self._first.survived:
             self._follow(self._first, line, failure)
         just_retried = self._retried and number - self._retried.line.number <= RETRY_NOTICE_WITHIN
@@ -127,7 +126,7 @@ class Reader:
         indented = line.body.startswith("  ")
         return line.speaker in self._tracebacks and indented and not line.exception(in_traceback=False)
 
-    def _failure_in(self, line: Line) -> _Failure | None:
+    def _failure_in(self, line: Line, is_harmless: Callable[[], bool]) -> _Failure | None:
         in_traceback = line.speaker in self._tracebacks
         exception = line.exception(in_traceback=in_traceback)
         if exception:
@@ -136,7 +135,7 @@ class Reader:
                 self._ignored.remove(line.speaker)
                 return None
         signature = _signature_of(line, exception)
-        if signature is None or signature.weight is Weight.HARMLESS or self._is_harmless(line.text):
+        if signature is None or signature.weight is Weight.HARMLESS or is_harmless():
             return None
         # A failed node does not report itself.
         speaker = None if signature.cause in ("node_failure", "preemption") else line.host

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, BinaryIO
 
+from slurmgate.agent.terminal import plain_bytes
 from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.grammar import AT_ZERO
-from slurmgate.verdict.lines import decode, read_blocks, without_escapes
+from slurmgate.verdict.lines import decode, read_blocks
 from slurmgate.verdict.reader import PHRASES, Reader
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ _MOST_COUNTED = 10_000
 _MOST_DULL = 1000
 _PHRASES = sorted(phrase.encode() for phrase in PHRASES)
 _DIGITS = b"0123456789"
+_NO_CONTROL_SEQUENCE = re.compile(rb"\x1b[^\[]")
 # Lower case, with each state of a progress bar on a line of its own.
 _FOLD = bytes(range(256)).lower().replace(b"\r", b"\n")
 
@@ -34,7 +36,10 @@ class _Sieve:
         self.dull: set[bytes] = set()  # the shapes of lines that are no longer read
 
     def phrases_in(self, block: bytes) -> set[bytes]:
-        shapes = without_escapes(b"\n".join(set(block.translate(_FOLD, _DIGITS).split(b"\n"))))
+        shapes = _shapes(block)
+        # Stripping the shapes is much quicker, but only a control sequence is still one without its digits.
+        is_damaged = b"\x1b" in shapes and _NO_CONTROL_SEQUENCE.search(shapes)
+        shapes = _shapes(plain_bytes(block)) if is_damaged else plain_bytes(shapes)
         if self.dull:
             shapes = b"\n".join(set(shapes.split(b"\n")) - self.dull)
         found = _matcher().find_matches_as_indexes(shapes, overlapping=True)
@@ -57,26 +62,40 @@ class _Sieve:
             self._idle.clear()
 
 
-def scan(log: BinaryIO, is_harmless: Callable[[str], bool] = lambda text: False) -> Finding | None:
-    reader, sieve = Reader(is_harmless), _Sieve()
+def _shapes(block: bytes) -> bytes:
+    return b"\n".join(set(block.translate(_FOLD, _DIGITS).split(b"\n")))
+
+
+def scan(log: BinaryIO, is_harmless: Callable[[str], bool] | None = None) -> Finding | None:
+    reader, sieve = Reader(), _Sieve()
     ending = b""
     for number, block in read_blocks(log):
-        _read_block(reader, number, block, sieve)
+        _read_block(reader, number, block, sieve, is_harmless)
         if reader.settled:
             break
         ending = (ending + block[-_ENDING:])[-_ENDING:]
     return reader.conclude("\n".join(map(decode, ending.splitlines())))
 
 
-def _read_block(reader: Reader, number: int, block: bytes, sieve: _Sieve) -> None:
+def _read_block(
+    reader: Reader, number: int, block: bytes, sieve: _Sieve, is_harmless: Callable[[str], bool] | None
+) -> None:
     phrases = sieve.phrases_in(block)
     if not phrases and not reader.wants_every_line:
         return
-    block = without_escapes(block)
+    block = plain_bytes(block)
     folded = block.translate(_FOLD)
     searched = sieve.blank_dull_lines(folded)
     hits = sorted(hit.start() for phrase in phrases for hit in _finder(phrase).finditer(searched))
-    position = counted = line_end = 0
+    position = counted = line_end = at = 0
+
+    def excused() -> bool:
+        """The user's patterns see the whole line, and with nothing trimmed."""
+        if is_harmless is None:
+            return False
+        line = block[folded.rfind(b"\n", 0, at) + 1 : line_end]
+        return is_harmless(line.decode("utf-8-sig", "replace").replace("\r", "\n"))
+
     while position < len(block) and not reader.settled:
         index = bisect_left(hits, position)
         next_hit = hits[index] if index < len(hits) else len(block)
@@ -91,7 +110,7 @@ def _read_block(reader: Reader, number: int, block: bytes, sieve: _Sieve) -> Non
         counted = at
         shape = folded[start:end].translate(None, _DIGITS).rstrip(b"\n")
         if (shape not in sieve.dull or reader.wants_every_line) and (text := decode(block[start:end])):
-            reader.read(number, text)
+            reader.read(number, text, excused)
             if not reader.wants_every_line:
                 sieve.came_to_nothing(shape)
         position = end if end == line_end else end - _REACH // 4
