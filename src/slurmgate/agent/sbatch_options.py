@@ -180,9 +180,9 @@ class Request:
         return option.name == "requeue" if option else None
 
     @property
-    def runs_in_container(self) -> bool:
-        """The script itself, and not only its steps."""
-        return self.last("container", "container-image", "container-name") is not None
+    def can_be_wrapped(self) -> bool:
+        """A script that itself runs in a container sees no agent, and --export-file lets no key through."""
+        return self.last("container", "container-image", "container-name", "export-file") is None
 
     def endings(self) -> list[str] | None:
         """What follows the job's id in the id of each of its tasks or parts. None for an invalid array."""
@@ -191,14 +191,14 @@ class Request:
             return [f"_{task}" for task in tasks] if tasks else None
         return [f"+{part}" for part in range(self.parts)] if self.parts > 1 else [""]
 
-    def exported(self, environ: Mapping[str, str]) -> dict[str, str]:
+    def exported(self, environ: Mapping[str, str], *, only_named: bool = False) -> dict[str, str]:
         """Those of `environ` that sbatch would hand to the job, and what --export itself sets."""
         items = re.findall(r"""(?:"[^"]*"|'[^']*'|[^,])+""", self.value("export") or "ALL")
         chosen: dict[str, str] = {}
         for item in items if self.last("export-file") is None else ():
             name, equals, value = item.partition("=")
             if item.upper() == "ALL":
-                chosen.update(environ)
+                chosen.update({} if only_named else environ)
             elif equals or name in environ:
                 chosen[name] = value if equals else environ[name]
         return chosen

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurmgate.agent.sbatch_options import RUNS_NOTHING, SBATCH, Request, values, without
+from slurmgate.agent.stand_ins import requeues_by_path
 from slurmgate.errors import InputError
 
 MAX_SCRIPT_BYTES = 4 * 2**20  # Slurm's own limit
@@ -40,9 +41,14 @@ class UserScript:
         return bool(self.request.value("job-name"))
 
     @property
+    def may_be_requeued(self) -> bool:
+        asked = self.request.requeue
+        return requeues_by_path(self.text) if asked is None else asked
+
+    @property
     def needs_slurm_itself(self) -> bool:
         """The agent runs one thing once; these scripts run many times, or in several parts."""
-        return self.request.endings() != [""] or bool(self.request.requeue)
+        return self.request.endings() != [""] or self.may_be_requeued
 
     def interpreter(self) -> list[str]:
         return self.text.partition("\n")[0].removeprefix("#!").strip().split(maxsplit=1)

@@ -60,8 +60,8 @@ class Canceller:
     def _is_due(self, live: LiveTry, now: float) -> bool:
         if not live.is_ours or live.batch.jobs == [] or live.witnesses.left_the_queue:
             return False
-        if live.result and not live.requeued and not live.strange_at:  # It is about to end by itself.
-            return False
+        if live.result and not (live.requeued or live.strange_at or live.was_multiplied):
+            return False  # It is about to end by itself.
         return live.cancelled_at is None or now - live.cancelled_at > _AGAIN_S
 
     def _jobs_of(self, live: LiveTry) -> list[JobRef]:
@@ -77,9 +77,17 @@ class Canceller:
         ):
             state = next(row.state for row in rows if row.phase is Phase.UNKNOWN)
             return "JobStatusUnknown", f"the job stayed in the state {state}, which slurmgate does not know"
-        if live.started or not rows or any(row.phase is not Phase.WAITING for row in rows):
+        if live.was_multiplied and self._site.slurm:
+            message = "Slurm made an array or several parts of the job, which its flags did not ask for"
+            return "SubmitRejected", message
+        if not rows or any(row.phase is not Phase.WAITING for row in rows):
             return None
-        reason = rows[0].reason
+        reason = next((row.reason for row in rows if can_never_start(row.reason)), rows[0].reason)
+        if live.started and (live.has_agent or not can_never_start(reason)):
+            return None
+        if live.witnesses.failure and can_never_start(reason):  # They wait for a job whose failure says more.
+            self._cancel([live])
+            return None
         if can_never_start(reason) and not self._bad_nodes.relents(live):
             return "SubmitRejected", f"the job can never start as requested: Slurm gives the reason {reason}"
         limit = pool["queue_timeout_s"]

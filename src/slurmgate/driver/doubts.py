@@ -6,35 +6,31 @@ from collections.abc import Sequence
 
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import Batch, Style
-from slurmgate.driver.submitter import SUBMIT_LOG, Submitter
+from slurmgate.driver.submitter import Submitter
 from slurmgate.hosts.host import Unreachable
-from slurmgate.model.record import make_error
 from slurmgate.schedulers.base import JobRef, JobStatus
-from slurmgate.schedulers.slurm.replies import announced_jobs, read_sbatch
+from slurmgate.schedulers.slurm.replies import read_sbatch
 
 # A controller that has been frozen works through its backlog in no order: one look is not enough.
 SETTLE_S = 2.0
 _HUNG = "an earlier sbatch"
 
 
-def settle_doubt(
-    site: Site, submitter: Submitter, batch: Batch, named: Sequence[JobStatus], listed: Sequence[JobStatus]
-) -> None:
-    """`named` are the jobs that bear the batch's name, out of all that a query has just `listed`."""
+def settle_doubt(site: Site, submitter: Submitter, batch: Batch, named: Sequence[JobStatus]) -> None:
+    """`named` are the jobs that bear the batch's name."""
     receipt = site.host.receipt(site.places.batch(batch.name))
     if receipt is None:
         _await_submission(site, submitter, batch, named)
         return
     site.outages.end(_HUNG)
     if batch.style is Style.COMMAND and _claim_of(site, batch) is not None:
-        _settle_command(site, submitter, batch, named, listed)
-        return
+        return  # It has run, and its calls tell the rest.
     said = batch.said or read_sbatch(None, receipt)
     if said.certain and not any(live.started for live in batch.tries):  # A refusal can leave a job record.
         submitter.hear(batch, said)
     elif jobs := _parents(named) or _claimed(site, batch) or ([said.job] if said.job else []):
         submitter.adopt(batch, jobs[:1])
-    elif _missing_for_long(batch):
+    elif missing_for_long(batch):
         if jobs := _accounted(site, batch):
             submitter.adopt(batch, jobs[:1])
         elif batch.said or receipt:
@@ -54,39 +50,7 @@ def _await_submission(site: Site, submitter: Submitter, batch: Batch, named: Seq
         site.outages.begin(_HUNG, Unreachable(f"it still holds {site.places.batch(batch.name)}/receipt"))
 
 
-def _settle_command(
-    site: Site, submitter: Submitter, batch: Batch, named: Sequence[JobStatus], listed: Sequence[JobStatus]
-) -> None:
-    """The command has run, and will not run again for this try."""
-    [live] = batch.tries
-    folder = site.places.try_folder(live)
-    output, result = site.host.read_whole([f"{folder}/{SUBMIT_LOG}", f"{folder}/result.json"])
-    text = (output or b"").decode(errors="replace")
-    announced = announced_jobs(text)
-    if "Submitted batch job" not in text:  # A bare number may be anything, so names come first.
-        announced = [] if named else announced[-1:]
-    jobs = list({job.id: job for job in [*_parents(named), *announced]}.values())
-    unlisted = {job.id for job in jobs} - {status.job.parent.id for status in listed}
-    if (unlisted or not jobs) and not _missing_for_long(batch):
-        return
-    jobs = jobs or _accounted(site, batch)
-    failure = json.loads(result)["failure"] if result else None
-    if not jobs:
-        what = f"failed: {failure['message']}" if failure else "announced no job"
-        submitter.reject(batch, f"the submit command {what}")
-        return
-    ids = {job.id for job in jobs}
-    batch.job_names = {status.job.parent.id: status.name for status in listed if status.job.parent.id in ids}
-    if failure and announced and not live.imposed:  # It may have meant to submit more than it did.
-        message = f"the submit command failed after it had submitted a job: {failure['message']}"
-        live.imposed = make_error("submit", "SubmitRejected", message, evidence=SUBMIT_LOG)
-        site.run.ledger.append(
-            "ending", attempt=site.attempt, tries=[[live.shard.id, live.number]], error=live.imposed
-        )
-    submitter.adopt(batch, jobs)
-
-
-def _missing_for_long(batch: Batch) -> bool:
+def missing_for_long(batch: Batch) -> bool:
     batch.missing_since = batch.missing_since or time.monotonic()
     return time.monotonic() - batch.missing_since >= SETTLE_S
 

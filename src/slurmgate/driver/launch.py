@@ -3,10 +3,11 @@
 import json
 import os
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from slurmgate.agent import stand_ins
 from slurmgate.agent.protocol import BatchScript, Launch, Secrets, Step, Workload
 from slurmgate.driver.batch_script import UserScript
 from slurmgate.driver.layout import OUTER_VARIABLE
@@ -19,6 +20,7 @@ SCRIPT_NAME = "job.sh"
 CONFIG_NAME = "config.json"
 USER_SCRIPT_NAME = "script"
 SUBMIT_STEP = "submit"
+SECRETS_NAME = "secrets"
 INNER_FOLDER = "inner"
 
 
@@ -29,16 +31,18 @@ class Launcher:
     cwd: str
 
     def script(self, batch: Batch) -> str:
-        user = batch.tries[0].shard.assigned.script
-        if user and batch.style is Style.BARE_SCRIPT:
-            return user.text
-        quote = shlex.quote
+        user, folder = batch.tries[0].shard.assigned.script, self.places.batch(batch.name)
         index = '"$SLURM_ARRAY_TASK_ID"' if batch.size > 1 else "0"
-        lines = ["#!/bin/sh", *(user.header if user else ()), f"python={quote(self.places.python)}"]
-        if not self.pool["python"] and self.places.python != "python3":
-            lines.append('[ -x "$python" ] || python=python3')
-        agent, folder = quote(f"{self.places.agent}/start.py"), quote(self.places.batch(batch.name))
-        return "\n".join([*lines, f'exec "$python" -I -S {agent} {folder} {index}', ""])
+        start = self._starting(f"{shlex.quote(folder)} {index}")
+        if user is None:
+            return "\n".join(["#!/bin/sh", *start, ""])
+        if batch.style.has_agent:
+            start = [*self._before_a_script(batch.tries[0]), *start]
+        elif user.request.can_be_wrapped:
+            start = self._starting(shlex.join(["unwrap", folder, f"{folder}/{SECRETS_NAME}"]))
+        else:
+            return user.text
+        return "\n".join(["#!/bin/bash", *user.header, *start, ""])  # dash would drop `module`.
 
     def launch(self, live: LiveTry) -> Launch:
         folder, style, user = self.places.try_folder(live), live.batch.style, live.shard.assigned.script
@@ -63,7 +67,10 @@ class Launcher:
         if config["submit"] is None:
             return config["workload"]
         # The agent runs the command on the login host: once, masked, and whether or not the driver lives.
-        step = Step(name=SUBMIT_STEP, run=config["submit"], tasks=None, image=None, time_s=None, env={})
+        run = config["submit"]
+        if "PATH" in config["workload"]["env"]:
+            run = f"PATH={shlex.quote(self._stand_ins(live.batch))}:$PATH; {run}"
+        step = Step(name=SUBMIT_STEP, run=run, tasks=None, image=None, time_s=None, env={})
         workload = config["workload"].copy()
         workload.update({"steps": [step], "services": [], "probes": [], "power": None, "container": None})
         workload["resources"] = {
@@ -88,7 +95,7 @@ class Launcher:
         files = {CONFIG_NAME: json.dumps(document).encode() + b"\n"}
         if assignment.watched is None:
             files[SCRIPT_NAME] = os.fsencode(self.script(live.batch))
-        if assignment.script and live.has_agent:
+        if assignment.script and (live.has_agent or assignment.script.request.can_be_wrapped):
             files[USER_SCRIPT_NAME] = os.fsencode(assignment.script.text)
         if cases is not None:
             files["cases.jsonl"] = "".join(json.dumps(case) + "\n" for case in cases).encode()
@@ -96,7 +103,34 @@ class Launcher:
 
     def batch_files(self, batch: Batch) -> dict[str, bytes]:
         tasks = b"\0".join(os.fsencode(self.places.try_folder(live)) for live in batch.tries)
-        return {SCRIPT_NAME: os.fsencode(self.script(batch)), "tasks": tasks, "lease": b"0"}
+        texts = {SCRIPT_NAME: self.script(batch)}
+        if self.pool["scheduler"] == "slurm":
+            own = None if batch.style is Style.SUITE else self.places.try_folder(batch.tries[0])
+            texts[f"{stand_ins.FOLDER}/scontrol"] = stand_ins.scontrol_text(own)
+        if batch.style is Style.COMMAND:
+            start = self._starting(f'sbatch {shlex.quote(self.places.batch(batch.name))} "$@"')
+            texts[f"{stand_ins.FOLDER}/sbatch"] = "\n".join(["#!/bin/bash", *start, ""])
+        return {**{name: os.fsencode(text) for name, text in texts.items()}, "tasks": tasks, "lease": b"0"}
+
+    def sealed(self, batch: Batch, also_mask: Collection[str]) -> tuple[dict[str, str], dict[str, bytes]]:
+        """The job's environment gets a key and its folder a sealed file, so that neither holds a secret."""
+        live = batch.tries[0]
+        user, secret_env = live.shard.assigned.script, live.shard.assigned.resolved.secret_env
+        if user is None:
+            return _seal_for_agent(batch, also_mask, "SLURMGATE_KEY")
+        from slurmgate.agent.wrapper import withheld, wrap
+
+        env = {stand_ins.REQUEUE_VARIABLE: "1"} if user.request.requeue is None else {}
+        if not user.request.can_be_wrapped:
+            if names := withheld(user.request, secret_env):
+                live.warnings.append(withheld_warning(names))
+            return env | _among(secret_env, user.request.exported(secret_env, only_named=True)), {}
+        if live.has_agent:
+            keys, files = _seal_for_agent(batch, also_mask, stand_ins.KEY_VARIABLE)
+            return env | keys, files
+        path = f"{self.places.try_folder(live)}/{USER_SCRIPT_NAME}"
+        env[stand_ins.KEY_VARIABLE], sealed = wrap(user.text, path, user.arguments, _secrets_of(live))
+        return env, {SECRETS_NAME: sealed}
 
     def submission(self, batch: Batch, env: dict[str, str]) -> Submission:
         assignment = batch.tries[0].shard.assigned
@@ -112,8 +146,32 @@ class Launcher:
             excluded_nodes=batch.excluded,
             env=env,
             own_directives=user is not None,
-            script_arguments=user.arguments if user and not batch.style.has_agent else (),
+            script_arguments=user.arguments
+            if user and not (batch.style.has_agent or user.request.can_be_wrapped)
+            else (),
         )
+
+    def _starting(self, arguments: str) -> list[str]:
+        or_python3 = not self.pool["python"] and self.places.python != "python3"
+        return stand_ins.starting(self.places.python, self.places.agent, arguments, or_python3=or_python3)
+
+    def _stand_ins(self, batch: Batch) -> str:
+        return f"{self.places.batch(batch.name)}/{stand_ins.FOLDER}"
+
+    def _before_a_script(self, live: LiveTry) -> list[str]:
+        """Hands the agent its key, and the try afresh where the script has requeued itself."""
+        folder, key = self.places.try_folder(live), stand_ins.KEY_VARIABLE
+        note = f"{folder}/{stand_ins.REQUEUE_ASKED}"
+        traces = [
+            f"{folder}/result.json",
+            f"{self.places.signals}/{live.signal}.done",
+            f"{folder}/claim",
+            note,
+        ]
+        return [
+            f'export SLURMGATE_KEY="${key}"; unset {key}',
+            f'[ -z "$SLURM_RESTART_COUNT" ] || [ ! -e {shlex.quote(note)} ] || rm -f {shlex.join(traces)}',
+        ]
 
     def _submit_command_environment(self, live: LiveTry) -> dict[str, str]:
         """With our name as sbatch's default, the job is found again even if its id is never heard."""
@@ -122,6 +180,7 @@ class Launcher:
             "SLURMGATE_EXCLUDE": ",".join([*self.pool["exclude"], *live.batch.excluded]),
             "SBATCH_JOB_NAME": live.batch.name,
             "SBATCH_NO_REQUEUE": "1",
+            stand_ins.REQUEUE_VARIABLE: "1",
             "SBATCH_PARTITION": self.pool["partition"],
             "SBATCH_ACCOUNT": self.pool["account"],
             "SBATCH_QOS": self.pool["qos"],
@@ -129,26 +188,40 @@ class Launcher:
         return {name: value for name, value in settings.items() if value}
 
 
-def seal_secrets(batch: Batch, also_mask: Collection[str]) -> tuple[dict[str, str], dict[str, bytes]]:
-    """The job's environment gets a key and its folder a sealed file, so that neither holds a secret."""
+def withheld_warning(names: Sequence[str]) -> str:
+    return (
+        f"the script did not get {', '.join(names)}: in a container it cannot unseal secrets. "
+        "Name them in its --export, which accounting may keep, or put the container on its srun"
+    )
+
+
+def _seal_for_agent(
+    batch: Batch, also_mask: Collection[str], variable: str
+) -> tuple[dict[str, str], dict[str, bytes]]:
     from slurmgate.agent.sealing import seal
 
-    shards = {live.shard.id: live.shard.assigned.resolved for live in batch.tries}
-    user = batch.tries[0].shard.assigned.script
-    if user and not batch.style.has_agent:
-        return shards[batch.tries[0].shard.id].secret_env, {}
-    if user and not user.request.exported({"SLURMGATE_KEY": ""}).keys() >= {"SLURMGATE_KEY"}:
-        secrets_env = shards[batch.tries[0].shard.id].secret_env  # The key would not arrive.
-        return {k: v for k, v in secrets_env.items() if k in user.request.exported(secrets_env)}, {}
-    mask = {*also_mask, *(value for shard in shards.values() for value in shard.secret_values)}
+    mask = {
+        *also_mask,
+        *(value for live in batch.tries for value in live.shard.assigned.resolved.secret_values),
+    }
     if not mask:
         return {}, {}
-    secrets = Secrets(env={name: shard.secret_env for name, shard in shards.items()}, mask=sorted(mask))
+    secrets = Secrets(env={live.shard.id: _secrets_of(live) for live in batch.tries}, mask=sorted(mask))
     key, sealed = seal(json.dumps(secrets).encode())
-    return {"SLURMGATE_KEY": key}, {"secrets": sealed}
+    return {variable: key}, {SECRETS_NAME: sealed}
+
+
+def _secrets_of(live: LiveTry) -> dict[str, str]:
+    """A script's --export may leave some out, or give them values of its own."""
+    user, secrets = live.shard.assigned.script, live.shard.assigned.resolved.secret_env
+    return _among(secrets, user.request.exported(secrets)) if user else secrets
+
+
+def _among(secrets: dict[str, str], exported: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in secrets.items() if exported.get(name) == value}
 
 
 def _script_flags(batch: Batch, user: UserScript) -> list[str]:
     name = [] if user.names_its_job else [f"--job-name={batch.name}"]
-    requeue = [] if user.request.requeue else ["--no-requeue"]
+    requeue = [] if user.may_be_requeued else ["--no-requeue"]
     return [*name, *requeue, *user.sbatch_flags]

@@ -29,6 +29,8 @@ _FIELDS = {
     "staged": ("pool", "attempt", "name"),
     "intent": ("name", "pool", "attempt", "style", "tries", "at", "excluded"),
     "submitted": ("name", "jobs"),
+    "owed": ("name", "job", "endings"),  # the tasks of an array that someone else submitted
+    "seen": ("name", "rows"),  # tasks or jobs that have ended, which the controller will forget
     "void": ("name",),  # it is certain that no job came of the intent
     "ending": ("attempt", "tries", "error"),  # the driver ends these tries, for this reason
     "ended": ("shard", "attempt", "try", "stages", "retry_at", "spent", "avoid"),
@@ -45,6 +47,8 @@ class Past:
     staged: dict[tuple[str, int], str] = field(default_factory=dict)
     intents: dict[str, Entry] = field(default_factory=dict)
     submitted: dict[str, Entry] = field(default_factory=dict)
+    owed: dict[str, dict[str, list[str]]] = field(default_factory=lambda: defaultdict(dict))
+    seen: dict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
     void: set[str] = field(default_factory=set)
     endings: dict[tuple[str, int, int], Error] = field(default_factory=dict)
     ended: dict[tuple[str, int], list[Entry]] = field(default_factory=lambda: defaultdict(list))
@@ -64,6 +68,11 @@ class Past:
                 self.intents[entry["name"]] = entry
             case "submitted":
                 self.submitted[entry["name"]] = entry
+                self.owed[entry["name"]] |= entry.get("owed", {})
+            case "owed":
+                self.owed[entry["name"]][entry["job"]] = entry["endings"]
+            case "seen":
+                self.seen[entry["name"]] += entry["rows"]
             case "void":
                 self.void.add(entry["name"])
                 intent = self.intents.get(entry["name"], {"tries": ()})

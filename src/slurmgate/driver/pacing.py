@@ -45,9 +45,9 @@ class Pace:
 
     def _interval(self, now: float, live: LiveTry, asked_at: float) -> float:
         age = now - live.batch.since
-        if live.batch.jobs is None:
+        if live.batch.jobs is None or live.witnesses.more_may_come:
             return 0 if max(live.batch.since, live.changed_at) > asked_at else _between(1, age / 4, 10)
-        if not live.has_agent:  # Nothing else tells of its end.
+        if not live.has_agent or live.requeues_itself:  # Nothing else tells of its end.
             return _between(0.5, age / 10, self._idle_s)
         if live.started:
             return self._idle_s

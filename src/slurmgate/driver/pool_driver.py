@@ -196,6 +196,7 @@ class PoolDriver:
         site, now = self.site, time.monotonic()
         ripe = [live for live in site.live if live.collect_after <= now and is_ripe(live, site.pool, now)]
         if ripe:
+            self._monitor.finish(ripe[:_MOST_PER_TURN])
             self._concluder.conclude(ripe[:_MOST_PER_TURN], may_retry=self._ending is None)
 
     def _submit(self) -> None:

@@ -6,7 +6,7 @@ from slurmgate.driver.ledger import Entry, Past
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import Batch, LiveTry, Shard, Style
 from slurmgate.driver.submitter import note_jobs
-from slurmgate.schedulers.base import JobRef
+from slurmgate.schedulers.base import JobRef, JobStatus
 
 
 def restore(site: Site, shards: Mapping[str, Shard], past: Past) -> None:
@@ -19,6 +19,7 @@ def restore(site: Site, shards: Mapping[str, Shard], past: Past) -> None:
             site.batches[name] = batch
             if name in past.submitted:
                 batch.job_names = past.submitted[name].get("job_names", {})
+                batch.owed = dict(past.owed[name])
             if name in past.void or not batch.tries:
                 site.retire(batch)
                 continue
@@ -26,6 +27,8 @@ def restore(site: Site, shards: Mapping[str, Shard], past: Past) -> None:
                 live.shard.live = live
             if name in past.submitted:
                 note_jobs(site, batch, [JobRef(*job) for job in past.submitted[name]["jobs"]])
+                rows = (JobStatus(**{**row, "job": JobRef(*row["job"])}) for row in past.seen[name])
+                batch.tries[0].witnesses.remember(rows)
 
 
 def apply_ending(shard: Shard, entry: Entry) -> None:
@@ -40,6 +43,7 @@ def _restore_batch(intent: Entry, shards: Mapping[str, Shard], past: Past) -> Ba
     batch = Batch(
         intent["name"], Style(intent["style"]), intent["at"], intent["excluded"], len(intent["tries"])
     )
+    batch.endings, batch.records_calls = intent.get("endings"), intent.get("records_calls", False)
     for index, (shard_id, number) in enumerate(intent["tries"]):
         shard = shards.get(shard_id)
         if shard is None:
@@ -47,4 +51,7 @@ def _restore_batch(intent: Entry, shards: Mapping[str, Shard], past: Past) -> Ba
         elif number > len(shard.tries) and (batch.name, shard_id) not in past.replaced:
             imposed = past.endings.get((shard_id, shard.attempt, number))
             batch.tries.append(LiveTry(shard, batch, index, number, imposed=imposed))
+            batch.tries[-1].witnesses.more_may_come = batch.style is Style.COMMAND
+            if batch.style is Style.BARE_SCRIPT and shard.assignment and shard.assignment.script:
+                batch.endings = batch.endings or shard.assignment.script.request.endings()  # an older ledger
     return batch

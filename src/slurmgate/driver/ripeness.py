@@ -50,7 +50,7 @@ def _result_is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
 def _wait_without_result(live: LiveTry, pool: Pool) -> float:
     witnesses, final = live.witnesses, live.final
     if not witnesses.released and (live.has_agent or not final):
-        return _KILL_WAIT_S if live.has_agent else pool["outage_timeout_s"]
+        return _KILL_WAIT_S if live.has_agent and not live.requeues_itself else pool["outage_timeout_s"]
     if pool["scheduler"] == "local":
         return 0.2
     if final is None and not live.imposed:

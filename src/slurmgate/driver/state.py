@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import time
 from dataclasses import dataclass, field
 from enum import Enum
@@ -82,6 +83,9 @@ class Batch:
     tries: list[LiveTry] = field(default_factory=list)  # those that have not ended
     jobs: list[JobRef] | None = None  # None while it is in doubt
     job_names: dict[str, str] = field(default_factory=dict)  # ids are reused, so names must match too
+    endings: list[str] | None = None  # of the ids of a script's tasks or parts, such as _3 and +1
+    owed: dict[str, list[str]] = field(default_factory=dict)  # the same for each job, once it has an id
+    records_calls: bool = False  # a submit command's calls of sbatch, which older versions did not
     shared: bool = False  # some of its tasks are other drivers'
     lingers: bool = False  # a task was judged before Slurm had confirmed its release
     known: bool = False  # Slurm knows the array, if not each of its tasks
@@ -103,7 +107,8 @@ class LiveTry:
     announced_end: bool = False
     result: AgentResult | None = None
     imposed: Error | None = None  # why the driver ends it
-    requeued: bool = False
+    requeued: bool = False  # by Slurm or a person
+    requeues_itself: bool = False
     awaits_accounting: bool = False  # it looks like a pass, and only accounting knows how its steps ended
     told_to_stop: bool = False  # by its stop file
     logs: list[str] = field(default_factory=list)  # of a job without an agent, on the host
@@ -150,6 +155,14 @@ class LiveTry:
         )
 
     @property
+    def was_multiplied(self) -> bool:
+        """Slurm made an array, or several parts, of a job that the agent runs once."""
+        if self.batch.size > 1 or not self.has_agent:
+            return False
+        ids = [*self.witnesses.jobs, (self.result and self.result["job_id"]) or ""]
+        return any(one[:1].isdigit() and JobRef(one).parent.id != one for one in ids)
+
+    @property
     def final(self) -> JobStatus | None:
         return self.witnesses.verdict(may_requeue=not self.has_agent)
 
@@ -163,3 +176,11 @@ class LiveTry:
     def is_ending(self) -> bool:
         announced = self.announced_end and self.has_agent
         return bool(announced or self.result or self.imposed or self.over_at or self.requeued)
+
+
+def read_result(content: bytes | None) -> AgentResult | None:
+    try:
+        result: AgentResult = json.loads(content or b"")
+    except ValueError:
+        return None
+    return result if isinstance(result, dict) and result.keys() >= AgentResult.__required_keys__ else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from slurmgate.driver.allowance import Allowance
 from slurmgate.driver.bad_nodes import BadNodes
-from slurmgate.driver.launch import Launcher, seal_secrets
+from slurmgate.driver.launch import Launcher
 from slurmgate.driver.layout import try_name
 from slurmgate.driver.names import batch_name
 from slurmgate.driver.site import Site
@@ -93,15 +93,15 @@ class Submitter:
 
     def adopt(self, batch: Batch, jobs: Sequence[JobRef]) -> None:
         site = self._site
-        site.run.ledger.append("submitted", name=batch.name, jobs=jobs, job_names=batch.job_names)
+        facts = {"jobs": jobs, "job_names": batch.job_names, "owed": batch.owed}
+        site.run.ledger.append("submitted", name=batch.name, **facts)
         note_jobs(site, batch, jobs)
         for live in batch.tries:
             live.stages["submit"] = time.time() - batch.at
         self.allowance.accepted()
         site.outages.end(_SBATCH)
         if batch.style is Style.COMMAND:  # For a driver that comes without this ledger.
-            announced = json.dumps({"jobs": jobs, "job_names": batch.job_names}).encode()
-            site.host.touch([f"{site.places.batch(batch.name)}/{JOBS_NAME}"], announced)
+            site.host.touch([f"{site.places.batch(batch.name)}/{JOBS_NAME}"], json.dumps(facts).encode())
 
     def reject(
         self, batch: Batch, message: str, output: str | None = None, type: str = "SubmitRejected"
@@ -176,7 +176,7 @@ class Submitter:
                 "or --attempt with a higher number, or `slurmgate recover`."
             )
         # Secrets that a job does not name stay on this side of SSH, where fetched text is masked again.
-        env, sealed = seal_secrets(batch, () if site.pool["ssh"] else site.run.secret_values)
+        env, sealed = launcher.sealed(batch, () if site.pool["ssh"] else site.run.secret_values)
         head = {**site.run.manifest, "shards": [live.shard.planned for live in batch.tries]}
         intent = json.dumps({"intent": intent_entry(site, batch), "manifest": head}).encode()
         own = {**launcher.batch_files(batch), **sealed, INTENT_NAME: intent}
@@ -197,14 +197,26 @@ def plan_batch(prefix: str, group: Sequence[Shard], excluded: list[str], unique:
     name = batch_name(prefix, [shard.id for shard in group], group[0].attempt, number, unique)
     batch = Batch(name, group[0].assigned.style, time.time(), excluded, len(group))
     batch.tries = [LiveTry(shard, batch, index, number) for index, shard in enumerate(group)]
+    if batch.style is Style.BARE_SCRIPT and (script := group[0].assigned.script):
+        batch.endings = script.request.endings()
+    batch.records_calls = batch.tries[0].witnesses.more_may_come = batch.style is Style.COMMAND
     return batch
 
 
 def note_jobs(site: Site, batch: Batch, jobs: Sequence[JobRef]) -> None:
     batch.jobs, batch.since = list(jobs), time.monotonic()
     site.scheduler.clusters.update(job.cluster for job in jobs if job.cluster)
-    if batch.style.known_by_id:
-        batch.tries[0].witnesses.expect(jobs)
+    if not batch.style.has_agent:
+        witnesses = batch.tries[0].witnesses
+        witnesses.expect(jobs)
+        for job in jobs:
+            witnesses.owe(job.id, batch.owed.get(job.id) or batch.endings or ())
+
+
+def note_owed(site: Site, batch: Batch, job: JobRef, endings: list[str]) -> None:
+    site.run.ledger.append("owed", name=batch.name, job=job.id, endings=endings)
+    batch.owed[job.id] = endings
+    batch.tries[0].witnesses.owe(job.id, endings)
 
 
 def intent_entry(site: Site, batch: Batch) -> dict[str, Any]:
@@ -217,6 +229,8 @@ def intent_entry(site: Site, batch: Batch) -> dict[str, Any]:
         "tries": [[live.shard.id, live.number] for live in batch.tries],
         "at": batch.at,
         "excluded": batch.excluded,
+        "endings": batch.endings,
+        "records_calls": batch.records_calls,
     }
 
 

@@ -12,13 +12,25 @@ class Witnesses:
     def __init__(self) -> None:
         self._controller: dict[str, JobStatus] = {}  # listed at the last query, or final before it
         self._accounting: dict[str, JobStatus] = {}
-        self._expected: set[str] = set()
+        self._submitted: set[str] = set()  # a job's id stands for itself until its tasks or parts are known
+        self._owed: dict[str, set[str]] = {}  # by job: the tasks or parts that it was submitted with
+        self._seen: dict[str, set[str]] = {}  # by job: those that Slurm has spoken of
+        self.more_may_come = False  # the command or a job may yet submit one
         self.asked = False
         self.accounting_is_silent = False
         self.nodes: str | None = None
 
     def expect(self, jobs: Iterable[JobRef]) -> None:
-        self._expected |= {job.id for job in jobs}
+        self._submitted = {job.id for job in jobs}
+        self._owed = {job: owed for job, owed in self._owed.items() if job in self._submitted}
+
+    def owe(self, job: str, endings: Iterable[str]) -> None:
+        if owed := {job + ending for ending in endings if ending}:
+            self._owed[job] = owed
+
+    def remember(self, rows: Iterable[JobStatus]) -> None:
+        """Ends that the controller told an earlier driver of."""
+        self._controller |= self._noted(rows)
 
     def hear_controller(self, rows: Iterable[JobStatus]) -> None:
         final = {job: row for job, row in self._controller.items() if row.phase is Phase.FINAL}
@@ -33,7 +45,34 @@ class Witnesses:
     def keep_only(self, job_id: str | None) -> None:
         """Where Slurm made two jobs of one submission, the one that did the work is the one to judge."""
         if job_id in self._controller:
-            self._controller, self._expected = {job_id: self._controller[job_id]}, {job_id}
+            self._controller, self._seen = {job_id: self._controller[job_id]}, {job_id: {job_id}}
+
+    @property
+    def jobs(self) -> set[str]:
+        """Each job, task and part that must complete."""
+        parts = (*self._owed.values(), *self._seen.values())
+        return self._submitted.difference(self._owed, self._seen).union(*parts)
+
+    @property
+    def has_seen_any(self) -> bool:
+        return bool(self._seen)
+
+    @property
+    def uncounted(self) -> set[str]:
+        """Arrays of which it is not known how many tasks they have."""
+        unknown = self._submitted.difference(self._owed)
+        return {job for job in unknown if any("_" in one for one in self._seen.get(job, ()))}
+
+    def endings_seen(self, job: str) -> set[str]:
+        return {one.removeprefix(job) for one in self._seen.get(job, ()) if "[" not in one}
+
+    @property
+    def ended(self) -> list[JobStatus]:
+        return [row for row in self._controller.values() if row.phase is Phase.FINAL]
+
+    @property
+    def failure(self) -> bool:
+        return any(row.state != "COMPLETED" for row in self.ended)
 
     @property
     def live(self) -> list[JobStatus]:
@@ -41,12 +80,12 @@ class Witnesses:
 
     @property
     def released(self) -> bool:
-        return self.asked and not self.live
+        return self.asked and not self.more_may_come and not self.live
 
     @property
     def left_the_queue(self) -> bool:
         """Nothing runs or waits any more, though Slurm may still be cleaning up."""
-        return self.asked and all(row.phase is Phase.ENDING for row in self.live)
+        return self.asked and not self.more_may_come and all(row.phase is Phase.ENDING for row in self.live)
 
     @property
     def accounting_lags(self) -> bool:
@@ -58,19 +97,34 @@ class Witnesses:
 
     @property
     def step_failed(self) -> bool:
-        return any(row.step_failed for row in self._controller.values())
+        return bool(self.with_failed_steps)
+
+    @property
+    def with_failed_steps(self) -> list[str]:
+        rows = (*self._controller.values(), *self._accounting.values())
+        return sorted({row.job.id for row in rows if row.step_failed})
 
     @property
     def step_out_of_memory(self) -> bool:
         return any(row.step_out_of_memory for row in (*self._controller.values(), *self._accounting.values()))
 
     def verdict(self, *, may_requeue: bool) -> JobStatus | None:
-        """The final status, once every job has one: the first that is not a success, if any."""
-        finals = [self._final(job, may_requeue) for job in sorted(self._expected)]
-        rows = [row for row in finals if row]
-        if not rows or len(rows) < len(finals):
+        """The first failure once nothing runs any more, or a success once every job has reported one."""
+        if self.more_may_come:
             return None
-        return next((row for row in rows if row.state != "COMPLETED"), rows[0])
+        finals = [self._final(job, may_requeue) for job in sorted(self.jobs)]
+        rows = [row for row in finals if row]
+        is_whole = bool(rows) and len(rows) == len(finals)
+        # A job that was cancelled has often only waited for the one that failed.
+        failures = sorted(
+            (row for row in rows if row.state != "COMPLETED"), key=lambda row: row.state == "CANCELLED"
+        )
+        if failures:
+            return failures[0] if is_whole or self.left_the_queue else None
+        return rows[0] if is_whole and not self.uncounted else None
+
+    def without_end(self, *, may_requeue: bool) -> list[str]:
+        return [job for job in sorted(self.jobs) if self._final(job, may_requeue) is None]
 
     def _final(self, job: str, may_requeue: bool) -> JobStatus | None:
         listed, accounted = self._controller.get(job), self._accounting.get(job)
@@ -88,7 +142,6 @@ class Witnesses:
         # Accounting keeps an array's tasks that never started as one row, which only counts once final.
         noted = {row.job.id: row for row in rows if "[" not in row.job.id or row.phase is Phase.FINAL}
         for row in noted.values():
-            self._expected.discard(row.job.parent.id)
+            self._seen.setdefault(row.job.parent.id, set()).add(row.job.id)
             self.nodes = row.nodes or self.nodes
-        self._expected |= noted.keys()
         return noted

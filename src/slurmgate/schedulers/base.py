@@ -71,6 +71,7 @@ class JobStatus:
     exit_code: int | None = None  # 128+N for signal N
     queue_wait_s: float | None = None
     run_s: float | None = None
+    submitted_at: int | None = None  # by the controller's clock
     step_failed: bool = False  # an srun in it did, whatever the script made of that
     step_out_of_memory: bool = False
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 RECEIPT = "receipt"
+_STAND_INS = "/stand-ins"  # the folder with a batch's own sbatch and scontrol
 _SLURM_PREFIXES = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SCANCEL_")
 _OTHER_PREFIXES = ("SINFO_", "SCONTROL_", "SLURMGATE_")
 _SITE_SETTINGS = frozenset(
@@ -27,11 +28,14 @@ _SITE_SETTINGS = frozenset(
 
 def without_slurm_settings(environ: dict[str, str]) -> dict[str, str]:
     """Drops what an outer job or a person's habits set: it can hide jobs, or turn scancel into a no-op."""
-    return {
+    kept = {
         name: value
         for name, value in environ.items()
         if name in _SITE_SETTINGS or not name.startswith(_SLURM_PREFIXES + _OTHER_PREFIXES)
     }
+    if "PATH" in kept:
+        kept["PATH"] = ":".join(one for one in kept["PATH"].split(":") if not one.endswith(_STAND_INS))
+    return kept
 
 
 class Operations:
@@ -95,6 +99,8 @@ class Operations:
             try:
                 with open(partial, "wb") as file:
                     file.write(data)
+                if os.path.dirname(path).endswith(_STAND_INS):
+                    os.chmod(partial, 0o700)
                 os.replace(partial, path)
             except FileNotFoundError:
                 if make_folders:
@@ -106,7 +112,10 @@ class Operations:
             file.write(data)
 
     def read(self, requests: list[tuple[str, int, int]]) -> list[bytes | None]:
-        """For each path, offset and length, the bytes there, or None if it is no readable file."""
+        """For each path, offset and length, the bytes there, or None if it is no readable file.
+
+        A negative offset counts from the end.
+        """
         return [_read(*request) for request in requests]
 
     def names(self, folder: str) -> list[str]:
@@ -240,6 +249,7 @@ def _read(path: str, offset: int, length: int) -> bytes | None:
         facts = os.fstat(descriptor)
         if not stat.S_ISREG(facts.st_mode):
             return None
+        offset = max(0, facts.st_size + offset) if offset < 0 else offset
         return os.pread(descriptor, max(0, min(length, facts.st_size - offset)), offset)
     finally:
         os.close(descriptor)

@@ -89,6 +89,15 @@ def sacct_name(name: str, age_s: float) -> list[str]:
     return [f"--name={name}", f"--starttime=now-{int(age_s) + 600}"]  # The default is midnight.
 
 
+def sacct_submit_line(job: JobRef) -> list[str]:
+    layout = ["--noheader", "--parsable", f"--delimiter={SEPARATOR}", "--format=WorkDir,SubmitLine"]
+    return ["sacct", *_on(job.cluster), "--jobs", job.id, "--allocations", *layout]
+
+
+def sacct_script(job: JobRef) -> list[str]:
+    return ["sacct", *_on(job.cluster), "--jobs", job.id, "--batch-script"]
+
+
 def scancel(cluster: str | None, jobs: Iterable[JobRef]) -> list[str]:
     return ["scancel", *_on(cluster), *sorted(job.id for job in jobs)]
 

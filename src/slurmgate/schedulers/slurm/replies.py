@@ -31,8 +31,11 @@ _HOPELESS_REASON = re.compile(
 )
 
 
-def announced_jobs(text: str) -> list[JobRef]:
-    found = _ANNOUNCED.findall(text) or _PARSABLE.findall(text)
+def announced_jobs(text: str, *, every: bool = False) -> list[JobRef]:
+    """A bare number counts only where no job is announced in words, or with `every`."""
+    found = _ANNOUNCED.findall(text)
+    if every or not found:
+        found += _PARSABLE.findall(text)
     return list(dict.fromkeys(JobRef(job_id, cluster or None) for job_id, cluster in found))
 
 
@@ -87,7 +90,21 @@ def read_sacct(text: str, cluster: str | None = None) -> list[JobStatus]:
         elif status.state == "OUT_OF_MEMORY":
             job = jobs.get(job_id) or JobStatus(status.job, "RUNNING", UNNAMED)
             jobs[job_id] = replace(job, step_out_of_memory=True)
+        elif status.state == "FAILED" and step[0].isdigit() and job_id in jobs:
+            jobs[job_id] = replace(jobs[job_id], step_failed=True)
     return list(jobs.values())
+
+
+def read_submit_line(text: str) -> tuple[str, list[str]] | None:
+    """From `commands.sacct_submit_line`: the job's folder, and the words after `sbatch`."""
+    folder, line, *_ = [*text.split(SEPARATOR), ""]
+    return (folder, line.split()[1:]) if line.strip() else None
+
+
+def read_script(text: str) -> str | None:
+    """From `scontrol write batch_script`, or the first of those that `sacct --batch-script` lists."""
+    start = re.search("^#!", text, re.MULTILINE)
+    return text[start.start() :].partition("\nBatch Script for ")[0] if start else None
 
 
 def read_log_paths(text: str) -> list[str]:
@@ -121,6 +138,7 @@ def _status(
         exit_code=_exit_code(code),
         queue_wait_s=_seconds_between(submit, start),
         run_s=_seconds_between(start, end),
+        submitted_at=int(submit) if submit.isdecimal() else None,
     )
 
 

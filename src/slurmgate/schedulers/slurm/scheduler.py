@@ -78,9 +78,24 @@ class SlurmScheduler:
     def log_paths(self, job: JobRef) -> list[str]:
         return replies.read_log_paths(self._try(commands.scontrol(job.cluster, "show", "job", job.id)).out)
 
+    def batch_script(self, job: JobRef) -> str | None:
+        """The controller's copy, which only the job's owner gets."""
+        argv = commands.scontrol(job.cluster, "write", "batch_script", job.id, "-")
+        return replies.read_script(self._try(argv).out)
+
+    def stored_script(self, job: JobRef) -> str | None:
+        return replies.read_script(self._ask_accounting(commands.sacct_script(job)) or "")
+
+    def submit_line(self, job: JobRef) -> tuple[str, list[str]] | None:
+        return replies.read_submit_line(self._ask_accounting(commands.sacct_submit_line(job)) or "")
+
     def largest_array(self) -> int | None:
-        size = re.search(r"^MaxArraySize\s*=\s*(\d+)", self._try(["scontrol", "show", "config"]).out, re.M)
-        return int(size[1]) if size else None
+        return self._setting("MaxArraySize")
+
+    def memory_s(self) -> float:
+        """For how long the controller lists a job that has ended."""
+        seconds = self._setting("MinJobAge")
+        return float("inf") if seconds == 0 else seconds or 0
 
     def node_table(self) -> str:
         reply = self._try(commands.sinfo_nodes(self._pool["partition"]))
@@ -97,6 +112,10 @@ class SlurmScheduler:
     def release(self, jobs: Collection[JobRef]) -> None:
         for cluster, its_jobs in _by_cluster(jobs).items():
             self._try(commands.scontrol(cluster, "release", ",".join(sorted(job.id for job in its_jobs))))
+
+    def _setting(self, name: str) -> int | None:
+        found = re.search(rf"^{name}\s*=\s*(\d+)", self._try(["scontrol", "show", "config"]).out, re.M)
+        return int(found[1]) if found else None
 
     def _clusters(self) -> list[str | None]:
         return [None, *sorted(self.clusters)]
@@ -122,13 +141,18 @@ class SlurmScheduler:
         return not self._has_answered and "Unable to process configuration file" in reply.err
 
     def _sacct(self, cluster: str | None, selection: Sequence[str]) -> list[JobStatus] | None:
+        text = self._ask_accounting(commands.sacct(cluster, selection))
+        return None if text is None else replies.read_sacct(text, cluster)
+
+    def _ask_accounting(self, argv: Sequence[str]) -> str | None:
+        """Empty where there is no accounting, None where it does not answer."""
         if not self.has_accounting:
-            return []
-        reply = self._try(commands.sacct(cluster, selection))
+            return ""
+        reply = self._try(argv)
         if reply.code == 127 or "storage is disabled" in reply.err:
             self.has_accounting = False
-            return []
-        return replies.read_sacct(reply.out, cluster) if reply.code == 0 else None
+            return ""
+        return reply.out if reply.code == 0 else None
 
 
 def _by_cluster(jobs: Iterable[JobRef]) -> dict[str | None, list[JobRef]]:

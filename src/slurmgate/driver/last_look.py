@@ -1,0 +1,91 @@
+"""What is still to be asked about a try that looks like a pass, just before it is judged."""
+
+import re
+from collections.abc import Sequence
+
+from slurmgate.agent.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
+from slurmgate.driver.site import Site
+from slurmgate.driver.state import LiveTry, Style
+from slurmgate.model.record import make_error
+
+_TAIL_BYTES = 4096
+_MOST_LOGS = 200
+_MOST_NAMED = 10
+_REQUEUE_DISABLED = re.compile(rb"Requested operation is presently disabled for job ([\d_]+)")
+
+
+def take_last_look(site: Site, tries: Sequence[LiveTry]) -> None:
+    for live in tries:
+        if not live.has_agent and not live.imposed and (gap := _gap(live)):
+            live.imposed = make_error("run", "JobStatusUnknown", gap)
+    passing = [live for live in tries if _looks_like_a_pass(live)]
+    for live in passing:
+        if live.witnesses.step_failed and _every_step_is_the_users(live):
+            jobs = _some(live.witnesses.with_failed_steps)
+            live.warnings.append(f"an srun step of job {jobs} failed, although the script exited with 0")
+    for live in _not_requeued(site, passing):
+        remedy = (
+            "A suite's job cannot be requeued: use `submit:` or `slurmgate sbatch`"
+            if live.batch.style is Style.SUITE
+            else "Submit it with --requeue"
+        )
+        message = f"the job asked to be requeued and was not, so it has not reached its end. {remedy}"
+        live.imposed = make_error("run", "JobFailed", message)
+
+
+def _gap(live: LiveTry) -> str | None:
+    witnesses = live.witnesses
+    if live.final or not witnesses.has_seen_any:
+        return None
+    if missing := witnesses.without_end(may_requeue=True):
+        return (
+            f"Slurm has no end for job {_some(missing)}. It keeps none for a task that is cancelled "
+            "before it starts, and without accounting none for long"
+        )
+    return (
+        f"it is not known which tasks array {_some(sorted(witnesses.uncounted))} was submitted with, "
+        "so some may be missing. Submit it with `slurmgate sbatch`"
+    )
+
+
+def _looks_like_a_pass(live: LiveTry) -> bool:
+    final = live.final
+    if (live.imposed and live.imposed["blame"] != "cancelled") or (final and final.state != "COMPLETED"):
+        return False
+    return live.result["failure"] is None if live.result else bool(final and not live.has_agent)
+
+
+def _every_step_is_the_users(live: LiveTry) -> bool:
+    """The agent ends steps of its own, such as services, and restarts or tolerates others."""
+    if live.batch.style is not Style.SUITE:
+        return True
+    if live.shard.assignment is None:
+        return False
+    workload = live.shard.assignment.resolved.config["workload"]
+    return not any(workload.get(key) for key in ("services", "cases", "probes", "power", "container"))
+
+
+def _not_requeued(site: Site, tries: Sequence[LiveTry]) -> list[LiveTry]:
+    """By the stand-in's note or, where scontrol was called by its path, by what that said last."""
+    refused, logs = [], []
+    for live in tries:
+        folder = site.places.try_folder(live)
+        if live.result:
+            is_noted = REQUEUE_ASKED in live.result["files"]
+            paths = [f"{folder}/{step['name']}.log" for step in live.result["steps"]]
+        else:
+            is_noted, paths = REQUEUE_REFUSED in site.host.names(folder), live.logs[:_MOST_LOGS]
+        refused += [live] if is_noted else []
+        logs += [(live, path) for path in paths]
+    tails = site.host.read([(path, -_TAIL_BYTES, _TAIL_BYTES) for _, path in logs])
+    for (live, _), tail in zip(logs, tails, strict=True):
+        for named in _REQUEUE_DISABLED.findall(tail or b""):
+            # A task of an array also has a plain id, which no listing here shows.
+            if any(job == named.decode() or "_" in job for job in live.witnesses.jobs):
+                refused.append(live)
+    return refused
+
+
+def _some(jobs: Sequence[str]) -> str:
+    more = f" and {len(jobs) - _MOST_NAMED} more" if len(jobs) > _MOST_NAMED else ""
+    return ", ".join(jobs[:_MOST_NAMED]) + more

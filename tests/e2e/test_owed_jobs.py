@@ -1,0 +1,229 @@
+"""Every task, part, recorded call and rerun is owed, and no secret of theirs reaches accounting."""
+
+import json
+import re
+import shutil
+import signal
+import time
+
+import pytest
+from support.project import HOLD, wait_for
+
+TOKEN = "hf_0123456789abcdef"
+SBATCH = shutil.which("sbatch")
+
+
+def sbatch(project, *arguments, env=None):
+    return project.start("sbatch", "--out", project.out, "--", *arguments, env=env)
+
+
+def script(project, body, name="job.sh"):
+    variables = f"MARKS={project.marks_file} GATE={project.gate}"
+    header, _, commands = body.rpartition("\n\n")
+    return project.write(name, f"#!/bin/bash\n{header}\n{variables}\n{commands}\n")
+
+
+def submit(project, **commands):
+    project.suite("\n".join(f"{name}: {json.dumps({'submit': text})}" for name, text in commands.items()))
+
+
+def errors(project):
+    return {record["job"]: record["error"] for record in project.records()}
+
+
+def await_requeue(project):
+    listing = ("squeue", "--noheader", "--states=PENDING", "--format=%i %r")
+    return wait_for(lambda: re.findall(r"(\d+) BeginTime", project.cluster.run(*listing)))[0]
+
+
+def test_an_array_by_another_spelling_runs_every_task(slurm):
+    script(slurm, '#PBS -t 0-2\n\necho ran >> $MARKS; [ "$SLURM_ARRAY_TASK_ID" != 2 ]')
+    sbatch(slurm, "job.sh").wait().expect(1)
+    assert slurm.marks == ["ran"] * 3
+
+
+def test_a_job_that_the_site_makes_an_array_of_is_no_pass(slurm):
+    slurm.wrap("sbatch", 'real --array=0-1 "$@"')
+    sbatch(slurm, "--wrap", "true").wait().expect(1)
+    assert "made an array" in slurm.error["message"]
+    slurm.await_empty_queue()
+
+
+@pytest.mark.parametrize(("cancelled", "code"), [(None, 0), (2, 75)])
+def test_watch_counts_an_ended_arrays_tasks(slurm, cancelled, code):
+    path = script(slurm, "#SBATCH --array=0-2 -o /dev/null\n\ntrue")
+    job = slurm.cluster.run("sbatch", "--parsable", "--hold", path).strip()
+    if cancelled:
+        slurm.cluster.run("scancel", f"{job}_{cancelled}")
+    slurm.cluster.run("scontrol", "release", job)
+    slurm.await_empty_queue()
+    slurm.call("watch", job, "--out", slurm.out).expect(code)
+    assert not cancelled or f"no end for job {job}_2." in slurm.error["message"]
+
+
+def forgetful(project, task):
+    """Slurm as it is without accounting, and once the gate is open, after it has purged the task."""
+    project.wrap("sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1")
+    project.wrap(
+        "squeue", f'real "$@" | if [ -e {project.gate} ]; then grep -v "^[0-9]*_{task}"; else cat; fi; true'
+    )
+
+
+@pytest.mark.parametrize(("was_seen", "code"), [(True, 0), (False, 75)])
+def test_a_purged_task_counts_after_a_resume_only_if_its_end_was_seen(slurm, was_seen, code):
+    forgetful(slurm, 0)
+    first = "true" if was_seen else f"{HOLD}; exit 9"
+    script(slurm, f"#SBATCH -a 0-1\n\nif [ $SLURM_ARRAY_TASK_ID = 0 ]; then {first}; else {HOLD}; fi")
+    running, ledger = sbatch(slurm, "job.sh"), slurm.out / "ledger.jsonl"
+    wait_for(lambda: ledger.exists() and ('"seen"' if was_seen else '"submitted"') in ledger.read_text())
+    running.kill()
+    slurm.release()
+    sbatch(slurm, "job.sh").wait().expect(code)
+    assert was_seen or "_0." in slurm.error["message"]
+
+
+def test_without_accounting_an_array_is_counted_by_a_watch_from_its_start(slurm):
+    forgetful(slurm, 0)
+    job = slurm.cluster.run("sbatch", "--parsable", "-Ha0-1", "-o/dev/null", "--wrap", "true").strip()
+    running = slurm.start("watch", job, "--out", slurm.out)
+    wait_for(lambda: "JobHeld" in running.stderr)
+    slurm.cluster.run("scontrol", "release", job)
+    running.wait().expect(0)
+
+
+def test_calls_that_are_healthy_pass_however_they_are_made(slurm):
+    slurm.wrap(
+        "sbatch",
+        """
+        [ -z "$BUSY" ] || [ -e $STATE/busy ] || { touch $STATE/busy; real -p nosuch "$@"; exit; }
+        [ -z "$LOST" ] || { real "$@" > /dev/null; echo 'Socket timed out on send/recv' >&2; exit 1; }
+        real "$@"
+        """,
+    )
+    script(slurm, "#SBATCH -o /dev/null\n\necho $1 >> $MARKS")
+    submit(
+        slurm,
+        quiet='test -z "$(sbatch -QJ own job.sh quiet)"',
+        chain="sbatch --dep=afterok:$(sbatch --parsable job.sh first) job.sh second",
+        waits="sbatch --test-only job.sh; sbatch -W job.sh waits",
+        piped="sbatch -a0-1 < job.sh",
+        retried="export BUSY=1; sbatch job.sh retried || sbatch job.sh retried",
+        lost="LOST=1 sbatch -J own job.sh lost || true",
+        by_path=f"{SBATCH} job.sh by_path",
+        in_turn="sbatch -o /dev/null --export=NONE --wrap 'sbatch -J own job.sh in_turn'",
+    )
+    slurm.run().expect(0)
+    assert slurm.marks == [
+        "",
+        "",
+        "by_path",
+        "first",
+        "in_turn",
+        "lost",
+        "quiet",
+        "retried",
+        "second",
+        "waits",
+    ]
+    assert {record["job"] for record in slurm.records() if record["warnings"]} == {"retried", "by_path"}
+
+
+def test_calls_that_leave_work_undone_fail_and_only_their_own_jobs_are_cancelled(slurm):
+    stranger = slurm.cluster.run("sbatch", "--parsable", "-H", "--wrap", "true").strip()
+    script(slurm, '#SBATCH -o /dev/null\n\neval "$1"')
+    submit(
+        slurm,
+        refused="sbatch -p nosuch job.sh || true; sbatch job.sh 'sleep 200'",
+        first_fails="sbatch --parsable -J a job.sh 'exit 3'; sbatch --parsable -J b job.sh true",
+        prints=f"echo Submitted batch job {stranger}; echo {stranger}",
+        tests_only="sbatch --test-only job.sh",
+        waits="sbatch -W job.sh 'exit 4'",
+        dependent="sbatch -d afterok:$(sbatch --parsable job.sh 'sleep 1; exit 5') job.sh true",
+        in_turn="sbatch job.sh \"sbatch -J own job.sh 'exit 6'\"",
+        by_path=f"sbatch job.sh true; {SBATCH} -J own job.sh true",
+    )
+    slurm.run().expect(1)
+    assert {job: error and (error["exit_code"] or error["type"]) for job, error in errors(slurm).items()} == {
+        **dict.fromkeys(["refused", "prints", "tests_only", "by_path"], "SubmitRejected"),
+        "first_fails": 3,
+        "waits": 4,
+        "dependent": 5,
+        "in_turn": 6,
+    }
+    assert "Invalid partition" in errors(slurm)["refused"]["message"]
+    assert slurm.cluster.live_jobs() == [stranger]
+
+
+def test_a_command_that_still_waits_for_its_job_is_stopped_with_it(slurm):
+    submit(slurm, one="sbatch -W -J own -o /dev/null --wrap 'sleep 200'")
+    running = slurm.start_run()
+    slurm.await_job()
+    running.signal(signal.SIGTERM).expect(143)
+    slurm.await_empty_queue()
+
+
+REQUEUES = """\
+[ -z "$SLURM_RESTART_COUNT" ] || { echo finished >> $MARKS; exit 0; }
+%s requeue $SLURM_JOB_ID; exit 0"""
+
+
+@pytest.mark.parametrize("way", ["sbatch", "by-path", "submit"])
+def test_a_script_that_requeues_itself_is_followed_to_its_end(slurm, way):
+    script(slurm, REQUEUES % (shutil.which("scontrol") if way == "by-path" else "scontrol"))
+    submit(slurm, one="sbatch job.sh")
+    running = slurm.start_run() if way == "submit" else sbatch(slurm, "job.sh")
+    job = await_requeue(slurm)
+    time.sleep(1.5)  # slurmd refuses a job in the second in which it was told to end it.
+    assert running.process.poll() is None
+    slurm.cluster.run("scontrol", "update", f"jobid={job}", "StartTime=now")
+    running.wait().expect(0)
+    assert slurm.marks == ["finished"]
+
+
+def test_a_job_whose_requeue_is_refused_has_not_reached_its_end(slurm):
+    script(slurm, REQUEUES % "scontrol 2>/dev/null")
+    jobs = {
+        "suite": {"run": "bash job.sh"},
+        "by_path": {"run": f"{shutil.which('scontrol')} requeue $SLURM_JOB_ID || true", "cpus": 2},
+        "forbidden": {"submit": "sbatch --no-requeue job.sh"},
+        "healthy": {"run": 'test "$(scontrol show hostnames "a[1-2]" | wc -l)" = 2'},
+    }
+    slurm.suite("\n".join(f"{name}: {json.dumps(keys)}" for name, keys in jobs.items()))
+    slurm.run().expect(1)
+    found = {job for job, error in errors(slurm).items() if error and "requeued" in error["message"]}
+    assert (found, errors(slurm)["healthy"]) == ({"suite", "by_path", "forbidden"}, None)
+
+
+@pytest.mark.parametrize("step", ["true", "false"])
+def test_a_failed_step_of_a_script_that_exits_0_is_a_warning(slurm, step):
+    sbatch(slurm, "--wrap", f"srun {step} & wait").wait().expect(0)
+    assert ["srun step" in warning for warning in slurm.record["warnings"]] == [True] * (step == "false")
+
+
+def test_jobs_without_the_agent_get_secrets_that_accounting_does_not(slurm):
+    script(slurm, '#SBATCH -o /dev/null\n\necho "$1 ${HF_TOKEN:-none} ${URL:-none}" >> $MARKS')
+    command = f"""
+        URL=https://$HF_TOKEN@host sbatch job.sh derived
+        sbatch --export=NONE job.sh "argument-$HF_TOKEN"
+        sbatch --export=URL=$HF_TOKEN job.sh assigned
+        sbatch -o /dev/null --wrap "echo wrapped $HF_TOKEN >> {slurm.marks_file}"
+    """
+    slurm.suite(f"one: {json.dumps({'submit': command, 'secrets': ['HF_TOKEN']})}")
+    first = int(slurm.cluster.run("sbatch", "--parsable", "-o/dev/null", "--wrap", "true"))
+    calls = [slurm.start("run", "--out", slurm.root / "suite", env={"HF_TOKEN": TOKEN})]
+    for name, flag in (("array", "-a0"), ("named", "--export=HF_TOKEN")):
+        calls.append(
+            slurm.start(
+                "sbatch", "--out", slurm.root / name, "--", flag, "job.sh", name, env={"HF_TOKEN": TOKEN}
+            )
+        )
+    for call in calls:
+        call.wait().expect(0)
+    assert [line.replace(TOKEN, "T") for line in slurm.marks] == [
+        *("argument-T none none", "array T none", "assigned none T", "derived T https://T@host"),
+        *("named T none", "wrapped T"),
+    ]
+    jobs = ",".join(str(first + offset) for offset in range(1, 7))
+    wait_for(lambda: slurm.cluster.run("sacct", "-j", jobs, "--env-vars").count("_KEY=") >= 6)
+    for what in ("--env-vars", "--batch-script", "--format=SubmitLine%2000"):
+        assert TOKEN not in slurm.cluster.run("sacct", "-j", jobs, what)
