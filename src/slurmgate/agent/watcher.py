@@ -14,6 +14,7 @@ import time
 from . import disk, jsonio
 from .matching import Pattern
 from .tailing import Tail
+from .windows import CHUNK_BYTES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ class Watcher:
         self._patterns = {index: self._patterns[index] for index in sorted(indexes)}
         self._budget_s = budget_s
         signal.signal(signal.SIGVTALRM, _raise_too_slow)  # `re` lets signal handlers run
+        # Once glibc has freed a block this large, it keeps a window's memory for the next.
+        bytes(4 * CHUNK_BYTES)
         while True:
             asked = bool(select.select([requests], [], [], POLL_S)[0])
             if asked and not os.read(requests, 1):
