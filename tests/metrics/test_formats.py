@@ -6,11 +6,11 @@ import sys
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from support.healthy_results import framed
 from support.metrics import json_lines, parse, serving_block, values, write
 
 from slurmgate.metrics import documents
 from slurmgate.metrics.formats import BUILT_IN
-from slurmgate.metrics.formats.tensorboard import _checksum
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 
@@ -63,7 +63,7 @@ def test_lm_eval_never_credits_a_row_to_the_task_above_a_torn_one(tmp_path):
         tmp_path, "lm-eval", TASKS.replace("|     0|acc        |↑  |0.4000|±  |   N/A|", "")
     )
     assert values(metrics, "acc_norm") == []
-    assert invalid.startswith("tool.log:7: ")
+    assert invalid.startswith("tool.log:6: ")
 
 
 def test_lm_eval_results_file(tmp_path):
@@ -75,7 +75,7 @@ def test_lm_eval_results_file(tmp_path):
 NCCL = """#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong
 node1:7:7 [0] NCCL INFO Launch mode Parallel
    1024   256  float  sum  -1  20.5  0.05  0.09  0  19.5  0.06  0.10  {}
-   2048   512  float  sum  -1  21.5  0.10  0.18  0  20.5  0.11  0.19
+   2048   512  float  sum  -1  21.5  0.10  0.18  0  20.5  0.11  0.19  0
 # Out of bounds values : {}
 # Avg bus bandwidth    : 0.14
 """
@@ -90,6 +90,8 @@ def test_nccl_tests(tmp_path, wrong, verdict, reason):
     assert [row for row in rows(metrics) if "busbw" in row[0]] == [
         ("busbw", 1024, "out-of-place", 0.09),
         ("busbw", 1024, "in-place", 0.10),
+        ("busbw", 2048, "out-of-place", 0.18),
+        ("busbw", 2048, "in-place", 0.19),
         ("avg_busbw", 0.14),
     ]
     assert invalid is None if reason is None else reason in invalid
@@ -99,7 +101,7 @@ def test_nccl_tests(tmp_path, wrong, verdict, reason):
     "log",
     [
         "# size count type time algbw busbw error time algbw busbw error\n"
-        "8 2 float 30 1 2 2e-07 31 3 4 2e-07\n",
+        "8 2 float 30 1 2 2e-07 31 3 4 2e-07\n# Avg bus bandwidth : 3\n",
         "0: 8 2 float sum -1 30 1 2 0 31 3 4 0\n",
         "8 2 float sum 30 1 2 2e-07 31 3 4 2e-07\n",
     ],
@@ -146,9 +148,7 @@ def event(value: bytes) -> bytes:
     def field(number, content):
         return bytes([number << 3 | 2, len(content)]) + content
 
-    data = b"\x10\x07" + field(5, field(1, field(1, b"x") + value))
-    length = struct.pack("<Q", len(data))
-    return length + struct.pack("<I", _checksum(length)) + data + struct.pack("<I", _checksum(data))
+    return framed(b"\x10\x07" + field(5, field(1, field(1, b"x") + value)))
 
 
 @pytest.mark.parametrize(
@@ -169,9 +169,12 @@ def test_tensorboard_scalars_and_tensors(tmp_path, value, expected):
 
 
 def test_tensorboard_cut_off_anywhere(tmp_path):
-    for tail in [EVENTS[:cut] for cut in range(len(EVENTS))] + [bytes(100)]:
+    for tail in [EVENTS[:cut] for cut in range(1, len(EVENTS))] + [bytes(100)]:
         metrics, invalid = parse(tmp_path, "tensorboard", EVENTS + tail)
-        assert (rows(metrics), invalid) == ([("loss", 300, 0.1)], None)
+        assert (rows(metrics), invalid) == (
+            [("loss", 300, 0.1)],
+            "tool.log: the record at byte 65 is cut off",
+        )
 
 
 def test_tensorboard_damage_is_never_a_number(tmp_path):
@@ -220,7 +223,7 @@ def test_bulk_does_not_count_towards_the_json_limit(tmp_path, monkeypatch):
         "step,op,loss\n1,add,1200.5\n2,add,0.125\n",
         '\ufeffstep, op, loss\r\n1, add, "1,200.5"\r\n\r\n2, add, 0.125',
         "Results\nstep;op;loss\n1;add;1.200,5\n2;add;0,125\n",
-        "step\top\tloss\tat\n1\tadd\t1200.5\t2025-01-02 10:00\n2\tadd\t0.125\t2025-01-02 10:01\n3\tad",
+        "step\top\tloss\tat\n1\tadd\t1200.5\t2025-01-02 10:00\n2\tadd\t0.125\t2025-01-02 10:01\n",
     ],
 )
 def test_csv_as_people_save_it(tmp_path, table):
@@ -233,6 +236,8 @@ def test_csv_as_people_save_it(tmp_path, table):
     [
         ("a,b\n1,2\n1,2,3\n", "r.csv:3: the row has 3 cells"),
         ("a;b\n1;1,234\n", "r.csv:2: 1,234 could be read in two ways"),
+        ("a,b,c\n1,2,3\n4,5", "r.csv:3: the row is cut off"),
+        ('a,b\n1,"x\n2,y\n', "r.csv:3: a quoted cell is still open"),
         ("a,a\n1,2\n", "r.csv:1: two columns are named a"),
     ],
 )

@@ -56,12 +56,11 @@ def test_a_block_cut_anywhere_lends_nothing(tmp_path, cuts, announcement, inside
     assert len(labelled(metrics)) == sum(cut >= 6 + inside for cut in cuts)
 
 
-def test_a_block_that_lost_numbers_is_invalid(tmp_path):
+def test_a_block_without_its_closing_line_is_invalid(tmp_path):
     whole, rows = serving_block(8), serving_block(32).splitlines(keepends=True)
-    for cut in range(1, len(rows) - 1):
+    for cut in range(1, len(rows)):
         for log in ("".join(rows[:cut]), whole + "".join(rows[:cut]), "".join(rows[:cut]) + whole):
             assert parse(tmp_path, "serving", log)[1].endswith("is cut off")
-    assert parse(tmp_path, "serving", "".join(rows[:-1]) + whole)[1] is None
 
 
 def test_a_number_cut_short_is_dropped(tmp_path):

@@ -54,23 +54,23 @@ class Answers:
         self._offset += sum(map(len, lines)) + len(lines)
         if not lines and len(rest) >= LONGEST_LINE:
             raise Ended("cases", f"a result line is longer than {LONGEST_LINE >> 20} MB")
-        if final and rest:
-            # The next start must not write on from the middle of a line.
-            if _object(rest) is None:
-                os.truncate(self._path, self._offset)
-            else:
-                disk.write(self._path, b"\n", os.O_APPEND)
-                self._offset += len(rest) + 1
-                lines.append(rest)
+        if final and _object(rest) is not None:
+            disk.write(self._path, b"\n", os.O_APPEND)
+            self._offset += len(rest) + 1
+            lines.append(rest)
         return lines
 
     def set_aside_results(self) -> None:
-        """Before a restart, since the command may open its results file with `w`."""
+        """Before a restart, since the command may open its results file with `w`.
+
+        A line that the crash tore is dropped here. One that the last start leaves is kept, to be judged.
+        """
         if self._offset:
             stem = self._path.removesuffix(".jsonl")
-            disk.write(stem + "-earlier.jsonl", disk.read(self._path), os.O_APPEND)
+            disk.write(stem + "-earlier.jsonl", disk.read(self._path)[: self._offset], os.O_APPEND)
+        if os.path.exists(self._path):
             os.truncate(self._path, 0)
-            self._offset = 0
+        self._offset = 0
 
     def _parse(self, line: bytes) -> Answer | None:
         fields = _object(line)

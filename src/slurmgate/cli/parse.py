@@ -11,7 +11,7 @@ import click
 from slurmgate.errors import ExitCode, InputError
 from slurmgate.metrics.derived import Gpus, with_derived
 from slurmgate.metrics.formats import Format, require_format
-from slurmgate.metrics.owed import Row
+from slurmgate.metrics.owed import Row, place
 from slurmgate.metrics.values import CutOff, InvalidResult
 
 
@@ -45,15 +45,21 @@ def _print(format_name: str, format: Format, given: Path, paths: list[Path]) -> 
     several_runs = len({path.parent for path in paths}) > 1
     for path in paths:
         try:
-            for metric in with_derived(format.read(path), Gpus()) if format.serving else format.read(path):
+            read = format.read_with_rows(path)
+            for metric in with_derived(read, Gpus()) if format.serving else read:
                 if isinstance(metric, Row):
+                    if metric.doubt and metric.doubt.is_fatal:
+                        click.echo(
+                            f"warning: {place(str(given), metric.line_number)}: {metric.doubt.reason}",
+                            err=True,
+                        )
                     continue
                 found = True
                 if several_runs:
                     metric["labels"]["run"] = str(path.parent.relative_to(given))
                 sys.stdout.write(json.dumps(metric) + "\n")
         except CutOff as cut:
-            click.echo(f"warning: {cut.at(given)}", err=True)
+            click.echo(f"warning: {cut.at(path if given.is_dir() else given)}", err=True)
         except InvalidResult as invalid:
             problems.append(invalid.at(path if given.is_dir() else given))
     if not found and not problems:

@@ -30,7 +30,7 @@ def admitted_failure(row: Mapping[str, Any]) -> str | None:
 def _says_failed(key: str, value: str | bool) -> bool:
     word = str(value).strip().lower()
     if key in _MESSAGES:
-        return word not in _NO_MESSAGE and to_number(word) is None
+        return word[:1].isalpha() and word not in _NO_MESSAGE and to_number(word) is None
     if key in _STATES:
         return word in _BAD_STATES
     return word == ("false" if key in _MUST_BE_TRUE else "true")

@@ -3,17 +3,20 @@
 import json
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 from slurmgate.metrics.text import lines, open_text
-from slurmgate.metrics.values import InvalidResult
+from slurmgate.metrics.values import InvalidResult, torn
 
 WINDOW = 2**21  # a value up to this size is decoded in one go
 MAX_KEPT = 2**25  # characters of one document, less its bulk
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _SPACE = re.compile(r"\s*")
+_FIRST_KEY = re.compile(r'\s*\[?\{(?:\s*$|[^"]*"([^"]*)("?))')
+_MAX_KINDS = 1000
 _DECODER = json.JSONDecoder()
 
 
@@ -57,28 +60,50 @@ def syntax_problem(error: json.JSONDecodeError) -> str:
 
 
 def _printed(path: Path) -> Iterator[tuple[int, Any]]:
+    """A log has braces of all sorts: what cannot be read counts only if it begins as a whole object does."""
+    whole: set[str] = set()
+    broken: dict[tuple[str, str], InvalidResult] = {}  # by first key, and its closing quote
+    for number, text in _candidates(path):
+        start = _FIRST_KEY.match(text)
+        try:
+            value, _ = _DECODER.raw_decode(text.lstrip())
+        except (ValueError, RecursionError):
+            if start and len(broken) < _MAX_KINDS and not text.lstrip().startswith(("{'", "[{'")):
+                broken.setdefault((start[1] or "", start[2] or ""), torn(text[:200], number))
+            continue
+        if start and len(whole) < _MAX_KINDS:
+            whole.add(start[1] or "")
+        yield number, value  # whatever another writer has put after it on its line
+    for (key, quote), problem in broken.items():
+        if key in whole if quote else any(other.startswith(key[:1]) for other in whole):
+            raise problem
+
+
+def _candidates(path: Path) -> Iterator[tuple[int, str]]:
     """Objects on a line of their own, or indented from a `{` down to the `}` below it."""
-    held: list[str] = []
-    first, rank, closer, size = 0, "", "", 0
+    held: dict[str, _Indented] = {}  # by rank
     for line in lines(path):
-        text = line.text.removesuffix(",")
-        if held and line.rank == rank and line.text != held[0] and size < WINDOW:
-            held.append(text if text == closer else line.text)
-            size += len(line.text)
-            if text == closer:
-                yield from _decoded(first, "".join(held))
-                held = []
+        text, block = line.text.removesuffix(","), held.get(line.rank)
+        if block and (line.text == block.lines[0] or line.text.startswith('{"') or block.size >= WINDOW):
+            yield block.number, "".join(held.pop(line.rank).lines)
+            block = None
+        if block:
+            block.lines.append(line.text)
+            block.size += len(line.text)
+            if text == block.lines[0][:-1] + "}":
+                yield block.number, "".join(held.pop(line.rank).lines)
         elif line.text.lstrip() == "{":
-            held, first, rank, closer, size = [line.text], line.number, line.rank, text[:-1] + "}", 0
+            held[line.rank] = _Indented(line.number, [line.text])
         elif text.lstrip().startswith(("{", "[{")):
-            yield from _decoded(line.number, text)
+            yield line.number, text
+    yield from ((block.number, "".join(block.lines)) for block in held.values())
 
 
-def _decoded(number: int, text: str) -> list[tuple[int, Any]]:
-    try:
-        return [(number, json.loads(text))]
-    except (ValueError, RecursionError):
-        return []
+@dataclass
+class _Indented:
+    number: int
+    lines: list[str]
+    size: int = 0
 
 
 class _Stream:

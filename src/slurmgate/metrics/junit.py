@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 from xml.parsers import expat
 
 from slurmgate.metrics.values import InvalidResult, to_number
@@ -11,10 +13,17 @@ from slurmgate.model.record import CaseResult
 MAX_CASES = 1_000_000
 MAX_MESSAGE = 2000
 _ROOTS = ("testsuites", "testsuite")
+_FAILED = ("fail", "failed", "failure", "error", "timeout")
 
 
 class _OtherXml(Exception):
     pass
+
+
+class _Suite(NamedTuple):
+    line_number: int
+    promised: float
+    cases_before: int
 
 
 class Reports:
@@ -24,9 +33,10 @@ class Reports:
         self._seen: Counter[str] = Counter()
 
     def read(self, path: Path) -> bool:
-        """XML of another kind is passed over."""
-        reader = _Reader(self)
+        """False for XML of another kind. What breaks off before it shows its kind may have been a report."""
         parser = expat.ParserCreate()
+        reader = _Reader(self, lambda: parser.CurrentLineNumber + skipped)
+        skipped = 0
         parser.buffer_text = True
         parser.StartElementHandler = reader.start
         parser.EndElementHandler = reader.end
@@ -35,14 +45,20 @@ class Reports:
         parser.EntityDeclHandler = reader.entity
         try:
             with path.open("rb") as file:
+                chunk = file.read(2**20)
+                if not chunk.strip():
+                    raise InvalidResult("the test report is empty")
+                # XML allows nothing ahead of its declaration, but a shell easily puts a blank line there.
+                skipped = chunk[: len(chunk) - len(chunk.lstrip())].count(b"\n")
+                parser.Parse(chunk.lstrip())
                 while chunk := file.read(2**20):
                     parser.Parse(chunk)
             parser.Parse(b"", True)
         except _OtherXml:
             return False
         except (expat.ExpatError, ValueError, LookupError) as error:
-            if reader.is_report:
-                raise InvalidResult(f"the test report is cut off or damaged: {error}") from None
+            reason = expat.ErrorString(error.code) if isinstance(error, expat.ExpatError) else error
+            raise InvalidResult(f"the test report is cut off or damaged: {reason}", reader.line()) from None
         if reader.admits_failures and not reader.shows_failures:
             case = self.add(path.name, None)
             case["status"], case["message"] = "error", "the report counts failures outside its tests"
@@ -58,11 +74,15 @@ class Reports:
 
 
 class _Reader:
-    def __init__(self, reports: Reports) -> None:
+    def __init__(self, reports: Reports, line: Callable[[], int]) -> None:
+        self.line = line
+        self._suites: list[_Suite] = []  # those that are open
+        self._in_pytest = self._ctest_did_not_run = False
         self.is_report = self.admits_failures = self.shows_failures = False
         self._reports = reports
         self._case: CaseResult | None = None
         self._wants_text = False
+        self._verdict: str | None = None  # why the open case fails even without a <failure>
 
     def doctype(self, name: str, *_: object) -> None:
         if name not in _ROOTS:
@@ -77,15 +97,19 @@ class _Reader:
         self.is_report = self._reports.found = True
         if tag in _ROOTS:
             self.admits_failures |= any(to_number(attributes.get(key)) for key in ("failures", "errors"))
+            self._suites.append(_Suite(self.line(), self._promised(attributes), len(self._reports.cases)))
         elif tag == "testcase":
             self._start_case(attributes)
         elif self._case is None:
             self.admits_failures |= tag in ("failure", "error")
         elif tag in ("failure", "error", "skipped") and self._case["status"] != "error":
-            self._case["status"] = "unsupported" if tag == "skipped" else "error"
+            # CTest fails a test that it could not start, and yet reports it as skipped.
+            is_skip = tag == "skipped" and (
+                not self._ctest_did_not_run or attributes.get("message", "").startswith(("SKIP_", "Disabled"))
+            )
+            self._case["status"] = "unsupported" if is_skip else "error"
             self._case["message"] = attributes.get("message", "")[:MAX_MESSAGE] or None
             self._wants_text = self._case["message"] is None
-            self.shows_failures |= tag != "skipped"
 
     def text(self, text: str) -> None:
         if self._wants_text and self._case:
@@ -93,13 +117,35 @@ class _Reader:
 
     def end(self, tag: str) -> None:
         self._wants_text = False
-        if tag == "testcase":
+        if tag == "testcase" and self._case:
+            if self._case["status"] == "ok" and self._verdict:
+                self._case["status"], self._case["message"] = "error", self._verdict
+            self.shows_failures |= self._case["status"] == "error"
             self._case = None
+        elif tag in _ROOTS:
+            suite = self._suites.pop()
+            if (held := len(self._reports.cases) - suite.cases_before) < suite.promised:
+                raise InvalidResult(
+                    f"the test report counts {suite.promised:.0f} tests and holds {held}", suite.line_number
+                )
+
+    def _promised(self, attributes: dict[str, str]) -> float:
+        """pytest counts subtests too, and Catch2 and doctest count assertions, so theirs promise only one."""
+        name, count = attributes.get("name"), to_number(attributes.get("tests")) or 0
+        self._in_pytest |= name == "pytest tests"
+        is_pytest = (self._in_pytest or name == "pytest") and {"hostname", "timestamp"} <= attributes.keys()
+        counts_more = is_pytest or attributes.get("hostname") == "tbd" or "doctest_version" in attributes
+        return min(count, 1) if counts_more else count
 
     def _start_case(self, attributes: dict[str, str]) -> None:
         name = "::".join(filter(None, (attributes.get("classname"), attributes.get("name")))) or "unnamed"
         seconds = to_number(attributes.get("time"))
         finite = seconds is not None and math.isfinite(seconds)
         self._case = self._reports.add(name[:MAX_MESSAGE], seconds if finite else None)
-        if attributes.get("status") in ("notrun", "disabled"):  # GoogleTest and CTest
+        status = attributes.get("status", "").lower()
+        self._ctest_did_not_run = status == "notrun" and attributes.get("classname") == attributes.get("name")
+        self._verdict = f"its status is {status}" if status in _FAILED else None
+        if attributes.keys() == {"time"}:  # all that pytest writes of the test that it was stopped in
+            self._verdict = "the run was interrupted in this test, and any after it did not run"
+        if status in ("notrun", "disabled"):  # GoogleTest and CTest
             self._case["status"] = "unsupported"

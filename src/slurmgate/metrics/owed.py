@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from slurmgate.metrics.admissions import FIELDS
 from slurmgate.metrics.values import InvalidResult, Labels, describe, matches
 from slurmgate.model.config import Check
 
 MAX_SHAPES = 200_000
+FILE = "the file"  # the title of a row that stands for a whole file
 
 
 class Excuse(Enum):
@@ -20,6 +22,14 @@ class Excuse(Enum):
     OTHER_CHECKED_METRIC = auto()  # one that never comes with the missing metric
     OTHER_NUMBER = auto()  # likewise, checked or not
     ANY_NUMBER = auto()
+
+
+class Doubt(NamedTuple):
+    """What a row cannot show by itself. A check that bounds `metric` from below settles it."""
+
+    metric: str
+    reason: str
+    is_fatal: bool
 
 
 class Row(NamedTuple):
@@ -33,6 +43,7 @@ class Row(NamedTuple):
     group: str = ""  # only rows of one group are compared
     fields: frozenset[str] = frozenset()  # its keys, where each row names its own
     failure: str | None = None  # the words in which it calls itself failed
+    doubt: Doubt | None = None
 
 
 class _Seen(NamedTuple):
@@ -68,32 +79,47 @@ class Gaps:
             or matches(labels, where if has_numbers else {key: where[key] for key in where if key in labels})
         )
 
-    def found(self) -> Iterator[tuple[str, InvalidResult]]:
-        for metric in sorted(self._checked):
-            for group in dict.fromkeys(seen.row.group for seen in self._shapes.values()):
-                yield from self._lacking(metric, group)
+    def settles(self, doubt: Doubt, labels: Labels) -> bool:
+        return any(
+            check["min"] is not None or check["expect"] is not None or check["baseline"]
+            for check in self._checks
+            if check["metric"] == doubt.metric and matches(labels, check["where"])
+        )
 
-    def _lacking(self, metric: str, group: str) -> Iterator[tuple[str, InvalidResult]]:
-        fellows = [seen for seen in self._shapes.values() if seen.row.group == group]
+    def found(self) -> Iterator[tuple[str, InvalidResult]]:
+        groups: dict[str, list[_Seen]] = {}
+        for seen in self._shapes.values():
+            groups.setdefault(seen.row.group, []).append(seen)
+        for metric in sorted(self._checked):
+            for fellows in groups.values():
+                yield from self._lacking(metric, fellows)
+
+    def _lacking(self, metric: str, fellows: list[_Seen]) -> Iterator[tuple[str, InvalidResult]]:
         having = [seen for seen in fellows if metric in seen.row.names]
         if not having:
             return
         company = frozenset().union(*(seen.row.names | seen.row.fields for seen in having))
+        # A check may choose rows by their status, to count the failed ones.
+        asks_for_failures = any(
+            key.lower() in FIELDS
+            for check in self._checks
+            if check["metric"] == metric
+            for key in check["where"]
+        )
         for file, row, checked in fellows:
-            if metric not in checked:
+            is_unrelated = bool(row.fields) and row.fields.isdisjoint(company)  # such as a heading
+            if metric not in checked or (is_unrelated and file.endswith(".log")):
                 continue
             title = describe(row.title, row.labels)
-            if row.failure:
+            if row.failure and not asks_for_failures:
                 yield file, InvalidResult(f"{title} calls itself failed: {row.failure}", row.line_number)
-            elif metric not in row.names and not self._is_excused(row, company):
+            elif metric not in row.names and not is_unrelated and not self._is_excused(row, company):
                 example = place(having[0].file, having[0].row.line_number)
-                remedy = "narrow `file`" if row.line_number is None else "give the check a `where`"
-                reason = f"{title} has no {metric}, as {example} has. If it is not meant to, {remedy}"
+                remedy = "narrow `file`" if row.title == FILE else "give the check a `where`"
+                reason = f"{title} lacks {metric}, which {example} has. If that is meant, {remedy}"
                 yield file, InvalidResult(reason, row.line_number)
 
     def _is_excused(self, row: Row, company: frozenset[str]) -> bool:
-        if row.fields and row.fields.isdisjoint(company):  # such as a heading
-            return True
         if row.excuse is Excuse.ANY_NUMBER:
             return bool(row.names)
         if row.excuse is Excuse.OTHER_NUMBER:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from slurmgate.metrics.derived import serving_gpus, with_derived
 from slurmgate.metrics.formats import direction, find_format
 from slurmgate.metrics.outputs import OUT, Outputs, takes_every_log
-from slurmgate.metrics.owed import Excuse, Gaps, Row, place
+from slurmgate.metrics.owed import FILE, Excuse, Gaps, Row, place
 from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.results import read_results
 from slurmgate.metrics.values import CutOff, InvalidResult, LabelKey, Labels, label_key, shorten
@@ -107,7 +107,8 @@ class Collector:
         number = None
         if self._nulls and check["value"] is None:
             name, number = self._nulls.get((check["metric"], label_key(check["labels"])), (name, None))
-        message = (f"{place(name, number)}: " if name and number else "") + check["reason"] + suffix
+        is_elsewhere = name and (number or not name.endswith(".log"))
+        message = (f"{place(name, number)}: " if name and is_elsewhere else "") + check["reason"] + suffix
         evidence = name and f"{self._outputs.folder.name}/{name}"
         return make_error("collect", "CheckFailed", message, evidence=evidence, line_number=number)
 
@@ -200,12 +201,13 @@ class Collector:
             if len(names) == 1 or not _owes_numbers(source, name):
                 continue
             if not found.names:
-                what = "it is empty" if _is_empty(self._outputs.folder / name) else "found nothing in it"
+                what = "it is empty" if _is_empty(self._outputs.folder / name) else "it has no result"
                 self.reject(
-                    f"{name}: {what}, and {_title(source)} reads every file that `file` matches", name
+                    f"{name}: {what}; {_title(source)} needs numbers from every file that `file` matches",
+                    name,
                 )
             elif format is None or format.same_names:
-                row = Row(None, frozenset(found.names), {}, Excuse.OTHER_CHECKED_METRIC, "the file")
+                row = Row(None, frozenset(found.names), {}, Excuse.OTHER_CHECKED_METRIC, FILE)
                 files.add(name, row, frozenset(found.covered))
         self._reject_gaps(gaps)
         self._reject_gaps(files)
@@ -220,7 +222,7 @@ class Collector:
         format = find_format(source["format"] or "")
         if format is None:
             raise InvalidResult(f"the format {source['format']} is not installed")
-        found = format.read_with_rows(path)
+        found = format.read_with_rows(path, [self._outputs.folder / log for log in self._outputs.step_logs()])
         yield from with_derived(found, serving_gpus(self._config["workload"])) if format.serving else found
 
     def _noted(
@@ -231,7 +233,7 @@ class Collector:
         for item in read:
             if isinstance(item, Row):
                 line_number = item.line_number
-                gaps.add(name, item._replace(labels=labels | item.labels) if labels else item)
+                self._note_row(item._replace(labels=labels | item.labels) if labels else item, name, gaps)
                 continue
             is_checked = item["name"] in self._checked
             if is_checked or len(found.names) < MAX_VALUES:
@@ -243,6 +245,16 @@ class Collector:
                     key = item["name"], label_key(labels | item["labels"], without)
                     self._nulls.setdefault(key, (name, line_number))
             yield item
+
+    def _note_row(self, row: Row, name: str, gaps: Gaps) -> None:
+        gaps.add(name, row)
+        if row.doubt is None or gaps.settles(row.doubt, row.labels):
+            return
+        problem = InvalidResult(row.doubt.reason, row.line_number)
+        if row.doubt.is_fatal:
+            self.reject_file(name, problem)
+        elif not any(warning.endswith(row.doubt.reason) for warning in self.warnings):
+            self.warnings.append(problem.at(name))
 
     def _guarded(self, metrics: Iterable[Metric], name: str | None) -> Iterator[Metric]:
         try:

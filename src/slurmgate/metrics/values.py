@@ -30,7 +30,12 @@ class InvalidResult(Exception):
 
 
 class CutOff(InvalidResult):
-    """The numbers that were read are right, but others are lost, and no check would miss them."""
+    """The output stops early: the numbers that were read are right, but others are lost."""
+
+
+def torn(text: str, line_number: int) -> InvalidResult:
+    shown = shorten(" ".join(text.split()))
+    return InvalidResult(f"the row is cut off or torn by other output: {shown!r}", line_number)
 
 
 def to_number(value: object) -> float | None:

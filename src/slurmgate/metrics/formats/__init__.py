@@ -1,7 +1,7 @@
 """The formats that slurmgate reads. Other packages add theirs to the entry point `slurmgate.formats`."""
 
 import importlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -47,18 +47,19 @@ _OWN_COSTS = ("duration_s", "energy_j", "avg_power_w", "avg_power_per_gpu_w")
 
 @dataclass(frozen=True)
 class Format:
-    parse: Callable[[Path], Iterable[Any]]  # yields metrics; raises InvalidResult for an untrustworthy result
+    parse: Callable[..., Iterable[Any]]  # yields metrics; raises InvalidResult for an untrustworthy result
     better: Callable[[str], Better | None] = lambda name: None
     serving: bool = False  # it uses the serving names, from which others are derived
     same_names: bool = True  # each of a source's files has the checked metrics that the others have
+    reads_logs: bool = False  # `parse` is given the steps' logs too, after the file
 
     def read(self, path: Path) -> Iterator[Metric]:
         return (found for found in self.read_with_rows(path) if not isinstance(found, Row))
 
-    def read_with_rows(self, path: Path) -> Iterator[Metric | Row]:
+    def read_with_rows(self, path: Path, logs: Sequence[Path] = ()) -> Iterator[Metric | Row]:
         """Output of a shape that the parser did not foresee fails its shard, never the whole run."""
         try:
-            for found in self.parse(path):
+            for found in self.parse(path, logs) if self.reads_logs else self.parse(path):
                 if isinstance(found, Row):
                     yield found
                     continue

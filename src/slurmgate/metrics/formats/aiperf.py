@@ -4,12 +4,12 @@ import csv
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from slurmgate.metrics.documents import dig, is_json, objects
 from slurmgate.metrics.formats.load_test import Run, serving_format
-from slurmgate.metrics.text import lines
-from slurmgate.metrics.values import InvalidResult, to_number
+from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.values import InvalidResult, shorten, to_number, torn
 
 _TOTALS = {
     "request_count": "completed",
@@ -41,13 +41,42 @@ _AFTER = re.compile(
     r"concurrency_?(\d+)/\w+_(?:aiperf|genai_perf)\.|CLI Command:.* --concurrency (\d+)(?![\d,])"
 )
 
+# How the console says that the numbers around it are not the whole run's.
+_ADMISSION = re.compile(
+    r"AIPerf \| INCOMPLETE RESULTS|BENCHMARK CANCELLED|The profile run was cancelled early"
+    r"|DEGRADED: \d+ result producer|All \d+ inference request\(s\) failed|No profile results to export"
+)
+_NEAR = (
+    "Metric",
+    "Statistic",
+    "concurrency",
+    "AIPerf",
+    "CANCELLED",
+    "cancelled",
+    "DEGRADED",
+    "request(s)",
+    "to export",
+)
+_ERROR_COLUMNS = ["Code", "Type", "Message", "Count"]
+_TABLE_END = re.compile(r"└|^\+--")
+
 Row = tuple[str, dict[str, str]]  # a title, and the cells by statistic
+
+
+class _Table(NamedTuple):
+    line_number: int
+    columns: list[str]
+    rows: list[Row]
+    damage: list[InvalidResult]
+    is_closed: bool = False
 
 
 def _runs(path: Path) -> Iterator[Run]:
     if is_json(path):
         exports = objects(path)
-        yield from (run for number, export in exports if (run := _saved_run(number, export)).values)
+        yield from (
+            run for number, export in exports if (run := _saved_run(number, export)).values or run.flaw
+        )
     elif path.suffix.lower() == ".csv":
         yield from _csv_run(path)
     else:
@@ -55,7 +84,7 @@ def _runs(path: Path) -> Iterator[Run]:
 
 
 def _saved_run(number: int, export: dict[str, Any]) -> Run:
-    run = Run(number, flaw="it was cancelled" if export.get("was_cancelled") else None)
+    run = Run(number, flaw=_admitted(export))
     run.set_concurrency(_concurrency(export.get("input_config")))
     for key, statistics in export.items():
         if isinstance(statistics, dict):
@@ -65,6 +94,18 @@ def _saved_run(number: int, export: dict[str, Any]) -> Run:
         if "request_throughput" not in run.values:
             run.put("completed", 0)
     return run
+
+
+def _admitted(export: dict[str, Any]) -> str | None:
+    if export.get("was_cancelled"):
+        return "it was cancelled"
+    if export.get("is_complete") is False:
+        return (
+            f"it is incomplete: {shorten(str(export.get('incomplete_reason') or 'no reason is given'), 300)}"
+        )
+    # The other reasons are settings that a scenario forbids, which the user overrode on purpose.
+    reasons = dig(export, "metadata", "submission_invalid_reasons") or []
+    return next((f"aiperf says {reason}" for reason in reasons if "overflow" in reason), None)
 
 
 def _concurrency(config: Any) -> Any:
@@ -81,19 +122,27 @@ def _concurrency(config: Any) -> Any:
 
 def _csv_run(path: Path) -> Iterator[Run]:
     run, columns = Run(), []
-    for cells in csv.reader(line.text for line in lines(path) if line.whole):
-        if cells[0] == "Metric":
+    for line in lines(path):
+        cells = next(csv.reader([line.text]))
+        if not line.whole:
+            run.is_closed = False
+        elif cells[0] == "Metric":
             columns = ["avg" if cell == "Value" else cell for cell in cells]
         elif len(cells) == len(columns):
             _put_row(run, (cells[0], dict(zip(columns, cells, strict=True))))
+        elif _key(cells[0])[0] in _TOTALS | _LATENCIES:
+            run.damage = run.damage or torn(line.text, line.number)
     # The CSV does not say what was run. The JSON that is exported with it does, and so does its folder.
     twin = path.with_suffix(".json")
     try:
         saved = next(_runs(twin), None) if twin.is_file() else None
-    except InvalidResult:
-        saved = None
+    except InvalidResult as problem:
+        saved, run.flaw = None, f"the export beside it cannot be read: {problem.at(twin.name)}"
     if saved and saved.values.get("completed") == run.values.get("completed"):
         run.labels, run.flaw = saved.labels, saved.flaw
+        run.put("failed", saved.values.get("failed") or None)
+    elif saved and "completed" not in run.values:
+        run.is_closed = False
     if not run.labels and (folder := _FOLDER.search(path.absolute().parent.name)):
         run.set_concurrency(folder[1])
     if run.values:
@@ -102,55 +151,86 @@ def _csv_run(path: Path) -> Iterator[Run]:
 
 def _printed_runs(path: Path) -> Iterator[Run]:
     run: Run | None = None
-    announced = None
-    for number, item in _tables(path):
-        if isinstance(item, list):
-            table = Run(number)
-            for row in item:
-                _put_row(table, row)
-            if table.values:
+    announced = admission = None
+    failed = 0.0  # from a table of errors, until the run that it belongs to takes it
+    for item in _tables(path):
+        if isinstance(item, Line):
+            if said := _ADMISSION.search(item.text):
+                admission = admission or InvalidResult(f"aiperf says: {said[0]}", item.number)
+            elif before := _BEFORE.search(item.text):
                 yield from [run] if run else []
-                run = table
-                run.set_concurrency(announced)
-                announced = None
-        elif before := _BEFORE.search(item):
+                run, announced = None, before[1]
+            elif run and (after := _AFTER.search(item.text)):
+                run.set_concurrency(after[1] or after[2])
+                run.put("failed", failed or None)
+                yield run
+                run, failed = None, 0
+        elif item.columns == _ERROR_COLUMNS:
+            failed += sum(to_number(cells["Count"]) or 0 for _, cells in item.rows)
+        elif (table := _table_run(item)).values or not table.is_closed:
+            if run and table.is_closed and not table.damage and run.values.keys().isdisjoint(table.values):
+                run.values |= table.values  # one run's metrics come in several tables
+                continue
             yield from [run] if run else []
-            run, announced = None, before[1]
-        elif run and (after := _AFTER.search(item)):
-            run.set_concurrency(after[1] or after[2])
-            yield run
-            run = None
+            run = table
+            run.set_concurrency(announced)
+            run.put("failed", failed or None)
+            announced, failed = None, 0
+    if failed:
+        run = run or Run()
+        run.values["failed"] = run.values.get("failed", 0) + failed
     yield from [run] if run else []
+    if admission:
+        raise admission
 
 
-def _tables(path: Path) -> Iterator[tuple[int, list[Row] | str]]:
+def _table_run(table: _Table) -> Run:
+    run = Run(table.line_number, damage=next(iter(table.damage), None))
+    for row in table.rows:
+        _put_row(run, row)
+    run.is_closed = table.is_closed or "avg" not in table.columns  # another program's table owes nothing
+    return run
+
+
+def _tables(path: Path) -> Iterator[_Table | Line]:
     """The tables, and the lines between them."""
-    columns: list[str] = []
-    rows: list[Row] = []
-    first = 0
-    for line in lines(path, near=("Metric", "Statistic", "concurrency")):
+    table: _Table | None = None
+    for line in lines(path, near=_NEAR):
         cells = [cell.strip() for cell in _BAR.split(line.text)[1:-1]]
-        heading = cells[:1] in (["Metric"], ["Statistic"])
-        if columns and len(cells) == len(columns) and not heading and len(rows) < 1000:
+        heading = cells[:1] in (["Metric"], ["Statistic"]) or cells == _ERROR_COLUMNS
+        if table and len(cells) == len(table.columns) and not heading and len(table.rows) < 1000:
+            rows = table.rows
             if rows and not any(cells[1:]):  # a title that was wrapped
                 rows[-1] = f"{rows[-1][0]} {cells[0]}", rows[-1][1]
             else:
-                rows.append((cells[0], dict(zip(columns, cells, strict=True))))
+                rows.append((cells[0], dict(zip(table.columns, cells, strict=True))))
             continue
-        if heading or "└" in line.text or "concurrency" in line.text:
-            yield first, rows
-            columns, rows, first = cells if heading else [], [], line.number
-        yield line.number, line.text
-    yield first, rows
+        closes = _TABLE_END.search(line.text) is not None
+        if table and (heading or closes):
+            yield table._replace(is_closed=closes)
+            table = None
+        elif table and "│" in line.text and table.columns == _ERROR_COLUMNS:  # a message may have bars
+            table.rows.append(("", {"Count": cells[-1] if cells else ""}))
+        elif table and "│" in line.text and line.whole and not table.damage:
+            table.damage.append(torn(line.text, line.number))
+        if heading:
+            table = _Table(line.number, cells, [], [])
+        yield line
+    yield from [table] if table else []
+
+
+def _key(title: str) -> tuple[str, str | None]:
+    """A row's name in the JSON export, and its unit."""
+    parts = _TITLE.fullmatch(" ".join(title.split()))
+    assert parts
+    return "_".join(parts[1].lower().split()), parts[2]
 
 
 def _put_row(run: Run, row: Row) -> None:
-    title = _TITLE.fullmatch(" ".join(row[0].split()))
-    assert title
-    key = "_".join(title[1].lower().split())
+    key, unit = _key(row[0])
     # With a spread it is "Output Token Throughput Per User", less the wrapped half of its title.
     if not (key.endswith("throughput") and to_number(row[1].get("min")) is not None):
-        _put(run, key, title[2], row[1])
+        _put(run, key, unit, row[1])
 
 
 def _put(run: Run, key: str, unit: str | None, statistics: Mapping[str, Any]) -> None:

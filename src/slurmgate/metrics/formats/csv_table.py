@@ -3,13 +3,16 @@
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from slurmgate.metrics.admissions import admitted_failure
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, step_key, step_label
+from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.text import BLOCK, open_text
-from slurmgate.metrics.values import InvalidResult, Labels, make_metric, to_number
+from slurmgate.metrics.values import CutOff, InvalidResult, Labels, make_metric, to_number
 from slurmgate.model.record import Metric
 
 _DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d+(?:[eE][-+]?\d+)?")
@@ -20,15 +23,18 @@ _WITH_UNIT = re.compile(r"([-+\d.,eE]+)(?: *(%)| +([A-Za-z][A-Za-z/]{0,7}))")  #
 _LOOK_AHEAD = 20
 
 
-def _parse(path: Path) -> Iterator[Metric]:
+def _parse(path: Path) -> Iterator[Metric | Row]:
     table = _Table(path)
     for number, row in table.rows():
         step = step_key(row)
         labels: Labels = step_label(row[step]) if step else {}
         labels |= {name: cell for name, cell in row.items() if name not in table.numeric and is_label(cell)}
-        for name, cell in row.items():
-            if cell and name in table.numeric and name != step:
-                yield make_metric(name, *table.read(cell, number), labels)
+        names = [name for name, cell in row.items() if cell and name in table.numeric and name != step]
+        # A training log has rows of several kinds, which leave each other's columns blank.
+        excuse = Excuse.OTHER_NUMBER if step else Excuse.OTHER_CHECKED_METRIC
+        yield Row(number, frozenset(names), labels, excuse, failure=admitted_failure(row))
+        for name in names:
+            yield make_metric(name, *table.read(row[name], number), labels)
 
 
 class _Table:
@@ -39,18 +45,21 @@ class _Table:
         self._marks: set[str] = (
             set() if self._delimiter == ";" else {"."}
         )  # what the file uses as decimal mark
-        for _, row in self.rows():
-            for name, cell in row.items():
-                self._survey(name, _split_unit(cell)[0])
+        with suppress(CutOff):  # the rows before the cut are still read
+            for _, row in self.rows():
+                for name, cell in row.items():
+                    self._survey(name, _split_unit(cell)[0])
 
     def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
         width = self._width(self._delimiter)
         header: list[str] = []
-        for number, cells, whole in self._lines(self._delimiter):
+        for number, cells, last_line in self._lines(self._delimiter):
+            if not last_line:
+                raise CutOff("a quoted cell is still open at the end of the file", number)
             if not header:
                 header = _checked_header(cells, number) if _filled(cells) >= min(width, 2) else []
-            elif len(cells) < len(header) and not whole:
-                return  # the writer was killed
+            elif len(cells) < _filled(header) and not last_line.endswith(("\n", "\r")):
+                raise CutOff(f"the row is cut off after {len(cells)} of {len(header)} cells", number)
             elif _filled(cells) > len(header) or len(cells) < _filled(header):
                 raise InvalidResult(f"the row has {len(cells)} cells, and the header {len(header)}", number)
             elif cells != header:
@@ -78,7 +87,8 @@ class _Table:
         rows = (cells for _, cells, _ in islice(self._lines(delimiter), _LOOK_AHEAD))
         return next((_filled(cells) for cells in rows if _filled(cells) > 1 and _is_heading(cells)), 1)
 
-    def _lines(self, delimiter: str) -> Iterator[tuple[int, list[str], bool]]:
+    def _lines(self, delimiter: str) -> Iterator[tuple[int, list[str], str]]:
+        """Each row with the last line that was read for it."""
         last = ""
 
         def read_line() -> str:
@@ -90,8 +100,9 @@ class _Table:
             reader = csv.reader(iter(read_line, ""), delimiter=delimiter, skipinitialspace=True)
             for row in reader:
                 cells = [cell.strip() for cell in row]
-                if any(cells) and not cells[0].startswith(("# ", "sep=")):
-                    yield reader.line_num, cells, last.endswith(("\n", "\r"))
+                is_blank_cell = last.strip() == '""'  # how a table of one column has to write it
+                if (any(cells) or is_blank_cell) and not cells[0].startswith(("# ", "sep=")):
+                    yield reader.line_num, cells, last
 
 
 def _filled(cells: list[str]) -> int:

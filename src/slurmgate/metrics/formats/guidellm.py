@@ -6,7 +6,7 @@ from typing import Any
 
 from slurmgate.metrics.documents import dig, objects
 from slurmgate.metrics.formats.load_test import Run, serving_format
-from slurmgate.metrics.values import to_label
+from slurmgate.metrics.values import InvalidResult, to_label
 
 _VALUES = {
     "request_throughput": ("requests_per_second", "mean"),
@@ -25,16 +25,46 @@ _LATENCIES = {
 
 
 def _runs(path: Path) -> Iterator[Run]:
-    for _, report in objects(path, bulk=("requests",)):
-        yield from map(_run, report.get("benchmarks") or [])
+    for number, report in objects(path, bulk=("requests",)):
+        benchmarks = report.get("benchmarks") or []
+        yield from (_run(number, benchmark) for benchmark in benchmarks)
+        if benchmarks and len(benchmarks) < (planned := _planned(benchmarks[-1])):
+            raise InvalidResult(
+                f"the report has {len(benchmarks)} of the {planned} runs of its profile", number
+            )
 
 
-def _run(benchmark: dict[str, Any]) -> Run:
-    run, metrics = Run(), benchmark["metrics"]
+def _planned(last: dict[str, Any]) -> int:
+    """0 where the profile does not say, or where a constraint was set to end it early."""
+    if any(
+        stop.get("stopping_scope", stop.get("request_processing")) in ("all", "stop_all")
+        for stop in _stops(last).values()
+    ):
+        return 0
+    profile = dig(last, "config", "profile") or dig(last, "args", "profile")
+    levels = dig(profile, "streams") or dig(profile, "rate")
+    return len(levels) if isinstance(levels, list) else 0
+
+
+def _stops(benchmark: dict[str, Any]) -> dict[str, Any]:
+    """The constraints that ended a run."""
+    ends = ("end_queuing_constraints", "end_processing_constraints")
+    return {
+        name: stop for end in ends for name, stop in (dig(benchmark, "scheduler_state", end) or {}).items()
+    }
+
+
+def _run(number: int, benchmark: dict[str, Any]) -> Run:
+    run, metrics = Run(number), benchmark["metrics"]
     _label(run, dig(benchmark, "config", "strategy") or dig(benchmark, "args", "strategy") or {})
     totals = metrics.get("request_totals") or benchmark["request_totals"]
     run.put("completed", totals["successful"])
     run.put("failed", totals["errored"])  # `incomplete` ones were in flight when the time was up
+    if not {"completed", "failed"} <= run.values.keys():
+        run.flaw = "its counts of requests are no numbers"
+    for name, stop in _stops(benchmark).items():
+        if dig(stop, "metadata", "errors_exceeded") or dig(stop, "metadata", "exceeded_error_rate"):
+            run.flaw = f"guidellm stopped it for its errors ({name})"
     run.put("duration", benchmark.get("duration"))
     for name, (key, statistic) in _VALUES.items():
         run.put(name, dig(metrics, key, "successful", statistic))

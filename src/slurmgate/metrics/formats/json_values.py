@@ -1,61 +1,83 @@
 """Any JSON or JSON Lines: every number is a metric, named by its keys."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from slurmgate.metrics.documents import documents
+from slurmgate.metrics.admissions import admitted_failure
+from slurmgate.metrics.documents import documents, is_json
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, step_key, step_label
-from slurmgate.metrics.results import line_metrics
+from slurmgate.metrics.owed import Excuse, Row
+from slurmgate.metrics.results import line_with_row
 from slurmgate.metrics.values import InvalidResult, Labels, make_metric, to_number
 from slurmgate.model.record import Metric
 
 _MAX_NAMES = 100_000
 
 
-def _parse(path: Path) -> Iterator[Metric]:
+def _parse(path: Path) -> Iterator[Metric | Row]:
     # Text under a key that holds a number elsewhere, such as "n/a", is a bad value and no label.
     numeric: set[str] = set()
     with suppress(InvalidResult):
         for metric in _metrics(path, ()):
-            if metric["value"] is not None and len(numeric) < _MAX_NAMES:
+            if not isinstance(metric, Row) and metric["value"] is not None and len(numeric) < _MAX_NAMES:
                 numeric.add(metric["name"])
     return _metrics(path, numeric)
 
 
-def _metrics(path: Path, numeric: Collection[str]) -> Iterator[Metric]:
+def _metrics(path: Path, numeric: Collection[str]) -> Iterator[Metric | Row]:
     found = documents(path)
     are_rows = path.suffix in (".jsonl", ".ndjson")
     start = list(islice(found, 0 if are_rows else 2))
+    are_rows |= len(start) > 1
     for number, document in chain(start, found):
         if isinstance(document, dict) and document.keys() == {"metrics", "labels"}:
-            yield from line_metrics(document, number)
-        else:
-            yield from _walk(document, "", {}, numeric, is_row=are_rows or len(start) > 1)
+            yield from line_with_row(document, number)
+            continue
+        yield from _Document(number, numeric).walk(document, "", {}, is_row=are_rows)
+        is_whole_file = not are_rows and isinstance(document, dict) and is_json(path)
+        if is_whole_file and (failure := admitted_failure(document)):
+            raise InvalidResult(f"the result calls itself failed: {failure}", number)
 
 
-def _walk(
-    value: Any, name: str, labels: Labels, numeric: Collection[str], *, is_row: bool
-) -> Iterator[Metric]:
-    if isinstance(value, dict):
+class _Document(NamedTuple):
+    line_number: int
+    numeric: Collection[str]
+
+    def walk(self, value: Any, name: str, labels: Labels, *, is_row: bool) -> Iterator[Metric | Row]:
+        if isinstance(value, dict):
+            yield from self._object(value, name, labels, is_row=is_row)
+        elif isinstance(value, list):
+            for index, item in enumerate(value):
+                position: Labels = {} if isinstance(item, dict) else {"index": index}
+                yield from self.walk(item, name, labels | position, is_row=True)
+        elif name and (value is None or name in self.numeric or to_number(value) is not None):
+            yield make_metric(name, to_number(value), None, labels)
+
+    def _object(
+        self, value: dict[str, Any], name: str, labels: Labels, *, is_row: bool
+    ) -> Iterator[Metric | Row]:
         step, prefix = step_key(value), f"{name}." if name else ""
         labels = labels | (step_label(value[step]) if step else {})
         if is_row:
             labels |= {
-                key: item for key, item in value.items() if _names(item) and prefix + key not in numeric
+                key: item for key, item in value.items() if _names(item) and prefix + key not in self.numeric
             }
-        for key, item in value.items():
-            if key != step:
-                yield from _walk(item, prefix + key, labels, numeric, is_row=False)
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            position: Labels = {} if isinstance(item, dict) else {"index": index}
-            yield from _walk(item, name, labels | position, numeric, is_row=True)
-    elif name and (value is None or name in numeric or to_number(value) is not None):
-        yield make_metric(name, to_number(value), None, labels)
+        found: Iterable[Metric | Row] = chain.from_iterable(
+            self.walk(item, prefix + key, labels, is_row=False) for key, item in value.items() if key != step
+        )
+        failure = admitted_failure(value)
+        if is_row or failure:
+            found = list(found)
+            names = frozenset(metric["name"] for metric in found if not isinstance(metric, Row))
+            # A training log gives some numbers only now and then.
+            excuse = Excuse.ANY_NUMBER if step or "epoch" in value else Excuse.OTHER_NUMBER
+            fields = frozenset(prefix + key for key in value)
+            yield Row(self.line_number, names, labels, excuse, group=name, fields=fields, failure=failure)
+        yield from found
 
 
 def _names(value: object) -> bool:

@@ -10,11 +10,12 @@ from slurmgate.metrics.documents import is_json, objects
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.varying import drop_constant_labels
 from slurmgate.metrics.text import lines
-from slurmgate.metrics.values import make_metric, text_label, to_label, to_number
+from slurmgate.metrics.values import CutOff, InvalidResult, make_metric, text_label, to_label, to_number, torn
 from slurmgate.model.record import Metric
 
 NAME = "tokens_per_second"
 _NOT_SETTINGS = re.compile(r"(avg|stddev|samples)_(ns|ts)|test_time|n_(prompt|gen|depth)|t/s|test")
+_FAILURE = re.compile(r"\b(?:main|llama_bench): error: .*|\btest_(?:prompt|gen): failed to decode.*")
 
 
 def _parse(path: Path) -> Iterator[Metric]:
@@ -23,38 +24,57 @@ def _parse(path: Path) -> Iterator[Metric]:
 
 def _metrics(path: Path) -> Iterator[Metric]:
     found = False
-    for metric in () if is_json(path) else _printed(path):
+    problems: list[InvalidResult] = []
+    for metric in () if is_json(path) else _printed(path, problems):
         found = True
         yield metric
     if not found:
-        yield from (_from_fields(fields) for _, fields in objects(path) if "avg_ts" in fields)
+        saved = (fields for _, fields in objects(path))
+        yield from (_from_fields(fields) for fields in saved if "avg_ts" in fields or "n_gen" in fields)
+    if problems:
+        raise problems[0]
 
 
-def _printed(path: Path) -> Iterator[Metric]:
+def _printed(path: Path, problems: list[InvalidResult]) -> Iterator[Metric]:
     table: list[str] = []
     columns: list[str] = []
+    unclosed: list[int] = []  # the tables that have not had their `build:` line
     for line in lines(path):
-        if line.text.lstrip().startswith("|"):
-            cells = [cell.strip() for cell in line.text.split("|")[1:-1]]
+        text, problem = line.text.lstrip(), None
+        if failure := _FAILURE.search(text):
+            problem = InvalidResult(f"llama-bench says: {failure[0]}", line.number)
+        elif text.startswith("build: "):
+            del unclosed[-1:]
+        elif text.startswith("|") or text.endswith("|"):
+            cells = [cell.strip() for cell in text.split("|")[1:-1]]
             if "t/s" in cells and "test" in cells:
                 table = cells
-            elif table and len(cells) == len(table) and line.text.strip("|-: "):
+                unclosed.append(line.number)
+            elif table and len(cells) == len(table) and text.strip("|-: "):
                 row = dict(zip(table, cells, strict=True))
                 test = re.sub(r"(pp|tg) ", r"\1", row["test"])  # old versions wrote "pp 512"
                 settings = {column: text_label(cell) for column, cell in row.items()}
                 yield _metric(test, row["t/s"].partition("±")[0], settings)
-        elif line.text.startswith("build_commit,"):
-            columns = line.text.split(",")
-        elif columns and line.text.startswith('"') and line.text.endswith('"'):
-            cells = next(csv.reader([line.text]))
-            if len(cells) == len(columns):
+            elif unclosed and text.strip("|-: "):
+                problem = torn(text, line.number)
+        elif text.startswith("build_commit,"):
+            columns = text.split(",")
+        elif columns and (text.startswith('"') or (text.endswith('"') and '","' in text)):
+            cells = next(csv.reader([text]))
+            if len(cells) == len(columns) and text.endswith('"') and text.count('"') % 2 == 0:
                 yield _from_fields(dict(zip(columns, map(text_label, cells), strict=True)))
+            else:
+                problem = torn(text, line.number)
+        if problem and not problems:
+            problems.append(problem)
+    if unclosed:
+        problems.append(CutOff("the table is cut off: no `build:` line follows it", unclosed[0]))
 
 
 def _from_fields(fields: Mapping[str, Any]) -> Metric:
     parts = [f"{kind}{fields[key]}" for kind, key in (("pp", "n_prompt"), ("tg", "n_gen")) if fields.get(key)]
     depth = f" @ d{fields['n_depth']}" if fields.get("n_depth") else ""
-    return _metric("+".join(parts) + depth, fields["avg_ts"], fields)
+    return _metric("+".join(parts) + depth, fields.get("avg_ts"), fields)
 
 
 def _metric(test: str, value: object, fields: Mapping[str, Any]) -> Metric:

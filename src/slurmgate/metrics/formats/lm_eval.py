@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from slurmgate.metrics.documents import is_json, objects
+from slurmgate.metrics.documents import dig, is_json, objects
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.text import Line, lines
-from slurmgate.metrics.values import InvalidResult, make_metric, to_number
+from slurmgate.metrics.values import CutOff, InvalidResult, make_metric, to_number, torn
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
 
@@ -28,13 +28,17 @@ def _parse(path: Path) -> Iterator[Metric]:
         if "|" not in line.text:
             continue
         if header := _HEADER.search(line.text):
-            tables[line.rank] = _Table(header[0], tables.get(line.rank))
+            if previous := tables.get(line.rank):
+                previous.finish()
+            tables[line.rank] = _Table(header[0], line.number, previous)
         elif line.rank in tables:
             yield from tables[line.rank].read(line)
+    for table in tables.values():
+        table.finish()
 
 
 def _saved(path: Path) -> Iterator[Metric]:
-    for _, report in objects(path, bulk=("samples", "configs")):
+    for number, report in objects(path, bulk=("samples", "configs")):
         for task, scores in (report.get("results") or {}).items():
             for key, value in scores.items():
                 name, _, filter = key.partition(",")
@@ -42,10 +46,17 @@ def _saved(path: Path) -> Iterator[Metric]:
                     yield make_metric(
                         name, to_number(value), None, {"task": task, "filter": filter or "none"}
                     )
+        for task, samples in (report.get("n-samples") or {}).items():  # every task that was to be evaluated
+            if dig(samples, "effective") == 0:
+                raise InvalidResult(f"the task {task} was evaluated on no sample", number)
+            if not any(_is_score(key.partition(",")[0]) for key in dig(report, "results", task) or ()):
+                raise InvalidResult(f"the task {task} has no score", number)
 
 
 class _Table:
-    def __init__(self, header: str, previous: "_Table | None") -> None:
+    def __init__(self, header: str, line_number: int, previous: "_Table | None") -> None:
+        self._line_number, self._widths = line_number, _widths(header)
+        self._has_rows = False
         self._columns = [cell.strip() for cell in header.split("|")[1:-1]]
         self._task = self._filter = ""
         self.seen: set[tuple[str, str, str]] = set()
@@ -58,17 +69,22 @@ class _Table:
         opens, closes = line.text.lstrip().startswith("|"), line.text.endswith("|")
         spare_bars = line.text.count("|") - len(self._columns) - 1
         if not closes or spare_bars < 0 or (opens and spare_bars):
+            if self._is_part_of_row(line):
+                raise torn(line.text, line.number)
             if opens or closes:
                 self._task = ""  # a torn row may have named another task
             return
         row = dict(zip(self._columns, cells, strict=True))
         if not line.text.strip("|-: "):
             return
+        self._has_rows = True
         if cells[0]:
             self._task, self._filter = cells[0].removeprefix("-").strip(), "none"
         self._filter = row.get("Filter") or self._filter
         name, value = row.get("Metric", ""), to_number(row["Value"])
-        if not _is_score(name) or (value is None and row["Value"] != "N/A"):
+        if not _is_score(name) or (
+            value is None and row["Value"] != "N/A" and _widths(line.text) != self._widths
+        ):
             return
         if not self._task:
             raise InvalidResult(f"the row that names the task of this {name} is damaged", line.number)
@@ -76,6 +92,23 @@ class _Table:
         self.seen.add(key)
         if key not in self._repeats:
             yield make_metric(name, value, None, {"task": self._task, "filter": self._filter})
+
+    def finish(self) -> None:
+        if not self._has_rows:
+            raise CutOff("the table is cut off before its first row", self._line_number)
+
+    def _is_part_of_row(self, line: Line) -> bool:
+        """A log has other lines with bars, but they do not stand in this table's columns."""
+        widths = _widths(line.text)
+        if not line.text.strip("|-: ") or line.text.startswith("|--") or line.text.endswith("--|"):
+            return False
+        if line.text.startswith("|") and (widths[:1] == self._widths[:1] or not line.whole):
+            return True
+        return line.text.endswith("|") and widths[-3:] == self._widths[-3:]
+
+
+def _widths(row: str) -> list[int]:
+    return [len(cell) for cell in row.split("|")[1:-1]]
 
 
 def _is_score(name: str) -> bool:

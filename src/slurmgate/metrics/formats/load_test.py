@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmgate.metrics.formats import Format
+from slurmgate.metrics.owed import Doubt, Row
 from slurmgate.metrics.values import CutOff, InvalidResult, Labels, describe, make_metric, to_number
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
@@ -43,6 +44,8 @@ class Run:
     requested: float | None = None  # tells the failures where the tool does not
     flaw: str | None = None
     is_closed: bool = True  # false for a printed block that lacks its last line
+    damage: InvalidResult | None = None  # its first row that cannot be read
+    doubt: Doubt | None = None  # where it cannot tell how many requests failed
 
     def put(self, name: str, value: object, scale: float = 1) -> None:
         number = to_number(value)
@@ -55,30 +58,26 @@ class Run:
             self.labels["concurrency"] = int(number)
 
 
-def serving_format(read_runs: Callable[[Path], Iterable[Run]]) -> Format:
-    def parse(path: Path) -> Iterator[Metric]:
-        invalid = None
-        closed: set[frozenset[str]] = set()
-        unclosed: dict[frozenset[str], Run] = {}
-        for run in read_runs(path):
+def serving_format(read_runs: Callable[..., Iterable[Run]], *, reads_logs: bool = False) -> Format:
+    def parse(path: Path, *logs: Sequence[Path]) -> Iterator[Metric | Row]:
+        invalid = cut = None
+        for run in read_runs(path, *logs):
             _complete(run)
             if run.is_closed:
-                closed.add(frozenset(run.values))
-            else:
-                unclosed.setdefault(frozenset(run.values), run)
+                doubt = None if "failed" in run.values else run.doubt
+                yield Row(run.line_number, frozenset(run.values), run.labels, title="the run", doubt=doubt)
             for name, value in run.values.items():
                 yield make_metric(name, value, UNITS.get(name, "ms"), run.labels)
-            if invalid is None and (flaw := _flaw(run)):
-                invalid = InvalidResult(
-                    f"{describe('the run', run.labels)} is invalid: {flaw}", run.line_number
-                )
-        if invalid:
-            raise invalid
-        for names, run in unclosed.items():
-            if not any(names >= whole for whole in closed):
-                raise CutOff(f"the result of {describe('the run', run.labels)} is cut off", run.line_number)
+            title, flaw = describe("the run", run.labels), _flaw(run)
+            invalid = invalid or run.damage
+            if flaw and not invalid:
+                invalid = InvalidResult(f"{title} is invalid: {flaw}", run.line_number)
+            if not run.is_closed and not cut:
+                cut = CutOff(f"the result of {title} is cut off", run.line_number)
+        if problem := invalid or cut:
+            raise problem
 
-    return Format(parse, _better, serving=True)
+    return Format(parse, _better, serving=True, reads_logs=reads_logs)
 
 
 def _complete(run: Run) -> None:
@@ -93,14 +92,18 @@ def _complete(run: Run) -> None:
 
 def _flaw(run: Run) -> str | None:
     completed, failed = run.values.get("completed"), run.values.get("failed", 0)
+    if run.flaw:
+        return run.flaw
     if (completed is not None and not completed > 0) or (completed is None and failed):
         return "no request completed"
+    if not math.isfinite(failed):
+        return "its count of failed requests is no number"
     if completed and failed > MAX_FAILED * (completed + failed):
         total = completed + failed
         return f"{failed:.0f} of {total:.0f} requests failed ({failed / total:.1%}; {MAX_FAILED:.0%} may)"
     if not run.values.get("total_output_tokens", run.values.get("output_throughput", 1)) > 0:
         return "no token was generated"
-    return run.flaw
+    return None
 
 
 def _better(name: str) -> Better | None:

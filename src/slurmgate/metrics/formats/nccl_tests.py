@@ -1,22 +1,31 @@
 """nccl-tests and rccl-tests."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.varying import drop_constant_labels
-from slurmgate.metrics.text import lines
-from slurmgate.metrics.values import InvalidResult, Labels, make_metric, to_number
+from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.values import CutOff, InvalidResult, Labels, make_metric, shorten, to_number, torn
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
 
-_ROW = re.compile(r"\s*(\d+) +\d+ +([a-z]\w*) +(?:([a-z]\w*) +)?(.*?)(?: +\d{4}-\d\d-\d\d[ T][\d:.]+)?")
+_ROW = re.compile(r"\s*(\d+) +(\d+) +([a-z]\w*) +(?:([a-z]\w*) +)?(.*)")
+_TIMESTAMP = re.compile(r" +\d{4}-\d\d-\d\d[ T][\d:.]+")
+# The two ends of a row, by which a piece of one is known.
+_ROW_START = re.compile(r"\d +\d+ +(?:u?int\d+|b?float\d*|half|double|f(?:p)?8\w*)\b")
+_ROW_END = re.compile(r"(?: +[\d.e+]+){3} +(?:[\d.e+-]+|N/A)$")
+_DEBUG_LINE = re.compile(r"[A-Za-z][\w.-]*:\d+:\d+ \[\d+\] NCCL ")
+_PLACEMENTS = re.compile(r"\b(?:out-of|in)-place\b")
+_FAILURE = re.compile(r": Test (?:(?:NCCL|CUDA|HIP) failure|failure|timeout)\b")
 _HEADER = re.compile(r"\s*# +size +count .*?(root)? +((?:cpu)?time .*?)(?: +timestamp)?")
 _COLLECTIVE = re.compile(r"# Collective test starting: (\S+)")
-_AVERAGE = re.compile(r"# Avg bus bandwidth *: *(\S+)")
+_AVERAGE = re.compile(r"# Avg bus bandwidth *: *(\S+) *(\w*)")
 _VERDICT = re.compile(r"# Out of bounds values *: *(\d+) *(\w*)")
 _LONGEST_ROW = 1000
+_BOTH = ("out-of-place", "in-place")
+_TEXT_COLUMNS = ("algo", "proto")  # of rccl-tests
 _USUAL = ["time", "algbw", "busbw", "#wrong"] * 2
 # The `error` column of old versions is a rounding difference, not a count.
 _COLUMNS = {
@@ -40,46 +49,116 @@ def _parse(path: Path) -> Iterator[Metric]:
 
 
 def _metrics(path: Path) -> Iterator[Metric]:
-    header = invalid = None
-    test: Labels = {}
+    output = _Output()
     for line in lines(path):
-        if len(line.text) > _LONGEST_ROW:
-            continue
-        if row := line.whole and _ROW.fullmatch(line.text):
-            for metric in _row(row, header, test):
-                if metric["name"] == "wrong" and metric["value"] != 0 and not invalid:
-                    invalid = InvalidResult(f"{metric['value']} wrong values at size {row[1]}", line.number)
-                yield metric
-        elif "#" not in line.text:
-            continue
-        elif titles := _HEADER.fullmatch(line.text):
-            header = titles
-        elif collective := _COLLECTIVE.search(line.text):
-            test = {"collective": collective[1]}
-        elif average := line.whole and _AVERAGE.search(line.text):
-            yield make_metric("avg_busbw", to_number(average[1]), "GB/s", test)
-        elif (verdict := _VERDICT.search(line.text)) and (int(verdict[1]) or verdict[2] == "FAILED"):
-            invalid = invalid or InvalidResult(f"wrong values: {verdict[1]} are out of bounds", line.number)
-    if invalid:
-        raise invalid
+        if len(line.text) <= _LONGEST_ROW or _ROW_START.search(line.text[:_LONGEST_ROW]):
+            yield from output.read(line._replace(text=line.text[:_LONGEST_ROW]))
+    output.finish()
 
 
-def _row(row: re.Match[str], header: re.Match[str] | None, test: Labels) -> Iterator[Metric]:
-    cells = row[4].split()
-    if header[1] if header else len(cells) == len(_USUAL) + 1 or cells[:1] == ["-1"]:
-        del cells[:1]  # the root
-    columns = header[2].split() if header else _USUAL
-    if len(cells) != len(columns) or any(cell != "N/A" and to_number(cell) is None for cell in cells):
-        return  # torn by another rank's output, so its columns cannot be told apart
-    labels = {"size": int(row[1]), **test, "type": row[2], "redop": row[3] or "none"}
-    placements = iter(("out-of-place", "in-place"))
-    for column, cell in zip(columns, cells, strict=True):
-        if column.endswith("time"):
-            labels["placement"] = next(placements)
-        if column in _COLUMNS and cell != "N/A":
-            name, unit = _COLUMNS[column]
-            if header or name != "wrong" or cell.isdigit():
-                yield make_metric(name, to_number(cell), unit, labels)
+class _Output:
+    def __init__(self) -> None:
+        self._header: re.Match[str] | None = None
+        self._placements: Sequence[str] = _BOTH
+        self._test: Labels = {}
+        self._invalid: InvalidResult | None = None
+        # The lines of the runs that have begun, and of the tables, that still owe their average.
+        self._runs: list[int] = []
+        self._tables: list[int] = []
+        self._halves: dict[str, Line] = {}  # by rank: a row that NCCL's debug output has interrupted
+
+    def read(self, line: Line) -> Iterator[Metric]:
+        if _FAILURE.search(line.text):
+            self._reject(InvalidResult(f"the test failed: {shorten(line.text.strip(), 200)}", line.number))
+        elif line.text.lstrip().startswith("#") or "# " in line.text:
+            yield from self._comment(line)
+        else:
+            yield from self._row(self._rejoined(line))
+
+    def finish(self) -> None:
+        if self._invalid:
+            raise self._invalid
+        for half in self._halves.values():
+            raise torn(half.text, half.number)
+        if unclosed := self._tables or self._runs:
+            raise CutOff("the run is cut off: no `Avg bus bandwidth` follows", unclosed[0])
+
+    def _reject(self, problem: InvalidResult) -> None:
+        self._invalid = self._invalid or problem
+
+    def _comment(self, line: Line) -> Iterator[Metric]:
+        text = line.text
+        if titles := _HEADER.fullmatch(text):
+            self._header = titles
+            self._tables.append(line.number)
+        elif placements := _PLACEMENTS.findall(text):
+            self._placements = (
+                _BOTH if placements[0] == _BOTH[0] else _BOTH[::-1]
+            )  # rccl-tests can omit the first
+        elif collective := _COLLECTIVE.search(text):
+            self._test = {"collective": collective[1]}
+        elif "# nThread " in text:
+            self._runs.append(line.number)
+        elif average := line.whole and _AVERAGE.search(text):
+            del self._runs[-1:], self._tables[-1:]
+            yield make_metric("avg_busbw", to_number(average[1]), "GB/s", self._test)
+            if average[2] == "FAILED":
+                self._reject(InvalidResult("the average bandwidth is below NCCL_TESTS_MIN_BW", line.number))
+        elif (verdict := _VERDICT.search(text)) and (int(verdict[1]) or verdict[2] == "FAILED"):
+            self._reject(InvalidResult(f"wrong values: {verdict[1]} are out of bounds", line.number))
+        elif _ROW_START.search(text):
+            self._reject(torn(text, line.number))
+
+    def _rejoined(self, line: Line) -> Line:
+        """A row is printed in three parts, and NCCL_DEBUG's lines land between them."""
+        half = self._halves.get(line.rank)
+        if half and line.text.startswith(" ") and not _ROW.fullmatch(line.text):
+            line = self._halves.pop(line.rank)._replace(text=half.text + line.text, whole=line.whole)
+        debug = "NCCL " in line.text and _DEBUG_LINE.search(line.text)
+        if not debug or line.rank in self._halves or not (row := _ROW.fullmatch(line.text[: debug.start()])):
+            return line
+        cells, columns = self._cells(row)
+        if len(cells) == len(columns):
+            return line._replace(text=row[0])
+        if len(cells) >= len(columns) or not columns[len(cells)].endswith("time"):
+            return line
+        self._halves[line.rank] = line._replace(text=row[0])
+        return line._replace(text="")
+
+    def _cells(self, row: re.Match[str]) -> tuple[list[str], list[str]]:
+        """Those after the root, and the columns that they should fill."""
+        cells, header = _TIMESTAMP.sub("", row[5]).split(), self._header
+        if header[1] if header else len(cells) == len(_USUAL) + 1 or cells[:1] == ["-1"]:
+            del cells[:1]
+        return cells, header[2].split() if header else _USUAL
+
+    def _row(self, line: Line) -> Iterator[Metric]:
+        row = _ROW.fullmatch(line.text)
+        cells, columns = self._cells(row) if row else ([], [])
+        if not row or not line.whole or not _fits(cells, columns) or int(row[1]) < int(row[2]):
+            if line.whole and (_ROW_START.search(line.text) or (self._tables and _ROW_END.search(line.text))):
+                self._reject(torn(line.text, line.number))
+            elif not line.whole and not self._tables and _ROW_START.search(line.text):
+                self._tables.append(line.number)
+            return
+        labels = {"size": int(row[1]), **self._test, "type": row[3], "redop": row[4] or "none"}
+        placements = iter(self._placements)
+        for column, cell in zip(columns, cells, strict=True):
+            if column.endswith("time"):
+                labels["placement"] = next(placements)
+            name, unit = _COLUMNS.get(column, ("", None))
+            if not name or (name == "wrong" and not (cell != "N/A" if self._header else cell.isdigit())):
+                continue
+            if name == "wrong" and to_number(cell) != 0:
+                self._reject(InvalidResult(f"{cell} wrong values at size {row[1]}", line.number))
+            yield make_metric(name, to_number(cell), unit, labels)
+
+
+def _fits(cells: list[str], columns: list[str]) -> bool:
+    return len(cells) == len(columns) and all(
+        cell == "N/A" or column in _TEXT_COLUMNS or to_number(cell) is not None
+        for cell, column in zip(cells, columns, strict=True)
+    )
 
 
 FORMAT = Format(_parse, _BETTER.get)

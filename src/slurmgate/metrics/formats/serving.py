@@ -1,25 +1,33 @@
 """`vllm bench serve`, SGLang's `bench_serving` and TensorRT-LLM's `benchmark_serving`, as text or JSON."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from slurmgate.metrics.admissions import admitted_failure
 from slurmgate.metrics.documents import is_json, objects
 from slurmgate.metrics.formats.load_test import ANNOUNCEMENT, LATENCY, UNITS, Run, serving_format
+from slurmgate.metrics.owed import Doubt
 from slurmgate.metrics.text import Line, lines
-from slurmgate.metrics.values import to_number
+from slurmgate.metrics.values import CutOff, to_number, torn
 
 _TITLE = "Serving Benchmark Result"
-_WORDS = (_TITLE, "oncurrency", "Namespace(")
+_START = "Starting main benchmark run"
+_ARGUMENTS = re.compile(r"(?:benchmark_args=)?(?:Namespace|TrafficArgs)\(")
+_WORDS = (_TITLE, _START, "oncurrency", "Namespace(", "TrafficArgs(")
 _CLOSING = re.compile(r"^[= ]+$|={50}")  # the latter where another writer shares its line
 _ROW = re.compile(r"\s*([A-Za-z][^:]{0,60}):\s*(\S+|not set)")
 _LATENCY_ROW = re.compile(r"(\w+|p[\d.]+) (ttft|tpot|itl|e2el|e2e latency) \(ms\)")
 _CONCURRENCY_ROW = re.compile(r"max(?:imum)? req\w+ concurrency")  # SGLang once spelled it "reqeuest"
-_PREAMBLE = re.compile(r"Namespace\(|Starting (?:initial|main|warmup)|Benchmark with concurrency \d+ done")
+_PREAMBLE = re.compile(
+    r"(?:Namespace|TrafficArgs)\(|Starting (?:initial|main|warmup)|Benchmark with concurrency \d+ done"
+)
 _FINISHED = re.compile(r"Benchmark with concurrency (\d+) done")
 _PROMPTS = re.compile(r"\bnum_prompts=(\d+)")
 _OWN_SIZE = re.compile(r"dataset_name='(?!random|sharegpt|sonnet)")  # may send another number of prompts
+_GROUPS = re.compile(r"\bgsp_(?:num_groups|prompts_per_group)=(\d+)")
+_DEFAULT_NAME = re.compile(r"[a-z-]+_\d{4}_(\d+)_(?:\d+_\d+|sharegpt)\.jsonl")  # SGLang's, with the prompts
 _ROWS = {
     "successful requests": "completed",
     "failed requests": "failed",
@@ -45,17 +53,56 @@ _KEYS = {
     "spec_decode_acceptance_length": "acceptance_length",
 }
 _PER_REQUEST = ("itls", "ttfts", "generated_texts", "input_lens", "output_lens", "start_times")
+_ANY_LATENCY = r"(?:mean|median|p[\d.]+) (?:ttft|tpot|itl|e2el|e2e latency) \(ms\)"
+_ANY_LABEL = re.compile(rf"(?:{'|'.join(map(re.escape, _ROWS))}|{_ANY_LATENCY}):  ", re.IGNORECASE)
+_UNCOUNTED = (
+    "the result does not say how many requests were sent, so failed ones would go unseen. "
+    "Add a check on `completed` with a `min`, or give SGLang's client --output-details"
+)
 
 
-def _runs(path: Path) -> Iterator[Run]:
+def _runs(path: Path, logs: Sequence[Path]) -> Iterator[Run]:
     found = False
+    started: list[int] = []
     if not is_json(path):
-        for run in _printed_runs(path):
+        for run in _printed_runs(path, started):
             found = True
             yield run
     if not found:
-        saved = objects(path, _PER_REQUEST)
-        yield from (_saved_run(number, result) for number, result in saved if _is_result(result))
+        for run in _saved_runs(path, logs):
+            del started[-1:]
+            yield run
+    if started:
+        raise CutOff("the run that starts here has no result", started[0])
+
+
+def _saved_runs(path: Path, logs: Sequence[Path]) -> Iterator[Run]:
+    printed: list[Run] | None = None
+    for number, result in objects(path, _PER_REQUEST):
+        if _is_result(result):
+            run = _saved_run(number, result)
+            if run.requested is None and "failed" not in run.values:
+                if printed is None:
+                    printed = [each for log in logs for each in _printed_runs(log, [])]
+                run.requested = _requested(run, printed, path.name)
+            yield run
+        elif is_json(path) and (failure := admitted_failure(result)):
+            yield Run(number, flaw=failure)
+
+
+def _requested(run: Run, printed: list[Run], file_name: str) -> float | None:
+    """SGLang saves only what completed. Its log, and its default name for the file, tell what was asked."""
+    counts = [
+        twin.requested
+        for twin in printed
+        if twin.requested is not None
+        and twin.labels == run.labels
+        and all(
+            twin.values.get(name) == run.values.get(name) for name in ("completed", "total_output_tokens")
+        )
+    ]
+    named = _DEFAULT_NAME.fullmatch(file_name)
+    return max(counts, default=int(named[1]) if named else None)
 
 
 def _is_result(result: dict[str, Any]) -> bool:
@@ -69,14 +116,25 @@ def _saved_run(number: int, result: dict[str, Any]) -> Run:
         name = _KEYS.get(key, key).replace("e2e_latency", "e2el")
         if name in UNITS or LATENCY.fullmatch(name):
             run.put(name, value)
-    if isinstance(result.get("errors"), list):
-        run.put("failed", sum(map(bool, result["errors"])))
+    if isinstance(errors := result.get("errors"), list):  # one for each request, empty where none was raised
+        run.put("failed", max(sum(map(bool, errors)), len(errors) - run.values.get("completed", len(errors))))
+    run.flaw = admitted_failure(result)
+    for count in ("completed", "failed"):
+        if count in result and to_number(result[count]) is None:
+            run.flaw = run.flaw or f"its count of {count} requests is no number"
+    # A tool names its backend. A script that only borrows the names has its own ways to fail.
+    run.doubt = Doubt("completed", _UNCOUNTED, is_fatal="backend" in result)
     return run
 
 
-def _printed_runs(path: Path) -> Iterator[Run]:
+def _printed_runs(path: Path, started: list[int]) -> Iterator[Run]:
+    """`started` is left with the lines of the runs that began and printed no block."""
     ranks: dict[str, _Blocks] = {}
     for line in lines(path, near=_WORDS):
+        if _START in line.text:
+            started.append(line.number)
+        if _TITLE in line.text:
+            del started[-1:]
         if line.rank not in ranks and any(word in line.text for word in _WORDS):
             ranks[line.rank] = _Blocks()
         if line.rank and "" in ranks and _TITLE in line.text:
@@ -100,7 +158,8 @@ class _Blocks:
             yield from self.release()
             self._run, self._next, self._open = self._next, Run(), True
             self._run.line_number, self._run.is_closed = line.number, False
-        elif self._run and _CLOSING.search(line.text):
+            self._run.doubt = self._run.doubt or Doubt("completed", _UNCOUNTED, is_fatal=False)
+        elif self._run and self._open and _CLOSING.search(line.text):
             self._run.is_closed, self._open = True, False
             yield from self._between(line.text)
         elif not (self._open and self._run and self._take(self._run, line)):
@@ -114,7 +173,8 @@ class _Blocks:
 
     def release(self) -> Iterator[Run]:
         run, self._run = self._run, None
-        if run and (run.values or not run.is_closed):
+        if run:
+            run.is_closed &= bool(run.values)
             yield run
 
     def _take(self, run: Run, line: Line) -> bool:
@@ -133,8 +193,12 @@ class _Blocks:
         if name in run.values:
             return False
         if row and name and line.whole:
-            run.put(name, row[2])
+            value, _, sent = row[2].partition("/")  # SGLang's diffusion benchmark writes 9/10
+            run.requested = to_number(sent) or run.requested
+            run.put(name, value)
             self._next, self._padded = Run(), ":  " in line.text
+        if line.whole and (name not in run.values if name else not row and _is_part_of_row(line.text)):
+            run.damage = run.damage or torn(line.text, line.number)
         return True
 
     def _take_concurrency(self, run: Run, line: Line, concurrency: str) -> bool:
@@ -157,14 +221,27 @@ class _Blocks:
             self._next = Run()
             yield from self.release()
             return
-        if text.startswith(("Namespace(", "benchmark_args=Namespace(")):
-            prompts = None if _OWN_SIZE.search(text) else _PROMPTS.search(text)
-            self._next.requested = int(prompts[1]) if prompts else None
+        if _ARGUMENTS.match(text) and (prompts := _PROMPTS.search(text)):
+            self._next.requested = _prompts_sent(text, int(prompts[1]))
+            self._next.doubt = Doubt("completed", _UNCOUNTED, is_fatal=True)
         if announced := ANNOUNCEMENT.search(text):
             self._next.set_concurrency(announced[1])
             yield from self.release()
         elif re.search(r"concurrency(?:=|: )None", text):
             self._next.labels.clear()
+
+
+def _prompts_sent(arguments: str, num_prompts: int) -> int | None:
+    if (
+        "dataset_name='generated-shared-prefix'" in arguments
+        and len(sizes := _GROUPS.findall(arguments)) == 2
+    ):
+        return int(sizes[0]) * int(sizes[1])
+    return None if _OWN_SIZE.search(arguments) else num_prompts
+
+
+def _is_part_of_row(text: str) -> bool:
+    return bool(_ANY_LABEL.search(text) or _name(text.strip().partition(":")[0].lower()))
 
 
 def _name(label: str) -> str | None:
@@ -173,4 +250,4 @@ def _name(label: str) -> str | None:
     return name if name and LATENCY.fullmatch(name) else _ROWS.get(label)
 
 
-FORMAT = serving_format(_runs)
+FORMAT = serving_format(_runs, reads_logs=True)

@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from slurmgate.metrics.formats import Format
-from slurmgate.metrics.values import InvalidResult, make_metric
+from slurmgate.metrics.values import CutOff, InvalidResult, make_metric
 from slurmgate.model.record import Metric
 
 MAX_RECORD = 2**22  # larger ones hold images and graphs
+_SMALL_RECORD = 256  # its checksum is tested even if it shows no scalar, since damage may have hidden one
 
 # Field numbers in event.proto, summary.proto and tensor.proto.
 _STEP, _SUMMARY = 2, 5
@@ -26,7 +27,10 @@ Field = int | bytes
 def _parse(path: Path) -> Iterator[Metric]:
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
+        if not size:
+            raise CutOff("it is empty")
         # A killed job leaves a last record that is short, or that the file system filled with zeros.
+        whole = 0
         while len(head := file.read(12)) == 12 and any(head):
             start = file.tell() - 12
             length, checksum = struct.unpack("<QI", head)
@@ -34,20 +38,23 @@ def _parse(path: Path) -> Iterator[Metric]:
                 raise InvalidResult(f"damaged at byte {start}" if start else "not a TensorBoard event file")
             end = start + 16 + length
             if end > size:
-                return
+                break
             if length > MAX_RECORD:
-                file.seek(end)
+                whole = file.seek(end)
                 continue
             event, checksum = file.read(length), int.from_bytes(file.read(4), "little")
             try:
                 metrics = list(_scalars(event))
             except (IndexError, TypeError, ValueError, struct.error):
                 metrics = None
-            if metrics is None or (metrics and checksum != _checksum(event)):
+            if metrics is None or ((metrics or length <= _SMALL_RECORD) and checksum != _checksum(event)):
                 if end == size or checksum == 0:
-                    return
+                    break
                 raise InvalidResult(f"damaged at byte {start}")
             yield from metrics
+            whole = end
+        if whole < size:
+            raise CutOff(f"the record at byte {whole} is cut off")
 
 
 def _scalars(event: bytes) -> Iterator[Metric]:

@@ -8,12 +8,12 @@ from typing import Any
 from slurmgate.metrics.documents import dig, is_json, objects
 from slurmgate.metrics.formats.load_test import Run, serving_format
 from slurmgate.metrics.text import Line, lines
-from slurmgate.metrics.values import to_number
+from slurmgate.metrics.values import to_number, torn
 
 _SECTION = re.compile(r"\s*= ([A-Z][A-Z +]+)")
 _RESULTS = ("PERFORMANCE OVERVIEW", "STATISTICS", "LATENCY OVERVIEW")
 _REQUESTS = "REQUEST DETAILS"
-_ROW = re.compile(r"([^:]{1,70}?) *:\s*(\S+)")
+_ROW = re.compile(r"([^:]{1,70}?) *:\s*(.*)")
 _SPREAD = re.compile(r"\[(latency|ttft|tpot)\] (\w+)")
 # The report's own "Number of concurrent requests" is a measured average, so it makes no label.
 _ANNOUNCED = re.compile(r"(?:--concurrency[= ]|Benchmarking with concurrency[:= ] *)(\d+)(?![\d,])")
@@ -42,6 +42,7 @@ def _runs(path: Path) -> Iterator[Run]:
         return
     runs: dict[str, Run] = {}
     sections: dict[str, str] = {}
+    overviews: set[str] = set()  # the ranks whose report has got to its results
     concurrency = None
     for line in lines(path, near=(*_RESULTS, _REQUESTS, "concurrency")):
         if announced := _ANNOUNCED.search(line.text):
@@ -50,30 +51,39 @@ def _runs(path: Path) -> Iterator[Run]:
         elif section := _SECTION.match(line.text):
             title = sections[line.rank] = section[1].strip()
             run = runs.get(line.rank)
-            if title == _REQUESTS or (title in _RESULTS and (run is None or run.line_number)):
-                if run and run.line_number and run.values:
+            if title == _REQUESTS or (title in _RESULTS and (run is None or line.rank in overviews)):
+                if run:
                     yield run
-                run = runs[line.rank] = Run()
+                run = runs[line.rank] = Run(line.number, is_closed=False)
                 run.set_concurrency(concurrency)
                 concurrency = None
+                overviews.discard(line.rank)
             if run and title in _RESULTS:
                 run.line_number = line.number
+                overviews.add(line.rank)
         elif sections.get(line.rank) in (*_RESULTS, _REQUESTS) and not _take(runs[line.rank], line):
             del sections[line.rank]
-    yield from (run for run in runs.values() if run.line_number and run.values)
+    yield from runs.values()
 
 
 def _take(run: Run, line: Line) -> bool:
     """False for a row that the run already has: it belongs to a report whose title was lost."""
     row = _ROW.fullmatch(line.text.lstrip())
-    if not row or not line.whole:
+    label = row[1].lower() if row else ""
+    spread = _SPREAD.fullmatch(label)
+    if not row or not (spread or label in _ROWS):
         return True
-    label = row[1].lower()
-    if spread := _SPREAD.fullmatch(label):
+    if not line.whole:
+        run.is_closed = False
+    elif to_number(row[2]) is None and row[2] not in ("None", "N/A"):
+        run.damage = run.damage or torn(line.text, line.number)
+    elif spread:
         _put_spread(run, spread[1].replace("latency", "e2el"), {spread[2]: row[2]})
     elif name := _ROWS.get(label):
         if name in run.values:
             return False
+        # The report has no last line. It stands once it has given a result.
+        run.is_closed |= name != "completed" and not name.endswith("_tokens")
         if name.endswith("_tokens"):
             _put_total(run, name, row[2])
         else:

@@ -1,0 +1,316 @@
+"""Results that are there only in part, each beside its healthy twin."""
+
+import json
+import os
+
+import pytest
+from support.healthy_results import EVENT_FILE_HEADER, scalar_event
+from support.metrics import check, config, json_lines, judge, source, write
+
+TPS = [check("tps", min=5)]
+GOOD = '{"tps": 10, "calls": 3}'
+REPORT = '<testsuite tests="1"><testcase name="a"/></testsuite>'
+
+
+def verdict(folder, files, *sources, checks=TPS, **workload):
+    """The error's type and message, or None."""
+    error = judge(folder, config(metrics=sources, checks=checks, **workload), files).error
+    return error and f"{error['type']} {error['message']}"
+
+
+def agrees(found, expected):
+    return found is None if expected is None else found is not None and found.startswith(expected)
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        (GOOD, None),
+        ("", "ResultInvalid out/r-2.json: it is empty"),
+        ('{"tps": "OOM"}', "ResultInvalid out/r-2.json: it has no result"),
+        ('{"tps": "OOM", "calls": 3}', "ResultInvalid out/r-2.json: the file lacks tps, which out/r-1.json"),
+        ('{"exit_code": 137}', "ResultInvalid out/r-2.json: the file lacks tps"),
+        ('{"tps": null}', "CheckFailed out/r-2.json: tps is not a finite number"),
+        ('{"tps": 10, "status": "FAILED"}', "ResultInvalid out/r-2.json:1: the result calls itself failed"),
+        ('{"tps": 10, "success": false}', "ResultInvalid out/r-2.json:1: the result calls itself failed"),
+        ('{"tps": 10, "status": "ok", "error": "", "failed": 0}', None),
+        ('{"tps": 10, "tests": [{"name": "a", "status": "failed"}]}', None),
+    ],
+)
+def test_every_matched_file_owes_the_checked_metric(tmp_path, second, expected):
+    files = {"out/r-1.json": GOOD, "out/r-2.json": second}
+    assert agrees(verdict(tmp_path, files, source(format="json", file="r-*.json")), expected)
+
+
+def test_files_may_hold_different_checked_metrics(tmp_path):
+    files = {"out/speed.json": GOOD, "out/score.json": '{"acc": 1, "calls": 3}'}
+    assert verdict(tmp_path, files, source(format="json", file="*.json"), checks=[*TPS, check("acc")]) is None
+
+
+@pytest.mark.parametrize(("glob", "owed"), [(None, False), ("*.log", False), ("b*.log", True)])
+def test_logs_owe_a_match_only_where_the_glob_chooses_them(tmp_path, glob, owed):
+    files = {"build.log": "done\n", "bench.log": "tps=10\n"}
+    found = verdict(tmp_path, files, source(regex=r"tps=(?P<tps>\S+)", file=glob), steps=("build", "bench"))
+    assert agrees(found, "ResultInvalid build.log: it has no result" if owed else None)
+
+
+def test_a_link_to_nothing(tmp_path):
+    (write(tmp_path / "try-1", {"out/r-1.json": GOOD}) / "out/r-2.json").symlink_to("gone.json")
+    found = verdict(tmp_path, {}, source(format="json", file="r-*.json"))
+    assert found == "ResultInvalid out/r-2.json: cannot be read: it is a link to nothing"
+    assert verdict(tmp_path, {}, source(format="json", file="r-1.json")) is None
+
+
+def test_a_link_that_leads_outside_is_named_in_a_warning(tmp_path):
+    outside = write(tmp_path, {"r.json": GOOD}) / "r.json"
+    (write(tmp_path / "try-1", {"out/r-1.json": GOOD}) / "out/r-2.json").symlink_to(outside)
+    found = judge(tmp_path, config(metrics=[source(format="json", file="r-*.json")]), {})
+    assert found.warnings[0].startswith("out/r-2.json was not read")
+
+
+@pytest.mark.parametrize(
+    ("locked", "glob", "fails"),
+    [
+        ("out/b", "*/r.json", True),
+        ("out/b", "**/r.json", True),
+        ("out/b", "a/*", False),
+        ("results", "a/*", True),
+    ],
+)
+def test_a_folder_that_cannot_be_listed(tmp_path, monkeypatch, locked, glob, fails):
+    def scandir(path, real=os.scandir):  # permissions would not stop root
+        if str(path).endswith(locked):
+            raise PermissionError(13, "Permission denied")
+        return real(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    found = verdict(tmp_path, {"out/a/r.json": GOOD, "out/b/r.json": GOOD}, source(format="json", file=glob))
+    assert found == (f"ResultInvalid {locked}/: cannot be read: Permission denied" if fails else None)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("r.csv", "op,tps\na,10\nb,\n", "ResultInvalid out/r.csv:3: the row (op=b) lacks tps"),
+        ("r.csv", "op,tps,code\na,10,\nb,,137\n", "ResultInvalid out/r.csv:3: the row (op=b) lacks tps"),
+        ("r.csv", 'tps\n10\n""\n', "ResultInvalid out/r.csv:3: the row lacks tps"),
+        ("r.csv", "op,tps\na,10\nb,OOM\n", "CheckFailed out/r.csv:3: tps (op=b) is not a finite number"),
+        (
+            "r.csv",
+            "tps,status\n10,ok\n10,timeout\n",
+            "ResultInvalid out/r.csv:3: the row (status=timeout) calls",
+        ),
+        ("r.csv", "op,tps,watts\na,10,\nb,10,3\n,,\n", None),
+        ("r.csv", "step,lr,tps\n1,1,10\n2,1,\n", "ResultInvalid out/r.csv:3: the row (step=2) lacks tps"),
+        ("r.csv", "step,tps,val_loss\n1,10,\n1,,0.5\n", None),
+        ("r.jsonl", '{"n": 1, "tps": 10}\n{"n": 2}\n', "ResultInvalid out/r.jsonl:2: the row lacks tps"),
+        ("r.jsonl", GOOD + '\n{"error": "OOM"}\n', "ResultInvalid out/r.jsonl:2: the row (error=OOM) calls"),
+        ("r.jsonl", GOOD + '\n{"tps": ""}\n', "CheckFailed out/r.jsonl:2: tps is not a finite number"),
+        ("r.jsonl", f'{{"host": "n1"}}\n{GOOD}\n{{"total_s": 3}}\n', None),
+        ("r.jsonl", '{"step": 1, "loss": 2}\n{"step": 2, "loss": 1, "tps": 10}\n', None),
+        ("r.json", f"[{GOOD}, {{}}]", "ResultInvalid out/r.json:1: the row lacks tps"),
+        (
+            "r.log",
+            f'{GOOD}\n{{"tps": 1INFO idle\n, "calls": 3}}\n',
+            "ResultInvalid out/r.log:2: the row is cut",
+        ),
+        ("r.log", f'{GOOD}\n{{"tps": 1}}INFO idle\n', "CheckFailed tps is 1"),
+        ("r.log", f'{GOOD}\n{{\nint a;\n{{"tps": 1}}\n', "CheckFailed tps is 1"),
+        ("r.log", f'{{"error": "loading"}}\n{{\'tps\': 1}}\n{{"cut": \n{{\nint a;\n}}\n{GOOD}\n', None),
+    ],
+)
+def test_rows(tmp_path, name, content, expected):
+    declared = source(format="csv" if name == "r.csv" else "json", file=name)
+    assert agrees(verdict(tmp_path, {f"out/{name}": content}, declared), expected)
+
+
+def test_only_the_rows_that_a_check_covers_owe_its_metric(tmp_path):
+    files, declared = (
+        {"out/r.csv": "op,status,tps\na,ok,10\nb,ok,\nc,failed,6\n"},
+        source(format="csv", file="r.csv"),
+    )
+    for where in ({"op": "a"}, {"status": "failed"}):
+        assert verdict(tmp_path, files, declared, checks=[check("tps", min=5, where=where)]) is None
+
+
+def test_an_earlier_value_does_not_stand_in_for_a_blank_last_one(tmp_path):
+    found = verdict(
+        tmp_path, {"out/r.csv": "step,tps\n1,10\n2,\n"}, source(format="csv", file="r.csv", reduce="last")
+    )
+    assert agrees(found, "ResultInvalid out/r.csv:3: ")
+
+
+LINE = json_lines({"metrics": {"tps": 10}})
+
+
+@pytest.mark.parametrize(
+    ("ranks", "expected"),
+    [
+        ([LINE + json_lines({"metrics": {"watts": 3}})], None),
+        ([LINE + json_lines({"metrics": {}})], "ResultInvalid results/run-0.jsonl:2: the line lacks tps"),
+        ([LINE + json_lines({"metrics": {"tps": None}})], "CheckFailed results/run-0.jsonl:2: tps is not"),
+        ([LINE + json_lines({"metrics": []})], "ResultInvalid results/run-0.jsonl:2: "),
+        ([json_lines({"status": "error", "metrics": {"tps": 10}})], "ResultInvalid results/run-0.jsonl:1: "),
+        ([LINE, "\n"], "ResultInvalid results/run-1.jsonl:1: the line is blank"),
+        ([LINE, LINE, ""], "ResultInvalid results/run-2.jsonl: it is empty"),
+        (["", LINE], "ResultInvalid results/run-0.jsonl: it is empty"),
+    ],
+)
+def test_result_lines(tmp_path, ranks, expected):
+    files = {f"results/run-{rank}.jsonl": lines for rank, lines in enumerate(ranks)}
+    assert agrees(verdict(tmp_path, files), expected)
+
+
+def test_rank_0_may_be_the_only_one_to_write(tmp_path):
+    found = judge(tmp_path, config(checks=TPS), {"results/run-0.jsonl": LINE, "results/run-1.jsonl": ""})
+    assert (found.error, len(found.warnings)) == (None, 1)
+
+
+def with_cases(*answers):
+    numbered = [{"id": str(n), "status": "ok", **answer} for n, answer in enumerate(answers)]
+    asked = ({"id": answer["id"], "case": {"name": f"c{answer['id']}"}} for answer in numbered)
+    return {"cases.jsonl": json_lines(*asked), "answers.jsonl": json_lines(*numbered)}
+
+
+@pytest.mark.parametrize(
+    ("second", "where", "fails"),
+    [
+        ({}, {}, True),
+        ({"metrics": {"watts": 3}}, {}, True),
+        ({}, {"op": "gemm"}, True),
+        ({"labels": {"op": "copy"}}, {"op": "gemm"}, False),
+        ({}, {"case": "0"}, False),
+        ({"status": "unsupported"}, {}, False),
+    ],
+)
+def test_an_ok_case_owes_the_checked_metric(tmp_path, second, where, fails):
+    files = with_cases({"metrics": {"tps": 10}, "labels": {"op": "gemm"}}, second)
+    checks = [check("tps", where=where), check("duration_s")]
+    found = verdict(tmp_path, files, checks=checks, cases={"step": "run"})
+    assert agrees(found, "ResultInvalid try-1/answers.jsonl:2: the ok case c1" if fails else None)
+
+
+@pytest.mark.parametrize("status", ["ok", "error"])
+def test_another_rank_may_fail_a_case(tmp_path, status):
+    files = with_cases({}) | {"results/run-1.jsonl": json_lines({"id": "0", "status": status})}
+    found = verdict(tmp_path, files, checks=[], cases={"step": "run"})
+    assert agrees(found, None if status == "ok" else "ResultInvalid results/run-1.jsonl:1: this rank says")
+
+
+PYTEST = """<testsuites name="pytest tests">
+<testsuite name="x" tests="{}" timestamp="1" hostname="n1">{}</testsuite></testsuites>"""
+CTEST = """<testsuite tests="1">
+<testcase name="b" classname="b" status="notrun"><skipped message="{}"/></testcase></testsuite>"""
+
+
+@pytest.mark.parametrize("declared", [[], [source(format="junit")], [source(format="junit", file="*.xml")]])
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        ('\n<?xml version="1.0"?>' + REPORT, None),
+        ("", "ResultInvalid out/b.xml: the test report is empty"),
+        (
+            '\n<?xml version="1.0"?>\n<testsuites name="pyt',
+            "ResultInvalid out/b.xml:3: the test report is cut",
+        ),
+        ("Segmentation fault\n", "ResultInvalid out/b.xml:1: "),
+        ('<testsuite tests="0"/>', "ResultInvalid out/b.xml: the format junit found no test"),
+        (
+            REPORT.replace('"1"', '"3"'),
+            "ResultInvalid out/b.xml:1: the test report counts 3 tests and holds 1",
+        ),
+        (
+            f'<testsuites tests="2">{REPORT}</testsuites>',
+            "ResultInvalid out/b.xml:1: the test report counts 2",
+        ),
+        (REPORT.replace('"a"', '"b" status="fail"'), "CaseFailed"),
+        (PYTEST.format(4, '<testcase name="has_subtests"/>'), None),
+        (PYTEST.format(1, '<testcase name="b"/><testcase time="0.000"/>'), "CaseFailed"),
+        (REPORT.replace('"1"', '"9" hostname="tbd"'), None),  # Catch2 counts assertions
+        (CTEST.format("Unable to find executable"), "CaseFailed"),
+        (CTEST.format("SKIP_RETURN_CODE=77"), None),
+    ],
+)
+def test_a_test_report_beside_a_good_one(tmp_path, declared, second, expected):
+    files = {"out/a.xml": REPORT, "out/b.xml": second}
+    assert agrees(verdict(tmp_path, files, *declared, checks=[]), expected)
+
+
+@pytest.mark.parametrize(("glob", "fails"), [(None, False), ("*.xml", True)])
+def test_other_xml_is_passed_over_unless_the_suite_names_it(tmp_path, glob, fails):
+    files = {"out/a.xml": REPORT, "out/b.xml": "<coverage/>"}
+    assert (verdict(tmp_path, files, source(format="junit", file=glob), checks=[]) is not None) == fails
+
+
+def test_an_event_file_may_end_early_only_in_a_job_that_was_killed(tmp_path):
+    events = EVENT_FILE_HEADER + scalar_event("tps", 1, 10)
+    shard = config(metrics=[source(format="tensorboard")], checks=TPS)
+    assert (
+        judge(tmp_path, shard, {"out/a.tfevents": events, "out/b.tfevents": EVENT_FILE_HEADER}).error is None
+    )
+    cut = {"out/a.tfevents": events + scalar_event("tps", 2, 10)[:-3]}
+    assert judge(tmp_path, shard, cut).error["message"].endswith(f"at byte {len(events)} is cut off")
+    assert judge(tmp_path, shard, cut, failure={"kind": "time_limit"}).error is None
+
+
+SGLANG_LOG = """benchmark_args=TrafficArgs(backend='sglang', {}, max_concurrency=4)
+============ Serving Benchmark Result ============
+Max request concurrency:                 4
+Successful requests:                     10
+Total generated tokens:                  80
+==================================================
+"""
+SGLANG_RUN = {"backend": "sglang", "max_concurrency": 4, "completed": 10, "total_output_tokens": 80}
+UNCOUNTED = "does not say how many requests were sent"
+
+
+@pytest.mark.parametrize("file", [None, "r.jsonl"])
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ("dataset_name='random-ids', num_prompts=10", None),
+        ("dataset_name='random-ids', num_prompts=100", "90 of 100 requests failed"),
+        ("dataset_name='mooncake', num_prompts=10", UNCOUNTED),
+        (
+            "dataset_name='generated-shared-prefix', num_prompts=9, "
+            "gsp_num_groups=4, gsp_prompts_per_group=5",
+            "10 of 20",
+        ),
+    ],
+)
+def test_sglang_tells_its_prompts_only_in_its_log(tmp_path, file, arguments, reason):
+    files = {"run.log": SGLANG_LOG.format(arguments), "out/r.jsonl": json_lines(SGLANG_RUN)}
+    found = verdict(tmp_path, files, source(format="serving", file=file), checks=[])
+    assert found is None if reason is None else reason in found
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "checks", "reason"),
+    [
+        ("r.jsonl", {}, [check("completed", max=99)], UNCOUNTED),
+        ("r.jsonl", {}, [check("completed", min=10)], None),
+        ("r.jsonl", {"errors": [""] * 10}, [], None),
+        ("r.jsonl", {"errors": [""] * 20}, [], "10 of 20 requests failed"),
+        ("sglang_1225_10_1024_128.jsonl", {}, [], None),
+        ("sglang_1225_40_1024_128.jsonl", {}, [], "30 of 40 requests failed"),
+    ],
+)
+def test_sglangs_file_without_its_log(tmp_path, name, more, checks, reason):
+    files = {f"out/{name}": json_lines(SGLANG_RUN | more)}
+    found = verdict(tmp_path, files, source(format="serving", file=name), checks=checks)
+    assert found is None if reason is None else reason in found
+
+
+def test_a_script_that_does_not_count_failures_gets_a_warning(tmp_path):
+    result = json.dumps({"completed": 10, "output_throughput": 5})
+    found = judge(tmp_path, config(metrics=[source(format="serving")]), {"run.log": f"{result}\n{result}\n"})
+    assert (found.error, [UNCOUNTED in warning for warning in found.warnings]) == (None, [True])
+
+
+def test_a_run_owes_the_checked_metric_that_the_others_have(tmp_path):
+    run = {"completed": 10, "failed": 0}
+    files = {"out/r.jsonl": json_lines(run | {"mean_tpot_ms": 20}, run | {"mean_tpot_ms": None})}
+    found = verdict(
+        tmp_path, files, source(format="serving", file="r.jsonl"), checks=[check("interactivity")]
+    )
+    assert agrees(found, "ResultInvalid out/r.jsonl:2: the run lacks interactivity")
