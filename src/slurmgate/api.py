@@ -114,6 +114,7 @@ def run(
     source_sha: str | None = None,
     env: Mapping[str, str] | None = None,
     quiet: bool = True,
+    key: str = "",
 ) -> Result:
     """Plans a suite, executes every shard and writes the reports. A failed run is a result, not an error.
 
@@ -124,6 +125,7 @@ def run(
     options = Options(
         environ={**os.environ, **(env or {})},
         out=_path(out),
+        key=key,
         run_id=run_id,
         attempt=None if attempt is None else str(attempt),
         source_sha=source_sha,
@@ -137,7 +139,8 @@ def run(
     work = plan_work(Path(suite), options, _globs(select), _overrides(matrix), image)
     if out is None and (run_id or ci_run_id(options.environ)):
         work = _in_a_folder_of_its_own(work)
-    return _result(work, int(run_work(work, options)))
+    exit_code, folder = run_work(work, options)
+    return _result(replace(work, out=folder), int(exit_code))
 
 
 def plan(

@@ -16,6 +16,7 @@ from slurmgate.bisect.journal import Probe
 from slurmgate.bisect.question import Question
 from slurmgate.bisect.samples import Sample
 from slurmgate.errors import ExitCode
+from slurmgate.flows.inputs import IGNORE_VARIABLE
 from slurmgate.hosts.remote.operations import try_lock
 from slurmgate.model.record import Record
 from slurmgate.reports.gather import latest, read_records
@@ -88,7 +89,8 @@ class ProbeRun:
         with (self.folder / LOG_NAME).open("ab") as log:
             self._process = subprocess.Popen(
                 command,
-                env={**self._environ, **self._question.target.variables},
+                # The bisection's own files change while a probe runs, and may lie in the suite's folder.
+                env={**self._environ, **self._question.target.variables, IGNORE_VARIABLE: "*"},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -20,6 +20,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 out_option = click.option("--out", type=FOLDER, help="The output folder. The same one again resumes.")
+key_option = click.option(
+    "--key",
+    metavar="TEXT",
+    default="",
+    help="Tells identical calls in one run apart; without it, the second resumes.",
+)
 existing_out_option = click.option(
     "--out", type=FOLDER, help=f"Default: the latest run in {DEFAULT_PARENT}/."
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from slurmgate.cli.driving import history_options, options_from, out_option
+from slurmgate.cli.driving import history_options, key_option, options_from, out_option
 from slurmgate.cli.options import identity_options, pool_options
 
 
@@ -15,6 +15,7 @@ from slurmgate.cli.options import identity_options, pool_options
 )
 @click.option("--shard", required=True, metavar="ID", help="An id from the matrix that `plan` printed.")
 @out_option
+@key_option
 @pool_options
 @history_options
 @identity_options

@@ -5,13 +5,14 @@ from typing import Any
 
 import click
 
-from slurmgate.cli.driving import history_options, options_from, out_option
+from slurmgate.cli.driving import history_options, key_option, options_from, out_option
 from slurmgate.cli.options import identity_options, pool_options, selection_options, suite_argument
 
 
 @click.command("run")
 @suite_argument
 @out_option
+@key_option
 @click.option("--dry-run", is_flag=True, help="Show the shards, scripts, commands and cost; submit nothing.")
 @selection_options
 @pool_options
@@ -37,7 +38,7 @@ def command(
     options = options_from(**flags)
     work = plan_work(suite, options, select, overrides, image)
     if not dry_run:
-        return run_work(work, options)
+        return run_work(work, options)[0]
     from slurmgate.flows.dry_run import describe_work
 
     for text in describe_work(work, options):

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from slurmgate.driver.finalize import CLEANUP_TIMEOUT_S, ending_drivers
 from slurmgate.driver.ledger import Past
+from slurmgate.driver.names import Caller
 from slurmgate.driver.ownership import owning, owning_on_this_machine
 from slurmgate.driver.pool_driver import PoolDriver
 from slurmgate.driver.session import drive
 from slurmgate.driver.site import Run, Site
 from slurmgate.driver.state import Assignment, Shard
 from slurmgate.driver.supervisor import Display, supervise
-from slurmgate.driver.tenancy import EVERY_SHARD, holder_name, rival_error
+from slurmgate.driver.tenancy import EVERY_SHARD, caller_of, holder_name, rival_error
 from slurmgate.errors import InputError, SlurmgateError
 from slurmgate.model.config import Pool
 
@@ -30,15 +31,22 @@ def run_attempt(
     display: Display,
     *,
     whole: bool,
+    begin: Callable[[int, bool], None],
     meanwhile: Callable[[], None] | None = None,
 ) -> Outcome:
-    """`requested` is --attempt, and `default` the CI system's. `whole` means the entire plan."""
+    """`requested` is --attempt, and `default` the CI system's. `whole` means the entire plan.
+
+    `begin` hears the attempt and whether it is new, before anything is touched. It may refuse.
+    """
     scope = EVERY_SHARD if whole else next(iter(assignments))
     with owning(run.out, None if whole else assignments):
         for name in (scope, EVERY_SHARD):  # Left by a `cancel` that was itself killed.
             (run.out.cancel_requests / name).unlink(missing_ok=True)
         past = run.ledger.read()
-        attempt = _choose(requested, default, past.latest_attempt(set(assignments)))
+        latest = past.latest_attempt(set(assignments))
+        attempt = _choose(requested, default, latest)
+        begin(attempt, attempt > latest)
+        run.caller = _caller(run.caller, past, set(assignments), attempt, default)
         message = f"attempt {attempt} took its place"
         if earlier := ending_drivers(run, past, set(assignments), message, CLEANUP_TIMEOUT_S, before=attempt):
             for problem in drive(run, earlier, lambda: None):
@@ -46,7 +54,7 @@ def run_attempt(
             past = run.ledger.read()
         if whole and attempt > 1:
             assignments = _without_passed(run, assignments, attempt)
-        with owning_on_this_machine(f"{run.prefix}.{attempt}", assignments) as alone:
+        with owning_on_this_machine(f"{run.caller.prefix(run.prefix)}.{attempt}", assignments) as alone:
             if not alone:
                 raise rival_error("another slurmgate on this machine drives a shard of this run", attempt)
             drivers = _drivers(run, assignments, attempt, scope, past)
@@ -64,6 +72,18 @@ def _choose(requested: str | None, default: int, latest: int) -> int:
             f"attempt {latest} has already begun in this output folder; use that, or --attempt next"
         )
     return int(requested)
+
+
+def _caller(caller: Caller, past: Past, shards: set[str], attempt: int, ci_attempt: int) -> Caller:
+    """An attempt keeps the id under which it began."""
+    begun = (
+        caller_of(name)
+        for name, holder in past.holders.items()
+        if holder["attempt"] == attempt and not shards.isdisjoint(holder["shards"])
+    )
+    return caller._replace(
+        id=next(begun, caller.id), is_retriable=caller.is_retriable and attempt == ci_attempt
+    )
 
 
 def _without_passed(run: Run, assignments: Mapping[str, Assignment], attempt: int) -> dict[str, Assignment]:
@@ -88,7 +108,7 @@ def _drivers(
             shards.setdefault(planned["pool"], {})[planned["id"]] = Shard(
                 planned, attempt, folder, assignment
             )
-    holders = {name: holder_name(past, scope, name, attempt) for name in pools}
+    holders = {name: holder_name(past, scope, name, attempt, run.caller.id) for name in pools}
     for name, pool in pools.items():
         _refuse_if_moved(pool, past, holders[name])
     drivers = []

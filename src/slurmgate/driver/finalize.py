@@ -9,12 +9,13 @@ from pathlib import Path
 
 from slurmgate.driver.layout import OutFolder
 from slurmgate.driver.ledger import Entry, Past
+from slurmgate.driver.names import Caller
 from slurmgate.driver.ownership import is_owned, owning
 from slurmgate.driver.pool_driver import Ending, PoolDriver
 from slurmgate.driver.site import Run, Site, with_secrets
 from slurmgate.driver.state import Shard
 from slurmgate.driver.supervisor import Display, supervise
-from slurmgate.driver.tenancy import EVERY_SHARD
+from slurmgate.driver.tenancy import EVERY_SHARD, caller_of
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
 from slurmgate.interrupt import Interrupt
 from slurmgate.plan.manifest import read_manifest
@@ -52,13 +53,13 @@ def finalize(
 def ending_drivers(
     run: Run, past: Past, shards: set[str] | None, why: str, timeout_s: float, before: int | None = None
 ) -> list[PoolDriver]:
-    """One for each pool and attempt that may have left something of these shards live."""
-    groups: dict[tuple[int, str], list[Entry]] = defaultdict(list)
+    """One for each pool, attempt and caller that may have left something of these shards live."""
+    groups: dict[tuple[int, str, str], list[Entry]] = defaultdict(list)
     for name, holder in past.holders.items():
         unfinished = name not in past.released or (past.damaged and before is None)
         concerned = shards is None or not shards.isdisjoint(holder["shards"])
         if unfinished and concerned and (before is None or holder["attempt"] < before):
-            groups[holder["attempt"], holder["pool"]["name"]].append(holder)
+            groups[holder["attempt"], holder["pool"]["name"], caller_of(name)].append(holder)
     ending = Ending("Interrupted", f"the job was cancelled: {why}", time.monotonic() + timeout_s)
     return [_ending_driver(run, past, holders, shards, ending) for holders in groups.values()]
 
@@ -73,6 +74,7 @@ def _ending_driver(
         for planned in run.manifest["shards"]
         if planned["id"] in held
     }
+    run = replace(run, caller=Caller(caller_of(last["holder"])))
     if run.folder is None:  # A job that has finished by itself still gets its checks.
         run = with_secrets(replace(run, folder=Path(last["folder"])), last["secrets"])
         if last["history"]:

@@ -40,6 +40,10 @@ class OutFolder:
         return self.path / "owners.lock"
 
     @property
+    def calls(self) -> Path:
+        return self.path / "calls"
+
+    @property
     def boards(self) -> Path:
         return self.path / "status"
 

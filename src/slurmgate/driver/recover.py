@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from slurmgate.driver.launch import CONFIG_NAME, SCRIPT_NAME
-from slurmgate.driver.layout import attempt_path, try_name
+from slurmgate.driver.layout import OutFolder, attempt_path, try_name
 from slurmgate.driver.ledger import Entry, Past
-from slurmgate.driver.names import name_of
+from slurmgate.driver.names import Caller, caller_in, name_of
 from slurmgate.driver.pool_driver import Ending, PoolDriver
 from slurmgate.driver.site import Run, Site
 from slurmgate.driver.state import Shard
 from slurmgate.driver.submitter import INTENT_NAME, JOBS_NAME
+from slurmgate.driver.workplace import tries_folder
 from slurmgate.errors import NoVerdictError
 from slurmgate.hosts.host import Unreachable
 from slurmgate.interrupt import Abandoned
@@ -31,6 +32,7 @@ class Remains:
 
     pool: Pool
     holders: list[str]
+    out: OutFolder  # where its results go
     past: Past = field(default_factory=Past)
     manifests: list[Manifest] = field(default_factory=list)  # each with one submission's shards
 
@@ -41,7 +43,7 @@ def find_remains(run: Run, pool: Pool, deadline: float) -> list[Remains]:
     try:
         while True:
             try:
-                return [_read_remains(site, root) for root in _roots(site)]
+                return [remains for root in _roots(site) for remains in _read_remains(site, root)]
             except Unreachable as error:
                 if error.hopeless or time.monotonic() > deadline or run.interrupt.wait(1):
                     raise NoVerdictError(f"pool {pool['name']} is unreachable: {error}") from None
@@ -82,43 +84,66 @@ def _roots(site: Site) -> list[str]:
     return site.host.existing(sorted(str(root) for root in roots if root.name == prefix))
 
 
-def _read_remains(site: Site, root: str) -> Remains:
-    host = site.host
+def _read_remains(site: Site, root: str) -> list[Remains]:
+    """Sibling calls that ran the same shard cannot share an output folder, so each gets one below it."""
+    host, out = site.host, site.run.out
     pool: Pool = {**site.pool, "workdir": str(PurePosixPath(root).parent)}
-    remains = Remains(pool, host.names(f"{root}/holders") or ["nobody"])
+    holders = host.names(f"{root}/holders") or ["nobody"]
     folders = [f"{root}/batches/{name}" for name in host.names(f"{root}/batches")]
     notes = host.read_whole(f"{folder}/{INTENT_NAME}" for folder in folders)
     announced = host.read_whole(f"{folder}/{JOBS_NAME}" for folder in folders)
     found = [(json.loads(note), jobs) for note, jobs in zip(notes, announced, strict=True) if note]
-    latest: dict[tuple[str, int], Entry] = {}
-    for note, jobs in sorted(found, key=lambda pair: pair[0]["intent"]["at"]):
+    found.sort(key=lambda pair: pair[0]["intent"]["at"])
+    apart = _overlapping_callers([note["intent"] for note, _ in found])
+    by_folder = {out: Remains(pool, holders, out)}
+    for note, jobs in found:
         intent = note["intent"]
+        caller = caller_in(intent["name"])
+        own = OutFolder(out.path / f"call-{caller}") if caller in apart else out
+        remains = by_folder.setdefault(own, Remains(pool, holders, own))
         remains.manifests.append(note["manifest"])
         remains.past.add(intent)
         if jobs:
             remains.past.add({"kind": "submitted", "name": intent["name"], **json.loads(jobs)})
-        latest.update({(shard, intent["attempt"]): intent for shard, _ in intent["tries"]})
-    remains.past.replaced = {
-        (intent["name"], shard)
-        for intent in remains.past.intents.values()
-        for shard, _ in intent["tries"]
-        if latest[shard, intent["attempt"]] is not intent
+    for remains in by_folder.values():
+        _note_replaced(remains.past)
+        _fetch_configurations(site, root, remains)
+    return list(by_folder.values())
+
+
+def _overlapping_callers(intents: Sequence[Entry]) -> set[str]:
+    """Those that have a shard of an earlier caller's, other than as its retry."""
+    first: dict[str, tuple[str, int]] = {}
+    overlapping = set()
+    for intent in intents:
+        caller = Caller(caller_in(intent["name"]), is_retriable=True)
+        for shard, _ in intent["tries"]:
+            other, attempt = first.setdefault(shard, (caller.id, intent["attempt"]))
+            if other != caller.id and not (caller.succeeds(other) and attempt < intent["attempt"]):
+                overlapping.add(caller.id)
+    return overlapping
+
+
+def _note_replaced(past: Past) -> None:
+    tries = [(shard, intent) for intent in past.intents.values() for shard, _ in intent["tries"]]
+    latest = {(shard, intent["attempt"]): intent for shard, intent in tries}
+    past.replaced = {
+        (intent["name"], shard) for shard, intent in tries if latest[shard, intent["attempt"]] is not intent
     }
-    _fetch_configurations(site, root, list(remains.past.intents.values()))
-    return remains
 
 
-def _fetch_configurations(site: Site, root: str, intents: Sequence[Entry]) -> None:
+def _fetch_configurations(site: Site, root: str, remains: Remains) -> None:
     """The files that a driver keeps its own copy of, and so never collects."""
-    paths = [
-        f"{attempt_path(shard, intent['attempt'])}/{try_name(earlier)}/{name}"
-        for intent in intents
+    sources = {
+        f"{attempt_path(shard, intent['attempt'])}/{try_name(earlier)}/{name}": tries_folder(root, batch)
+        for batch, intent in remains.past.intents.items()
         for shard, number in intent["tries"]
         for earlier in {1, number}
         for name in (CONFIG_NAME, SCRIPT_NAME, "cases.jsonl")
-    ]
-    for path, content in zip(paths, site.host.read_whole(f"{root}/{path}" for path in paths), strict=True):
-        target = site.run.out.path / path
-        if content is not None and ".." not in target.parts[len(site.run.out.path.parts) :]:
+    }
+    contents = site.host.read_whole(f"{folder}/{path}" for path, folder in sources.items())
+    for path, content in zip(sources, contents, strict=True):
+        if content is not None and ".." not in PurePosixPath(path).parts:
+            target = remains.out.path / path
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(content)

@@ -5,7 +5,7 @@ Each holder's file lists its shards, so drivers on different machines learn of e
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from slurmgate.driver.launch import Launcher
 from slurmgate.driver.ledger import Past
@@ -14,19 +14,26 @@ from slurmgate.errors import InputError
 from slurmgate.plan.identity import slug
 
 EVERY_SHARD = "ALL"
-_HOLDER = re.compile(r".*@([0-9]+)@[0-9a-f]{6}")
+_HOLDER = re.compile(r".*@([0-9]+)@[0-9a-f]{6}(?:@([0-9a-f]{16}))?")
 
 
-def holder_name(past: Past, scope: str, pool: str, attempt: int) -> str:
+def holder_name(past: Past, scope: str, pool: str, attempt: int, caller: str) -> str:
     """The same again for a driver that resumes, and another for one with another output folder."""
     start = f"{scope}@{slug(pool)}@{attempt}@"
-    return next((name for name in past.holders if name.startswith(start)), start + os.urandom(3).hex())
+    fresh = start + "@".join(filter(None, (os.urandom(3).hex(), caller)))
+    return next((name for name in past.holders if name.startswith(start)), fresh)
+
+
+def caller_of(holder: str) -> str:
+    match = _HOLDER.fullmatch(holder)
+    return (match and match[2]) or ""
 
 
 def rival_error(what: str, attempt: int) -> InputError:
     return InputError(
         f"{what} in attempt {attempt}, for another output folder. "
-        f"Resume with that --out, or take over with --attempt {attempt + 1}."
+        f"Resume with that --out, take over with --attempt {attempt + 1}, "
+        "or make this a call of its own with --key."
     )
 
 
@@ -45,14 +52,14 @@ class Tenancy:
         [holder] = self._holders
         before_us = site.workplace.move_in(holder, "\n".join(self._shards).encode())
         if holder not in before_us and not places.in_place:
-            for _, attempt, shards in self._read(before_us):
+            for _, attempt, shards in self._read(before_us, site.run.caller.is_same):
                 if attempt >= site.attempt and not shards.isdisjoint(self._shards):
                     site.host.leave(places.root, [holder])
                     raise rival_error(f"{places.root}: a shard of this run has begun", attempt)
         if places.in_place or not site.run.stages_files:
             return Launcher(site.pool, places, str(site.run.folder))
         if self._staged is None or not site.workplace.has_staged(self._staged):
-            self._staged = site.workplace.stage(site.run.folder, site.run.interrupt)
+            self._staged = site.workplace.stage(site.run.folder, site.run.caller.staging, site.run.interrupt)
             site.run.ledger.append("staged", pool=site.pool["name"], attempt=site.attempt, name=self._staged)
         return Launcher(site.pool, places, f"{places.root}/{self._staged}")
 
@@ -64,7 +71,7 @@ class Tenancy:
         present = site.host.names(f"{site.places.root}/holders")
         if not set(self._holders).issubset(present):  # A later attempt or `recover` has cleared up after us.
             site.superseded |= self._shards
-        for _, attempt, shards in self._read(present):
+        for _, attempt, shards in self._read(present, site.run.caller.is_same):
             if attempt > site.attempt:
                 site.superseded |= shards & self._shards
 
@@ -72,7 +79,7 @@ class Tenancy:
         site = self._site
         if not self._holders:
             return
-        others = self._read(site.host.names(f"{site.places.root}/holders"))
+        others = self._read(site.host.names(f"{site.places.root}/holders"), site.run.caller.succeeds)
         # Earlier attempts at the same shards, whose drivers never came back to leave.
         replaced = [
             name for name, attempt, shards in others if attempt < site.attempt and shards <= self._shards
@@ -81,9 +88,11 @@ class Tenancy:
         if not site.lingering:  # Otherwise `finalize` still has a release to confirm.
             site.run.ledger.append_all({"kind": "released", "holder": holder} for holder in self._holders)
 
-    def _read(self, names: Collection[str]) -> Iterator[tuple[str, int, set[str]]]:
-        """The name, attempt and shards of each other holder."""
-        site = self._site
+    def _read(
+        self, names: Collection[str], concerns: Callable[[str], bool]
+    ) -> Iterator[tuple[str, int, set[str]]]:
+        """The name, attempt and shards of each other holder whose caller concerns us."""
+        site, names = self._site, [name for name in names if concerns(caller_of(name))]
         new = [name for name in names if name not in self._others and name not in self._holders]
         contents = site.host.read_whole(f"{site.places.root}/holders/{name}" for name in new)
         self._others.update(

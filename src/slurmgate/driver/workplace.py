@@ -18,6 +18,7 @@ from pathlib import Path
 
 import slurmgate.agent
 from slurmgate.driver.layout import OutFolder
+from slurmgate.driver.names import caller_in
 from slurmgate.driver.state import LiveTry
 from slurmgate.hosts.host import Host
 from slurmgate.interrupt import Interrupt
@@ -52,6 +53,12 @@ def agent_bytecode() -> dict[str, bytes]:
     return compiled
 
 
+def tries_folder(root: str, batch: str) -> str:
+    """The calls of one run share a work folder, and may have shards of the same id."""
+    caller = caller_in(batch)
+    return f"{root}/calls/{caller}" if caller else root
+
+
 class Places:
     """The paths alone."""
 
@@ -77,7 +84,7 @@ class Places:
         return f"{self.batches}/{name}"
 
     def try_folder(self, live: LiveTry) -> str:
-        return f"{self._tries}/{live.path}"
+        return f"{self._tries if self.in_place else tries_folder(self.root, live.batch.name)}/{live.path}"
 
 
 class Workplace:
@@ -106,14 +113,15 @@ class Workplace:
     def has_staged(self, name: str) -> bool:
         return bool(self._host.existing([f"{self.places.root}/{name}"]))
 
-    def stage(self, folder: Path, interrupt: Interrupt) -> str:
-        """Returns the copy's name. Drivers with the same files share one copy."""
-        from slurmgate.driver.staging import files_to_stage, pack
+    def stage(self, folder: Path, group: str, interrupt: Interrupt) -> str:
+        """Returns the copy's name. Drivers of one group with the same files share one copy."""
+        from slurmgate.driver.staged_files import files_to_stage
+        from slurmgate.driver.staging import pack
 
         own = [self._out.path, *([] if self._pool["ssh"] else [Path(self.places.root).parent])]
         names = files_to_stage(folder, self._pool["stage"], own)
         with tempfile.TemporaryFile() as archive:
-            name = f"files-{pack(folder, names, archive, interrupt)}"
+            name = f"files-{pack(folder, names, archive, interrupt)}{group}"
             if not self.has_staged(name):
                 remote = f"{self.places.root}/{name}.{os.urandom(4).hex()}.tar.gz"
                 for offset in range(0, archive.tell(), _UPLOAD_CHUNK):

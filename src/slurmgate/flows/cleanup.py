@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from slurmgate.driver.finalize import finalize
@@ -18,7 +19,7 @@ from slurmgate.flows.out_folder import choose_out
 from slurmgate.flows.pools import anchored, has_slurm
 from slurmgate.interrupt import Interrupt
 from slurmgate.model.config import Pool, default_pool
-from slurmgate.model.manifest import Manifest, blank_manifest
+from slurmgate.model.manifest import Manifest, PlannedShard, blank_manifest
 from slurmgate.plan.identity import detect_identity
 from slurmgate.plan.manifest import read_manifest, write_manifest
 from slurmgate.progress.display import Display, open_display
@@ -68,17 +69,19 @@ def _cleaning_up(timeout_s: float, options: Options) -> Iterator[tuple[Display, 
 def _recover_pool(run: Run, pool: Pool, ending: Ending) -> list[SlurmgateError]:
     found = find_remains(run, pool, ending.deadline)
     for remains in found:
-        _adopt_plan(run, remains)
-        if problems := drive(run, collecting_drivers(run, remains, ending), lambda: None):
+        own = run if remains.out == run.out else replace(run, out=remains.out)
+        _adopt_plan(own, remains, run.manifest["shards"] if own is run else [])
+        if problems := drive(own, collecting_drivers(own, remains, ending), lambda: None):
             return problems
-    homes = [(remains.pool, remains.holders) for remains in found] or [(pool, [])]
+    homes = [(one.pool, one.holders) for one in found if one.out == run.out] or [(pool, [])]
     return drive(run, [clearing_driver(run, home, holders, ending) for home, holders in homes], lambda: None)
 
 
-def _adopt_plan(run: Run, remains: Remains) -> None:
+def _adopt_plan(run: Run, remains: Remains, known: list[PlannedShard]) -> None:
     """The manifest, as far as it was submitted."""
     if remains.manifests:
-        shards = {one["id"]: one for part in (run.manifest, *remains.manifests) for one in part["shards"]}
+        shards = {one["id"]: one for one in known}
+        shards.update({one["id"]: one for part in remains.manifests for one in part["shards"]})
         manifest: Manifest = {**remains.manifests[-1], "shards": list(shards.values())}
         run.manifest = manifest
         # Not manifest.json: shards that were never submitted are missing from it, so it proves no pass.

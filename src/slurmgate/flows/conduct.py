@@ -12,7 +12,9 @@ from slurmgate.driver.layout import OutFolder
 from slurmgate.driver.session import hearing_signals
 from slurmgate.driver.site import Run, with_secrets
 from slurmgate.driver.state import Assignment
+from slurmgate.driver.tenancy import EVERY_SHARD
 from slurmgate.errors import ExitCode, NoVerdictError
+from slurmgate.flows.call import Call, Slot, some
 from slurmgate.flows.options import Options
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.model.record import exit_code_for
@@ -27,7 +29,7 @@ _MOST_REPORTED_WHEN_STOPPING = 2000  # shards; the reports of more would not fit
 @dataclass(frozen=True)
 class Work:
     manifest: Manifest
-    identity: RunIdentity
+    call: Call
     out: OutFolder
     folder: Path
     assignments: Mapping[str, Assignment]
@@ -35,6 +37,14 @@ class Work:
     whole: bool = False  # it is the entire plan
     reports: bool = True
     stages_files: bool = True
+
+    @property
+    def identity(self) -> RunIdentity:
+        return self.call.identity
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.out, EVERY_SHARD if self.whole else next(iter(self.assignments)), self.assignments)
 
     @property
     def secret_values(self) -> set[str]:
@@ -50,6 +60,13 @@ def conduct(work: Work, options: Options) -> int:
     def logs_of(row: Row) -> Path:
         return work.out.attempt(row.shard, row.attempt)
 
+    def begin(attempt: int, is_new: bool) -> None:
+        differences, excused = work.call.begin(work.slot, attempt, is_new)
+        if differences:
+            run.say(f"attempt {attempt} keeps nothing of the earlier ones: {some(differences)}")
+        elif excused:
+            run.say(f"taking this for the call that began here, although {some(excused)}")
+
     streams = logs_of if len(work.assignments) == 1 else None
     with hearing_signals(run.interrupt.request):
         with open_display(options.environ, run.masker, streams, quiet=options.quiet) as display:
@@ -62,9 +79,12 @@ def conduct(work: Work, options: Options) -> int:
                 work.identity.attempt,
                 display,
                 whole=work.whole,
+                begin=begin,
                 meanwhile=_warm_up if work.reports else None,
             )
         exit_code = _report(work, run, outcome, options)
+        if not _exit_code_if_cut_short(run, outcome):
+            work.call.finish(work.slot)
     for problem in outcome.problems:
         resume = "\nThe same command resumes." if isinstance(problem, NoVerdictError) else ""
         lines = run.masker.mask_text(f"{problem}{resume}").split("\n")
@@ -75,6 +95,7 @@ def conduct(work: Work, options: Options) -> int:
 def _make_run(work: Work, options: Options) -> Run:
     run = Run(work.manifest, work.out, work.folder, options.environ, work.identity.runner, lambda text: None)
     run.confirm, run.nested, run.stages_files = options.confirm, bool(options.outer), work.stages_files
+    run.caller = work.call.caller(shares_staging=not work.reports)
     configs = [assignment.resolved.config for assignment in work.assignments.values()]
     if options.history and any(check["regression"] for config in configs for check in config["checks"]):
         from slurmgate.history.gate import open_gate

@@ -9,6 +9,7 @@ from pathlib import Path
 class Options:
     environ: Mapping[str, str]
     out: Path | None = None
+    key: str = ""  # tells apart calls that differ in nothing else
     run_id: str | None = None
     attempt: str | None = None  # digits, or `next`
     source_sha: str | None = None

@@ -1,11 +1,22 @@
 """Choosing a run's output folder, and making sure that it holds no other run."""
 
+import itertools
+import os
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from slurmgate.agent.masking import find_secrets
 from slurmgate.driver.layout import DEFAULT_PARENT, OutFolder
 from slurmgate.driver.ownership import editing
+from slurmgate.driver.state import Assignment
 from slurmgate.errors import InputError
+from slurmgate.flows.call import Call, is_abandoned, refusal
+from slurmgate.flows.conduct import Work
+from slurmgate.flows.inputs import Inputs
 from slurmgate.flows.options import Options
+from slurmgate.model.config import default_pool
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.plan.identity import ci_run_id, detect_identity, slug
 from slurmgate.plan.manifest import read_manifest, write_manifest
@@ -33,31 +44,130 @@ def choose_out(options: Options, suite: str, run_id: str) -> OutFolder:
     return OutFolder((options.outer or options.out or default).absolute())
 
 
-def settle_in(out: OutFolder, manifest: Manifest, *, accumulate: bool = False) -> Manifest:
-    """With `accumulate`, the manifest's shards join those that the folder already has."""
-    with editing(out):
-        if out.manifest.exists():
-            present = read_manifest(out.manifest)
-            if accumulate:
-                shards = {shard["id"]: shard for shard in (*present["shards"], *manifest["shards"])}
-                manifest = {**manifest, "shards": list(shards.values())}
-                manifest["jobs"] = present["jobs"] | manifest["jobs"]
-                present["shards"], present["source_sha"] = manifest["shards"], manifest["source_sha"]
-            _refuse_if_another(out, present, manifest)
-            if not accumulate:
-                return manifest
-        write_manifest(out.manifest, manifest)
-    return manifest
+def make_call(
+    identity: RunIdentity,
+    options: Options,
+    folder: Path,
+    assignments: Iterable[Assignment],
+    *,
+    definition: list[object],
+    text: str,
+    secret_names: Iterable[str] = (),
+    planned: Mapping[str, str] | None = None,
+) -> Call:
+    """`text` is the suite or the script, whose words say which variables it reads."""
+    started = [assignment for assignment in assignments if assignment.watched is None]
+    pools = {one.resolved.config["pool"]["name"]: one.resolved.config["pool"] for one in started}.values()
+    here = [pool for pool in pools if not pool["ssh"]]
+    in_place = default_pool("", "local")["stage"]
+    rules = [pool["stage"] if pool["ssh"] or pool["workdir"] else in_place for pool in pools]
+    own = [options.out, options.history, *(pool["workdir"] for pool in here)]
+    inputs = Inputs(
+        environ=options.environ,
+        secrets=frozenset(find_secrets(options.environ, secret_names)),
+        text=text,
+        inherits=bool(here),
+        inherits_secrets=any(assignment.script for assignment in started),
+        folder=folder,
+        rules=[one for position, one in enumerate(rules) if one not in rules[:position]],
+        leave_out=[Path(path).resolve() for path in own if path],
+    )
+    outer_shard = options.environ.get("SLURMGATE_SHARD") if options.outer else None
+    return Call(identity, [*definition, options.key], inputs, planned or {}, outer_shard)
+
+
+def settle_in(work: Work, options: Options) -> Work:
+    """A call that names no folder, and finds another call in the usual one, takes the next: NAME-2."""
+    usual = work.out
+    with editing(usual):
+        if options.outer or not options.out:
+            taken = {1: usual, **dict(_numbered_beside(usual))}
+            held = {
+                number: read_manifest(out.manifest) for number, out in taken.items() if out.manifest.exists()
+            }
+            slots = {
+                number: replace(work, out=taken[number]).slot
+                for number, present in held.items()
+                if not _what_changed(present, work.manifest)
+            }
+            number = work.call.choose(slots, options.attempt) or _first_free(held)
+            out = OutFolder(Path(_numbered(str(usual.path), number)))
+            work = replace(work, out=out, call=replace(work.call, number=number))
+        if work.out.manifest.exists():
+            _refuse_if_another(work.out, read_manifest(work.out.manifest), work.manifest)
+        else:
+            write_manifest(work.out.manifest, work.manifest)
+        work.call.claim(work.slot)
+    return work
+
+
+def join_run(work: Work, options: Options) -> Work:
+    """Adds the one shard to the folder's. If another call has its id, it takes the next: ID-2."""
+    with editing(work.out):
+        present = read_manifest(work.out.manifest) if work.out.manifest.exists() else None
+        shards = {shard["id"]: shard for shard in present["shards"]} if present else {}
+        variants = {1: work, **{n: _renumbered(work, n) for n in _numbers(work.slot.scope, shards)}}
+        slots = {number: one.slot for number, one in variants.items() if one.slot.scope in shards}
+        number = work.call.choose(slots, options.attempt)
+        for slot in filter(is_abandoned, slots.values()) if number is None and options.out else ():
+            if differences := work.call.compare(slot).differences:  # It may only be meant to resume.
+                raise refusal(slot, differences)
+        work = _renumbered(work, number or _first_free(slots))
+        manifest = work.manifest
+        if present:
+            shards.update({shard["id"]: shard for shard in manifest["shards"]})
+            manifest = {
+                **manifest,
+                "shards": list(shards.values()),
+                "jobs": present["jobs"] | manifest["jobs"],
+            }
+            present["shards"], present["source_sha"] = manifest["shards"], manifest["source_sha"]
+            _refuse_if_another(work.out, present, manifest)
+        write_manifest(work.out.manifest, manifest)
+        work.call.claim(work.slot)
+    return replace(work, manifest=manifest)
+
+
+def _renumbered(work: Work, number: int) -> Work:
+    [planned], [assignment] = work.manifest["shards"], work.assignments.values()
+    id = _numbered(planned["id"], number)
+    resolved = replace(assignment.resolved, config={**assignment.resolved.config, "shard": id})
+    return replace(
+        work,
+        manifest={**work.manifest, "shards": [{**planned, "id": id}]},
+        assignments={id: replace(assignment, resolved=resolved)},
+    )
+
+
+def _numbered(name: str, number: int) -> str:
+    return name if number == 1 else f"{name}-{number}"
+
+
+def _numbers(name: str, among: Iterable[str]) -> list[int]:
+    matches = (re.fullmatch(rf"{re.escape(name)}-([2-9]|[1-9][0-9]{{1,3}})", other) for other in among)
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def _numbered_beside(out: OutFolder) -> Iterator[tuple[int, OutFolder]]:
+    for number in _numbers(out.path.name, os.listdir(out.path.parent)):
+        yield number, OutFolder(Path(_numbered(str(out.path), number)))
+
+
+def _first_free(taken: Container[int]) -> int:
+    return next(number for number in itertools.count(1) if number not in taken)
 
 
 def _refuse_if_another(out: OutFolder, present: Manifest, manifest: Manifest) -> None:
+    if reason := _what_changed(present, manifest):
+        raise InputError(
+            f"{out.path} cannot be resumed: {reason}. Put that back, or use "
+            f"another --out; `slurmgate finalize --out {out.path}` ends whatever is still live there."
+        )
+
+
+def _what_changed(present: Manifest, manifest: Manifest) -> str | None:
     before, now = dict(present), dict(manifest)
     for side, whole in ((before, present), (now, manifest)):
         side["shards"] = {shard["id"] for shard in whole["shards"]}
-    for key, reason in _WHAT_CHANGED.items():
-        if before[key] != now[key]:
-            raise InputError(
-                f"{out.path} cannot be resumed: "
-                f"{reason.format(before[key], now[key])}. Put that back, or use "
-                f"another --out; `slurmgate finalize --out {out.path}` ends whatever is still live there."
-            )
+    changed = (key for key in _WHAT_CHANGED if before[key] != now[key])
+    return next((_WHAT_CHANGED[key].format(before[key], now[key]) for key in changed), None)

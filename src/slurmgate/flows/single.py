@@ -13,7 +13,7 @@ from slurmgate.driver.state import Assignment, Style
 from slurmgate.errors import InputError
 from slurmgate.flows.conduct import Work, conduct
 from slurmgate.flows.options import Options
-from slurmgate.flows.out_folder import choose_out, identify, settle_in
+from slurmgate.flows.out_folder import choose_out, identify, join_run, make_call
 from slurmgate.flows.pools import slurm_pool
 from slurmgate.model.config import CONFIG_VERSION, Pool, ResolvedShard, Retry, ShardConfig
 from slurmgate.model.manifest import PlannedJob, PlannedShard, blank_manifest
@@ -24,12 +24,12 @@ from slurmgate.schedulers.base import JobRef
 _RUN_NAMES = ("sbatch", "watch")
 
 
-def submit_script(arguments: Sequence[str], key: str, retries: int, options: Options) -> int:
+def submit_script(arguments: Sequence[str], retries: int, options: Options) -> int:
     script, pool = read_user_script(arguments, options.environ), slurm_pool(options)
     # An existing script cannot list its secrets, so it gets the caller's, as it would from sbatch.
     secrets = find_secrets(options.environ)
     _refuse_secrets_in([*arguments, script.text], secrets)
-    config = _config(script.name, pool, [key, script.text, script.flags, script.arguments], retries)
+    config = _config(script.name, pool, [options.key, script.text, script.flags, script.arguments], retries)
     resolved = ResolvedShard(
         config, {} if pool["ssh"] else secrets, frozenset(() if pool["ssh"] else secrets.values())
     )
@@ -119,6 +119,8 @@ def _conduct(assignment: Assignment, options: Options, *, stages_files: bool) ->
     manifest.update(
         {"jobs": {config["job"]: PlannedJob(description=None, excluded_cases=0)}, "shards": [shard]}
     )
-    manifest = settle_in(out, manifest, accumulate=True)
-    work = Work(manifest, identity, out, folder, {shard["id"]: assignment}, stages_files=stages_files)
-    return conduct(work, options)
+    script = assignment.script
+    text = "\n".join([script.text, *script.flags, *script.arguments]) if script else ""
+    call = make_call(identity, options, folder, [assignment], definition=[], text=text)
+    work = Work(manifest, call, out, folder, {shard["id"]: assignment}, stages_files=stages_files)
+    return conduct(join_run(work, options), options)

@@ -1,27 +1,31 @@
 """`run` and `execute`: the shards of a suite."""
 
 import hashlib
+import itertools
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from slurmgate.driver.layout import OutFolder
 from slurmgate.driver.state import Assignment, Style
 from slurmgate.errors import InputError
+from slurmgate.flows.call import Call
 from slurmgate.flows.conduct import Work, conduct
 from slurmgate.flows.options import Options
-from slurmgate.flows.out_folder import choose_out, identify, settle_in
+from slurmgate.flows.out_folder import choose_out, identify, make_call, settle_in
 from slurmgate.flows.pools import anchored
 from slurmgate.metrics.preflight import check_before_submission
 from slurmgate.model.config import ResolvedShard
-from slurmgate.model.manifest import Manifest
+from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.plan.checkout import load_planned_suite
 from slurmgate.plan.identity import detect_identity
 from slurmgate.plan.manifest import read_manifest
 from slurmgate.plan.planner import make_plan
 from slurmgate.plan.resolve import resolve_shards
 from slurmgate.schedulers.machine import local_gpus
-from slurmgate.suite.loader import Suite, load_suite
+from slurmgate.suite.loader import MAX_FILE_BYTES, Suite, load_suite
+from slurmgate.suite.text import read_text
 
 
 def plan_work(
@@ -41,13 +45,15 @@ def plan_work(
         assignments = {shard: _with_image(assignment, image) for shard, assignment in assignments.items()}
         manifest["suite_digest"] = hashlib.sha256(os.fsencode(manifest["suite_digest"] + image)).hexdigest()
     out = choose_out(options, suite.name, identity.run_id)
-    return Work(manifest, identity, out, suite.folder, assignments, suite.secret_names, whole=True)
+    call = _call(suite, manifest, identity, assignments, options, image)
+    return Work(manifest, call, out, suite.folder, assignments, suite.secret_names, whole=True)
 
 
-def run_work(work: Work, options: Options) -> int:
+def run_work(work: Work, options: Options) -> tuple[int, OutFolder]:
+    """Returns the exit code, and the folder that the call was given."""
     _refuse_without_history(work, options)
-    settle_in(work.out, work.manifest)
-    return conduct(work, options)
+    work = settle_in(work, options)
+    return conduct(work, options), work.out
 
 
 def execute_shard(manifest_file: Path, shard: str, options: Options) -> int:
@@ -63,8 +69,32 @@ def execute_shard(manifest_file: Path, shard: str, options: Options) -> int:
     if options.pool not in (None, planned := assignments[shard].resolved.config["pool"]["name"]):
         raise InputError(f"shard {shard} was planned for pool {planned}, not {options.pool}")
     out = choose_out(options, suite.name, manifest["run_id"])
-    return run_work(
-        Work(manifest, identity, out, suite.folder, assignments, suite.secret_names, reports=False), options
+    call = _call(suite, manifest, identity, assignments, options, None)
+    work = Work(manifest, call, out, suite.folder, assignments, suite.secret_names, reports=False)
+    return run_work(work, options)[0]
+
+
+def _call(
+    suite: Suite,
+    manifest: Manifest,
+    identity: RunIdentity,
+    assignments: Mapping[str, Assignment],
+    options: Options,
+    image: str | None,
+) -> Call:
+    text = "\n".join(read_text(path, MAX_FILE_BYTES) for path in (suite.path, suite.pools_file) if path)
+    for setting in itertools.chain.from_iterable(suite.pool_templates.values()):
+        if setting.key in ("ssh", "ssh_options"):  # A run may resume through another login host.
+            text = text.replace(setting.text, "", 1)
+    return make_call(
+        identity,
+        options,
+        suite.folder,
+        assignments.values(),
+        definition=[suite.digest, image],
+        text=text,
+        secret_names=suite.secret_names,
+        planned=manifest["selection"]["variables"],
     )
 
 

@@ -19,6 +19,7 @@ class RunIdentity:
     ci: str | None = None  # github, gitlab or jenkins
     event: str | None = None  # what started the CI run
     url: str | None = None
+    ci_job: str | None = None  # the name that a retry of the CI job keeps
 
 
 class PlannedJob(TypedDict):

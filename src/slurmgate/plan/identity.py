@@ -25,6 +25,7 @@ class _CiRun:
     runner: str | None
     event: str | None
     url: str | None
+    job: str | None
 
 
 def detect_identity(
@@ -50,6 +51,7 @@ def detect_identity(
         ci=ci.system if ci else None,
         event=ci.event if ci else None,
         url=ci.url if ci else None,
+        ci_job=ci.job if ci else None,
     )
 
 
@@ -86,6 +88,7 @@ def _ci_run(environ: Mapping[str, str]) -> _CiRun | None:
             runner=get("RUNNER_NAME"),
             event=get("GITHUB_EVENT_NAME"),
             url=f"{repository}/actions/runs/{run_id}",
+            job=get("GITHUB_JOB"),
         )
     if run_id := get("CI_PIPELINE_ID"):
         return _CiRun(
@@ -97,6 +100,8 @@ def _ci_run(environ: Mapping[str, str]) -> _CiRun | None:
             runner=get("CI_RUNNER_DESCRIPTION"),
             event=get("CI_PIPELINE_SOURCE"),
             url=get("CI_PIPELINE_URL") or get("CI_JOB_URL"),
+            # Child pipelines may share a run id, and the names of their jobs.
+            job=f"{name} in pipeline {run_id}" if (name := get("CI_JOB_NAME")) else None,
         )
     if (run_id := get("BUILD_NUMBER")) and (get("JOB_NAME") or get("JENKINS_URL")):
         return _CiRun(
@@ -108,6 +113,7 @@ def _ci_run(environ: Mapping[str, str]) -> _CiRun | None:
             runner=get("NODE_NAME"),
             event="pull_request" if get("CHANGE_ID") else None,
             url=get("BUILD_URL"),
+            job=get("STAGE_NAME"),
         )
     return None
 

@@ -1,0 +1,244 @@
+"""Which call is which. The same call resumes, and no other ever gets its verdict.
+
+An output folder keeps what each of its calls began with, in `calls/`: one file for `run`, and one for each
+shard of `execute`, `sbatch` and `watch`.
+"""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, TypedDict
+
+from slurmgate.driver.launch import CONFIG_NAME
+from slurmgate.driver.layout import OutFolder, try_name
+from slurmgate.driver.ledger import Ledger, Past
+from slurmgate.driver.names import Caller
+from slurmgate.driver.ownership import is_owned
+from slurmgate.driver.state import Assignment
+from slurmgate.driver.tenancy import EVERY_SHARD, caller_of
+from slurmgate.errors import InputError
+from slurmgate.files import write_json
+from slurmgate.flows.inputs import IGNORE_VARIABLE, Difference, Inputs, Snapshot
+from slurmgate.model.manifest import RunIdentity
+
+CALL_VERSION = 1
+_MOST_NAMED = 5
+
+
+class Stored(TypedDict):
+    schema_version: int
+    ci_job: str | None
+    runner: str | None  # where it tells siblings apart
+    definition: str
+    settings: str  # needs no key, so it can be compared anywhere
+    inputs: Snapshot
+    outputs: list[str]  # files in the suite's folder that the call wrote
+    finished: bool
+
+
+class Slot(NamedTuple):
+    """Where a call's work goes."""
+
+    out: OutFolder
+    scope: str  # a shard, or EVERY_SHARD
+    shards: Mapping[str, Assignment]
+
+
+class Comparison(NamedTuple):
+    differences: list[str]
+    excused: list[str]
+
+
+@dataclass(frozen=True)
+class Call:
+    identity: RunIdentity
+    definition: list[object]  # the suite or the script, --key and --image
+    inputs: Inputs
+    planned: Mapping[str, str] = field(default_factory=dict)  # the variables that shaped the plan
+    outer_shard: str | None = None  # inside another slurmgate's job
+    number: int = 1  # among the calls that would have had one output folder, or one shard id
+
+    def caller(self, *, shares_staging: bool) -> Caller:
+        identity, settings = self.identity, self._settings
+        # Only GitLab gives each job of a matrix a name of its own.
+        is_unique = identity.ci == "gitlab" and identity.ci_job
+        job = _digest(identity.ci_job, self.outer_shard, None if is_unique else [self.definition, settings])
+        inherited = json.dumps(self.inputs.settings(only_named=False)).encode()
+        rest = [self._runner, self.number, identity.ci and self.inputs.digest(inherited)]
+        variant = _digest(self.definition, settings)
+        id = job[:8] + _digest(variant, rest)[:8]
+        is_retriable = identity.ci == "github" or bool(is_unique)
+        return Caller(id, is_retriable, f"-{variant[:8] if shares_staging else id}")
+
+    def choose(self, slots: Mapping[int, Slot], attempt: str | None) -> int | None:
+        """The slot that holds this very call, or else one to which it brings a later attempt."""
+        ours = {
+            number: slot
+            for number, slot in slots.items()
+            if all(stored and stored["ci_job"] == self.identity.ci_job for stored in _stored(slot))
+        }
+        later = []
+        for number, slot in ours.items():
+            is_here = all(stored and stored["runner"] == self._runner for stored in _stored(slot))
+            is_driven = is_owned(slot.out, None if slot.scope == EVERY_SHARD else slot.scope)
+            is_later = not is_driven and self._is_later(slot, attempt)
+            if (is_here or is_later) and not self.compare(slot, is_driven=is_driven).differences:
+                return number
+            if is_later and (attempt or self.identity.ci_job):
+                later.append(number)
+        return next(iter(later), None)
+
+    def compare(self, slot: Slot, *, is_driven: bool = False) -> Comparison:
+        """An unfinished call is excused what it cannot help, so that a lost terminal costs no job."""
+        found = Comparison([], [])
+        kept = _stored(slot)
+        for stored in kept:
+            if stored is None:
+                found.differences.append(f"what it began with is damaged in {slot.out.calls}")
+                continue
+            excuses = () if stored["finished"] else ("job",) if is_driven else ("job", "shell")
+            for text, excuse in self._differences(stored):
+                (found.excused if excuse in excuses else found.differences).append(text)
+        if not kept:
+            found.differences.extend(_differences_from_tries(slot))
+        return found
+
+    def claim(self, slot: Slot) -> None:
+        """Before anything runs, so that a call beside this one sees whose the slot is."""
+        if not _stored(slot) and not _past(slot).latest_attempt(set(slot.shards)):
+            self._store(slot, self._fresh())
+
+    def begin(self, slot: Slot, attempt: int, is_new: bool) -> Comparison:
+        """A new attempt may have other inputs, and then keeps nothing of the earlier ones."""
+        found = self.compare(slot)
+        if found.differences and not is_new:
+            raise refusal(slot, found.differences)
+        stored = None if found.differences else next(iter(_stored(slot)), None)
+        if found.differences:
+            for shard in slot.shards:  # A folder without a record hides the earlier attempts' verdicts.
+                slot.out.attempt(shard, attempt).mkdir(parents=True, exist_ok=True)
+            for path in _paths(slot) if slot.scope == EVERY_SHARD else ():
+                path.unlink()
+        stored = stored or self._fresh()
+        stored["outputs"] = sorted({*stored["outputs"], *self.inputs.own_streams()})
+        stored["finished"] &= not is_new
+        stored["runner"] = self._runner
+        self._store(slot, stored)
+        return found
+
+    def finish(self, slot: Slot) -> None:
+        stored = _read(_path(slot.out, slot.scope))
+        if stored and not stored["finished"]:
+            stored["outputs"] = sorted({*stored["outputs"], *self.inputs.written_since(stored["inputs"])})
+            stored["finished"] = True
+            self._store(slot, stored)
+
+    def _differences(self, stored: Stored) -> Iterator[Difference]:
+        if stored["definition"] != _digest(self.definition):
+            yield Difference("--key, --image or the suite differs", None)
+        if stored["inputs"]["key"] != self.inputs.snapshot["key"] and stored["settings"] != _digest(
+            self._settings
+        ):
+            yield Difference("a variable that it reads differs", None)
+        yield from self.inputs.differences(stored["inputs"], stored["outputs"])
+
+    def _is_later(self, slot: Slot, attempt: str | None) -> bool:
+        latest = _past(slot).latest_attempt(set(slot.shards))
+        return bool(latest) and (attempt == "next" or int(attempt or self.identity.attempt) > latest)
+
+    @property
+    def _settings(self) -> dict[str, str]:
+        return self.inputs.settings(only_named=True, planned=self.planned)
+
+    @property
+    def _runner(self) -> str | None:
+        """The legs of a GitHub matrix differ in nothing else."""
+        return self.identity.runner if self.identity.ci == "github" else None
+
+    def _fresh(self) -> Stored:
+        return Stored(
+            schema_version=CALL_VERSION,
+            ci_job=self.identity.ci_job,
+            runner=self._runner,
+            definition=_digest(self.definition),
+            settings=_digest(self._settings),
+            inputs=self.inputs.snapshot,
+            outputs=self.inputs.own_streams(),
+            finished=False,
+        )
+
+    def _store(self, slot: Slot, stored: Stored) -> None:
+        slot.out.calls.mkdir(exist_ok=True)
+        write_json(_path(slot.out, slot.scope), stored)
+
+
+def is_abandoned(slot: Slot) -> bool:
+    """Its driver is gone, and its jobs may be live."""
+    past = _past(slot)
+    holders = {name for name, holder in past.holders.items() if slot.scope in holder["shards"]}
+    return not past.released.issuperset(holders) and not is_owned(slot.out, slot.scope)
+
+
+def refusal(slot: Slot, differences: Collection[str]) -> InputError:
+    return InputError(
+        f"{slot.out.path} holds another call: {some(differences)}. Use another --out, or run it all again "
+        f"with --attempt next. To resume, put that back, or list what does not matter in ${IGNORE_VARIABLE}."
+    )
+
+
+def some(texts: Collection[str]) -> str:
+    unique = list(dict.fromkeys(texts))
+    more = f", and {len(unique) - _MOST_NAMED} more" if len(unique) > _MOST_NAMED else ""
+    return ", ".join(unique[:_MOST_NAMED]) + more
+
+
+def _differences_from_tries(slot: Slot) -> Iterator[str]:
+    """slurmgate 0.1 kept no inputs, but each try has its configuration."""
+    for name, holder in _past(slot).holders.items():
+        for shard in filter(slot.shards.__contains__, holder["shards"]):
+            path = slot.out.attempt(shard, holder["attempt"]) / try_name(1) / CONFIG_NAME
+            if caller_of(name):
+                yield f"what it began with is missing from {slot.out.calls}"
+            elif path.exists():
+                before = json.loads(path.read_bytes())["workload"]["env"]
+                now = slot.shards[shard].resolved.config["workload"]["env"]
+                yield from (f"${key} differs" for key in {*before, *now} if before.get(key) != now.get(key))
+
+
+def _stored(slot: Slot) -> list[Stored | None]:
+    return [_read(path) for path in _paths(slot)]
+
+
+def _paths(slot: Slot) -> list[Path]:
+    """Those of the calls that have worked on the slot's shards."""
+    if slot.scope == EVERY_SHARD:
+        return sorted(slot.out.calls.glob("*.json"))
+    return [path for scope in (slot.scope, EVERY_SHARD) if (path := _path(slot.out, scope)).exists()][:1]
+
+
+def _path(out: OutFolder, scope: str) -> Path:
+    return out.calls / f"{scope}.json"
+
+
+def _read(path: Path) -> Stored | None:
+    try:
+        stored: Stored = json.loads(path.read_bytes())
+        whole = (
+            stored.keys() >= Stored.__required_keys__
+            and stored["inputs"].keys() >= Snapshot.__required_keys__
+        )
+    except (OSError, ValueError, AttributeError):
+        return None
+    if whole and stored["schema_version"] != CALL_VERSION:
+        raise InputError(f"{path}: a newer slurmgate wrote this; upgrade to go on")
+    return stored if whole else None
+
+
+def _past(slot: Slot) -> Past:
+    return Ledger(slot.out.ledger, lambda text: None).read(skip_damage=True)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
