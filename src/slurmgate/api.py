@@ -140,7 +140,7 @@ def run(
     if out is None and (run_id or ci_run_id(options.environ)):
         work = _in_a_folder_of_its_own(work)
     exit_code, folder = run_work(work, options)
-    return _result(replace(work, out=folder), int(exit_code))
+    return _result(replace(work, out=folder), int(exit_code), options.history)
 
 
 def plan(
@@ -182,10 +182,12 @@ def cancel(out: PathLike) -> None:
         raise NoVerdictError(f"{os.fspath(out)}: jobs may still be live; cancel it again later")
 
 
-def _result(work: Work, exit_code: int) -> Result:
+def _result(work: Work, exit_code: int, history: Path | None) -> Result:
     if exit_code > 128:  # The driver took the signal to cancel the jobs. Now it is the caller's.
         signal.raise_signal(exit_code - 128)
-    view = gather.gather(work.manifest, work.out.path)
+    from slurmgate.reports.publish import assess
+
+    view, _ = assess(work.manifest, work.out.path, history)
     if exit_code == ExitCode.USAGE:
         reasons = (record["error"]["message"] for record in view.records if record["error"])
         raise InputError("\n".join(dict.fromkeys(reasons)))

@@ -116,7 +116,11 @@ def _as_planned(request: Request, run: Path, recipe: Path) -> Request:
         request,
         select=request.select or selection["select"],
         overrides=request.overrides
-        or [f"{name}={','.join(values)}" for name, values in selection["set"].items()],
+        or [
+            f"{name}=" + one.replace(",", "\\,")
+            for name, values in selection["set"].items()
+            for one in values
+        ],
         pool=request.pool or selection["pool"],
         pools_file=request.pools_file or pools_file,
         variables=selection["variables"],

@@ -66,6 +66,8 @@ def options_from(**flags: Any) -> Options:
 
 
 def existing_out(*given: Path | None) -> OutFolder:
+    if len({path.resolve() for path in given if path}) > 1:
+        raise InputError("the argument and --out name different folders; give one of them")
     if path := next(filter(None, given), None):
         if not OutFolder(path).manifest.exists():
             raise InputError(f"{path}: no run has begun in this folder")

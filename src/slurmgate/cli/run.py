@@ -6,7 +6,13 @@ from typing import Any
 import click
 
 from slurmgate.cli.driving import history_options, key_option, options_from, out_option
-from slurmgate.cli.options import identity_options, pool_options, selection_options, suite_argument
+from slurmgate.cli.options import (
+    identity_options,
+    pool_options,
+    selection_options,
+    suite_argument,
+    undecided_option,
+)
 
 
 @click.command("run")
@@ -19,6 +25,7 @@ from slurmgate.cli.options import identity_options, pool_options, selection_opti
 @click.option("--image", metavar="IMAGE", help="Run in this image, in place of the jobs' own.")
 @history_options
 @click.option("--record", is_flag=True, help="Add this run to --history.")
+@undecided_option
 @click.option("--badge-label", metavar="TEXT", help="The badge's label, in place of the suite's.")
 @identity_options
 def command(
@@ -34,9 +41,12 @@ def command(
     The same command with the same --out resumes: nothing is submitted twice.
     """
     from slurmgate.flows.suite import plan_work, run_work
+    from slurmgate.reports.text import for_terminal
 
     options = options_from(**flags)
     work = plan_work(suite, options, select, overrides, image)
+    for warning in work.manifest["warnings"]:  # Again with the verdict, but by then the hours are spent.
+        click.echo(for_terminal(f"warning: {warning}"), err=True)
     if not dry_run:
         return run_work(work, options)[0]
     from slurmgate.flows.dry_run import describe_work

@@ -151,11 +151,12 @@ def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> int:
             environ=options.environ,
             annotate=work.whole and not options.quiet,
             badge_label=options.badge_label,
+            fail_undecided=options.fail_undecided,
         )
     if view is None or not work.whole:
         view = gather(own, work.out.path)
         if github.in_github(options.environ):
-            _tell(options, *github.annotations(view.records))
+            _tell(options, *github.annotations(view.records), *github.warnings(view))
     _tell(options, "", describe_run(view))
     if work.reports:
         _tell(options, for_terminal(f"Report: {_short(work.out.path / 'report.html')}"))

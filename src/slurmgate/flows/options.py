@@ -18,6 +18,7 @@ class Options:
     history: Path | None = None
     record: bool = False
     confirm: bool = False
+    fail_undecided: bool = False
     badge_label: str | None = None
     quiet: bool = False
     outer: Path | None = None  # where a call from inside another driver's job leaves its record

@@ -113,6 +113,7 @@ class _Gatherer:
         self.sound: dict[tuple[str, int], Record] = {}  # by shard and attempt
         self.foreign: dict[str, str] = {}  # by shard: whose record lay there instead
         self.foreign_count = 0
+        self.left_out: list[tuple[Path, Record]] = []  # of other suites, and of shards that are not planned
         self._foreign_folders: dict[Path, bool] = {}
         self.warnings: list[str] = []
 
@@ -129,7 +130,10 @@ class _Gatherer:
         if other := self._other_run(record):
             self.foreign[record["shard"]] = other
             self.foreign_count += 1
+            if record.get("suite", self.manifest["suite"]) != self.manifest["suite"]:
+                self.left_out.append((folder, record))
         elif planned is None:
+            self.left_out.append((folder, record))
             self.warnings.append(f"{folder / RECORD_NAME} is of a shard that the manifest does not plan")
         elif reason := contradiction(record, planned):
             self._offer_gap(planned, record["run_attempt"], folder, DAMAGED, f"claims success but {reason}")
@@ -152,7 +156,8 @@ class _Gatherer:
         earlier = [
             record for (name, attempt), record in self.sound.items() if attempt < self.chosen[name].attempt
         ]
-        return RunView(self.manifest, self.artifacts, shards, self.warnings, earlier)
+        left_out = [record for _, record in latest(self.left_out)]
+        return RunView(self.manifest, self.artifacts, shards, self.warnings, earlier, left_out)
 
     def _offer_record(self, planned: PlannedShard, found: Record, folder: Path) -> None:
         record = blank_record(self.manifest, planned, found["run_attempt"])
