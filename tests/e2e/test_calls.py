@@ -226,3 +226,43 @@ def test_a_run_without_a_caller_or_stored_inputs_still_resumes(slurm):
     slurm.run(env={"MODEL": "a"}).expect(0)
     assert len(slurm.marks) == 1
     assert not list(slurm.workdir.glob("*"))
+
+
+def test_summarize_takes_no_pass_from_another_plan_or_a_sibling(local):
+    local.job('[ "$MODEL" != broken ]', checks=[{"metric": "duration_s", "max": 1000, "if": "${CHECK}"}])
+
+    def execute(plan, out, **env):
+        arguments = ("--manifest", local.root / plan, "--shard", shard["id"], "--out", local.out / out)
+        return local.call("execute", *arguments, env={**GITLAB, **env}).code
+
+    def summarize(plan):
+        arguments = (
+            "--manifest",
+            local.root / plan,
+            "--artifacts",
+            local.out,
+            "--out",
+            local.root / "report",
+        )
+        return local.call("summarize", *arguments)
+
+    for plan, check in (("on", "true"), ("off", "false")):
+        planned = local.call("plan", "--manifest", local.root / plan, env={**GITLAB, "CHECK": check})
+        [shard] = json.loads(planned.expect(0).stdout)["include"]
+    assert execute("on", "a", MODEL="broken") == 1
+    assert execute("on", "b", CI_JOB_ID="9002", CI_JOB_NAME="sibling") == 0
+    summarize("on").expect(1)
+    assert execute("on", "retry", CI_JOB_ID="9003") == 0
+    summarize("on").expect(0)
+    assert "$CHECK differs" in summarize("off").expect(75).stderr
+
+
+def test_an_outer_check_sees_the_metrics_of_each_inner_call(local):
+    local.write("inner.yaml", """jobs: {i: {run: 'echo tps=$TPS', metrics: [{regex: 'tps=(?P<tps>.+)'}]}}""")
+    run = f"for TPS in 9 $second; do export TPS; {sys.executable} -m slurmgate run inner.yaml; done"
+    local.job(run, matrix={"second": [8, 1]}, checks=[{"metric": "tps", "min": 5, "count": 2}])
+    local.run(env=GITHUB).expect(1)
+    errors = {record["point"]["second"]: record["error"] for record in local.records()}
+    assert errors[8] is None
+    assert "is 1, below the minimum 5" in errors[1]["message"]
+    assert not any("NoRecord" in log.read_text() for log in local.out.rglob("run.log"))

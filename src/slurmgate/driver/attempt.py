@@ -120,6 +120,7 @@ def _drivers(
                 holder=holders[name],
                 attempt=attempt,
                 pool=pool,
+                ci_job=run.caller.ci_job,
                 shards=list(shards[name]),
                 folder=str(run.folder),
                 secrets=sorted(run.secret_names),
@@ -127,6 +128,8 @@ def _drivers(
             )
         if run.nested:  # The outer driver must hear of these even if this one is killed.
             driver.leave_open("NoRecord", "slurmgate was started inside the job, and did not finish")
+            for shard in driver.shards.values():
+                shard.error = shard.error if shard.tries else None  # It has not failed yet.
         drivers.append(driver)
     return drivers
 

@@ -15,7 +15,7 @@ from slurmgate.driver.collector import Collector
 from slurmgate.driver.launch import CONFIG_NAME
 from slurmgate.driver.layout import try_name
 from slurmgate.driver.ledger import Entry
-from slurmgate.driver.nesting import continue_record
+from slurmgate.driver.nesting import continue_record, read_inner
 from slurmgate.driver.records import make_record, stages_with, try_entry, write_record
 from slurmgate.driver.restore import apply_ending
 from slurmgate.driver.site import Site
@@ -23,7 +23,7 @@ from slurmgate.driver.state import LiveTry, Shard, Style
 from slurmgate.metrics.checks import RegressionGate
 from slurmgate.metrics.evaluate import Evaluation, evaluate
 from slurmgate.model.config import ShardConfig
-from slurmgate.model.record import Error, Record, make_error
+from slurmgate.model.record import Error, Metric, Record, make_error
 from slurmgate.verdict.explain import Finding, explain_log
 from slurmgate.verdict.judge import SCHEDULER_LOG, Evidence, Explain, explained, judge
 
@@ -76,7 +76,7 @@ class Concluder:
             tries = [*tries, try_entry(self._site, live, shard.error)]
             stages = stages_with(live, tries[-1])
         record = make_record(self._site, shard, _config_of(shard), tries, stages)
-        record["error"] = shard.error
+        record.update({"error": shard.error, "ci_job": self._site.run.caller.ci_job})
         write_record(self._site, shard, record)
 
     def _record(self, live: LiveTry, visible: bool, may_retry: bool) -> Entry | None:
@@ -92,19 +92,24 @@ class Concluder:
             message = f"files that the job wrote were still not visible after {site.pool['file_wait_s']:g} s"
             error = make_error("collect", "JobStatusUnknown", message)
         ended = try_entry(site, live, error and _relative_to_record(error, live))
-        evaluation = self._evaluate(live, config, None if error else ended["run_s"])
+        inner = read_inner(live.folder)
+        evaluation = self._evaluate(live, config, None if error else ended["run_s"], inner.metrics)
         if error is None and patient and evaluation.awaits_files:
             return None
         if error is None and evaluation.error:
             ended["error"] = _with_cause(evaluation.error, live, explain)
+        if config and ended["error"] and ended["error"]["blame"] == "infra":
+            retries = may_retry and shard.retries_spent < config["retry"]["max"]
+            ended["error"] = _with_standing(ended["error"], live, config, evaluation, retries=retries)
         avoid = self._bad_nodes.learn(live, ended["error"], ended["nodes"]) if ended["error"] else []
         stages = stages_with(live, ended)
         record = make_record(site, shard, config, [*shard.tries, ended], stages)
         record["job_passed"] = error is None and (
             ended["error"] is None or ended["error"]["stage"] == "collect"
         )
+        record["ci_job"] = site.run.caller.ci_job
         self._add_findings(record, live, evaluation)
-        continued = continue_record(record, live.folder, evaluation.case_results)
+        continued = continue_record(record, inner, evaluation.case_results)
         ended["error"] = record["error"]
         write_record(site, shard, record, evaluation.case_results)
         # An inner driver has made the retries that there were to make.
@@ -120,7 +125,9 @@ class Concluder:
             "avoid": [*shard.avoid, *avoid],
         }
 
-    def _evaluate(self, live: LiveTry, config: ShardConfig | None, duration_s: float | None) -> Evaluation:
+    def _evaluate(
+        self, live: LiveTry, config: ShardConfig | None, duration_s: float | None, inner: Sequence[Metric]
+    ) -> Evaluation:
         run = self._site.run
         if config is None:
             return Evaluation(
@@ -134,7 +141,13 @@ class Concluder:
             first = evaluate(config, folders[:suspect], None, suite_folder=run.folder, gate=run.gate)
             gate = run.gate.confirming(first.checks)
         evaluation = evaluate(
-            config, folders, live.result, suite_folder=run.folder, gate=gate, duration_s=duration_s
+            config,
+            folders,
+            live.result,
+            suite_folder=run.folder,
+            gate=gate,
+            duration_s=duration_s,
+            inner=inner,
         )
         if (
             not evaluation.error
@@ -165,7 +178,7 @@ class Concluder:
         if self._site.run.confirm and _only_regressed(record):
             return (None if _suspect_try(shard) else 0.0), 0
         # A second wait in the same queue would only double the bound that `queue_timeout` promises.
-        worthwhile = error["blame"] == "infra" and error["type"] != "QueueTimeout"
+        worthwhile = error["blame"] == "infra" and error["retriable"] and error["type"] != "QueueTimeout"
         if worthwhile and shard.retries_spent < config["retry"]["max"]:
             return config["retry"]["wait_s"], 1
         return None, 0
@@ -241,6 +254,20 @@ def _with_cause(error: Error, live: LiveTry, explain: Explain) -> Error:
         return error
     log = error["evidence"].removeprefix(f"{live.folder.name}/")
     return _relative_to_record(explained({**error, "evidence": log}, explain), live)
+
+
+def _with_standing(
+    error: Error, live: LiveTry, config: ShardConfig, evaluation: Evaluation, *, retries: bool
+) -> Error:
+    from slurmgate.verdict.standing import with_standing_failure
+
+    failure = live.result["failure"] if live.result else None
+    # A chunk that was cut short goes on, so that its other cases get their answers.
+    only_answers = config["workload"]["cases"] and all(one["format"] != "junit" for one in config["metrics"])
+    carry_over = retries and bool(only_answers) and error["type"] != "CaseFailed"
+    return with_standing_failure(
+        error, evaluation, live.folder, failure, config["signatures"], answers_carry_over=carry_over
+    )
 
 
 def _relative_to_record(error: Error, live: LiveTry) -> Error:

@@ -74,7 +74,7 @@ def _ending_driver(
         for planned in run.manifest["shards"]
         if planned["id"] in held
     }
-    run = replace(run, caller=Caller(caller_of(last["holder"])))
+    run = replace(run, caller=Caller(caller_of(last["holder"]), ci_job=last.get("ci_job")))
     if run.folder is None:  # A job that has finished by itself still gets its checks.
         run = with_secrets(replace(run, folder=Path(last["folder"])), last["secrets"])
         if last["history"]:

@@ -1,34 +1,72 @@
 """A job that calls slurmgate again. The inner call leaves its record in the outer try, which continues it."""
 
 import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmgate.driver.launch import INNER_FOLDER
-from slurmgate.driver.layout import CONTINUED_RECORD_NAME
-from slurmgate.model.record import CASES_NAME, CaseCounts, CaseResult, Record, make_error
-from slurmgate.reports.validation import BadRecordError, parse_record
+from slurmgate.driver.layout import CONTINUED_RECORD_NAME, OutFolder
+from slurmgate.driver.ledger import Ledger
+from slurmgate.model.config import Scalar
+from slurmgate.model.record import CASES_NAME, CaseCounts, CaseResult, Error, Metric, Record, make_error
+from slurmgate.reports.validation import BadRecordError, fill_gaps, parse_record
 
 WRAPPER_PREFIX = "batch_"
 
 
-def continue_record(outer: Record, try_folder: Path, cases: list[CaseResult]) -> bool:
-    """Folds the inner launches into the outer record, and says whether there were any."""
-    paths = sorted((try_folder / INNER_FOLDER).glob(f"*/shards/*/attempt-*/{CONTINUED_RECORD_NAME}"))
-    if not paths:
-        return False
-    inner = []
-    for path in paths:
+@dataclass
+class Inner:
+    """What the slurmgate calls inside a try have left."""
+
+    records: list[Record] = field(default_factory=list)
+    cases: list[CaseResult] = field(default_factory=list)
+    lost: Error | None = None  # a shard that one of them took on has no sound record
+
+    @property
+    def metrics(self) -> list[Metric]:
+        return [
+            {**metric, "labels": {**_own_label(record, self.records), **metric["labels"]}}
+            for record in self.records
+            for metric in record["metrics"]
+        ]
+
+
+def read_inner(try_folder: Path) -> Inner:
+    inner = Inner()
+    for folder in sorted(_owed(try_folder)):
+        place = folder.relative_to(try_folder.parent)
         try:
-            inner.append(
-                _relocated(parse_record(path.read_bytes()), path.parent.relative_to(try_folder.parent))
-            )
-        except BadRecordError as problem:
-            outer["error"] = outer["error"] or make_error("collect", "NoRecord", f"an inner record {problem}")
-        if (listed := path.with_name(CASES_NAME)).exists():
-            cases += map(json.loads, listed.read_text("utf-8").splitlines())
-    if inner:
-        _fold(outer, inner)
-    return True
+            record = parse_record((folder / CONTINUED_RECORD_NAME).read_bytes())
+            fill_gaps(record)
+            inner.records.append(_relocated(record, place))
+            if record["cases"]:
+                inner.cases += map(json.loads, (folder / CASES_NAME).read_text("utf-8").splitlines())
+        except (BadRecordError, OSError, ValueError) as problem:
+            why = problem if isinstance(problem, BadRecordError) else "is missing, or lacks its cases"
+            inner.lost = inner.lost or make_error("collect", "NoRecord", f"the inner record in {place} {why}")
+    return inner
+
+
+def _owed(try_folder: Path) -> Iterator[Path]:
+    """The attempts that the inner calls began: by their ledgers, and by the folders that they made."""
+    for out in map(OutFolder, (try_folder / INNER_FOLDER).glob("*/")):
+        holders = Ledger(out.ledger, lambda text: None).read(skip_damage=True).holders.values()
+        begun = {out.attempt(shard, holder["attempt"]) for holder in holders for shard in holder["shards"]}
+        yield from begun | set(out.path.glob("shards/*/attempt-*"))
+
+
+def continue_record(outer: Record, inner: Inner, cases: list[CaseResult]) -> bool:
+    """Folds the inner launches into the outer record, and says whether there were any."""
+    outer["error"] = outer["error"] or inner.lost
+    cases += inner.cases
+    if inner.records:
+        _fold(outer, inner.records)
+    return bool(inner.records or inner.lost)
+
+
+def _own_label(record: Record, among: list[Record]) -> dict[str, Scalar]:
+    return {"shard": record["shard"]} if len(among) > 1 else {}
 
 
 def _fold(outer: Record, inner: list[Record]) -> None:
@@ -54,15 +92,16 @@ def _fold(outer: Record, inner: list[Record]) -> None:
     outer["image"] = main["image"] or outer["image"]
     outer["labels"] = {**main["labels"], **outer["labels"]}
     outer["point"] = outer["point"] or (main["point"] if len(inner) == 1 else {})
-    outer["metrics"] = [metric for metric in outer["metrics"] if metric["name"] != "duration_s"]
     for record in inner:
-        own = {"shard": record["shard"]} if len(inner) > 1 else {}
-        outer["metrics"] += [
-            {**metric, "labels": {**own, **metric["labels"]}} for metric in record["metrics"]
-        ]
+        own = _own_label(record, inner)
         outer["checks"] += [{**check, "labels": {**own, **check["labels"]}} for check in record["checks"]]
         outer["environment"].update(record["environment"])
         outer["warnings"] += record["warnings"]
+        outer["warnings"] += [
+            f"try {number} of the inner shard {record['shard']} failed: {error['type']}: {error['message']}"
+            for number, ended in enumerate(record["tries"][:-1], 1)
+            if (error := ended["error"])
+        ]
         outer["cases"] = _sum(outer["cases"], record["cases"])
 
 

@@ -32,6 +32,7 @@ class Stored(TypedDict):
     ci_job: str | None
     runner: str | None  # where it tells siblings apart
     definition: str
+    plan: str
     settings: str  # needs no key, so it can be compared anywhere
     inputs: Snapshot
     outputs: list[str]  # files in the suite's folder that the call wrote
@@ -63,14 +64,14 @@ class Call:
     def caller(self, *, shares_staging: bool) -> Caller:
         identity, settings = self.identity, self._settings
         # Only GitLab gives each job of a matrix a name of its own.
-        is_unique = identity.ci == "gitlab" and identity.ci_job
-        job = _digest(identity.ci_job, self.outer_shard, None if is_unique else [self.definition, settings])
+        own_name = identity.ci_job if identity.ci == "gitlab" else None
+        job = _digest(identity.ci_job, self.outer_shard, None if own_name else [self.definition, settings])
         inherited = json.dumps(self.inputs.settings(only_named=False)).encode()
         rest = [self._runner, self.number, identity.ci and self.inputs.digest(inherited)]
         variant = _digest(self.definition, settings)
         id = job[:8] + _digest(variant, rest)[:8]
-        is_retriable = identity.ci == "github" or bool(is_unique)
-        return Caller(id, is_retriable, f"-{variant[:8] if shares_staging else id}")
+        is_retriable = identity.ci == "github" or bool(own_name)
+        return Caller(id, is_retriable, own_name, f"-{variant[:8] if shares_staging else id}")
 
     def choose(self, slots: Mapping[int, Slot], attempt: str | None) -> int | None:
         """The slot that holds this very call, or else one to which it brings a later attempt."""
@@ -142,6 +143,8 @@ class Call:
             self._settings
         ):
             yield Difference("a variable that it reads differs", None)
+        if stored["plan"] != _digest(self.planned):
+            yield Difference("a variable that shaped the plan differs", None)
         yield from self.inputs.differences(stored["inputs"], stored["outputs"])
 
     def _is_later(self, slot: Slot, attempt: str | None) -> bool:
@@ -163,6 +166,7 @@ class Call:
             ci_job=self.identity.ci_job,
             runner=self._runner,
             definition=_digest(self.definition),
+            plan=_digest(self.planned),
             settings=_digest(self._settings),
             inputs=self.inputs.snapshot,
             outputs=self.inputs.own_streams(),

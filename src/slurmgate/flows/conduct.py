@@ -17,8 +17,8 @@ from slurmgate.errors import ExitCode, NoVerdictError
 from slurmgate.flows.call import Call, Slot, some
 from slurmgate.flows.options import Options
 from slurmgate.model.manifest import Manifest, RunIdentity
-from slurmgate.model.record import exit_code_for
-from slurmgate.plan.manifest import read_manifest
+from slurmgate.model.record import exit_code_for, make_error
+from slurmgate.plan.manifest import read_manifest, write_manifest
 from slurmgate.progress.display import open_display
 from slurmgate.reports import github
 from slurmgate.reports.text import for_terminal, plural
@@ -62,6 +62,8 @@ def conduct(work: Work, options: Options) -> int:
 
     def begin(attempt: int, is_new: bool) -> None:
         differences, excused = work.call.begin(work.slot, attempt, is_new)
+        if differences and work.manifest["suite_digest"]:  # A suite's plan holds its variables.
+            write_manifest(work.out.manifest, work.manifest)
         if differences:
             run.say(f"attempt {attempt} keeps nothing of the earlier ones: {some(differences)}")
         elif excused:
@@ -135,7 +137,8 @@ def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> int:
         or cut_short == ExitCode.USAGE
         or (cut_short and len(outcome.shards) > _MOST_REPORTED_WHEN_STOPPING)
     ):
-        return cut_short or exit_code_for(shard.error for shard in outcome.shards)
+        unfinished = make_error("collect", "NoRecord", "")
+        return cut_short or exit_code_for(one.error if one.closed else unfinished for one in outcome.shards)
     own: Manifest = {
         **work.manifest,
         "shards": [one for one in work.manifest["shards"] if one["id"] in work.assignments],

@@ -1,5 +1,6 @@
 """Matching answers to the cases that were asked, over all of a shard's tries."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -40,13 +41,35 @@ def unanswered(tries: Sequence[Path], cases: Iterable[dict[str, Any]]) -> list[d
     return [case for case in cases if case["id"] not in settled]
 
 
+def still_counting(tries: Sequence[Path]) -> list[Path]:
+    """The earlier tries with an answer that no later one was asked for again."""
+    asked_later: set[object] = set()
+    counting: list[Path] = []
+    for folder, next_try in reversed(list(itertools.pairwise(tries))):
+        asked_later |= {str(case.get("id")) for case in _objects(next_try / "cases.jsonl")}
+        if any(str(answer.get("id")) not in asked_later for answer in _objects(folder / ANSWERS)):
+            counting.insert(0, folder)
+    return counting
+
+
+def crashed(tries: Sequence[Path]) -> set[str]:
+    """An error that the workload did not write itself is the agent's note of a crash or a hang."""
+    found: set[str] = set()
+    for folder in tries:
+        answers = _objects(folder / ANSWERS)
+        own = {str(line.get("id")) for path in folder.glob("results/*.jsonl") for line in _objects(path)}
+        found = (found - {str(answer.get("id")) for answer in answers}) | (_errors(answers) - own)
+    return found
+
+
+def _errors(answers: Iterable[Mapping[str, Any]]) -> set[str]:
+    return {str(answer.get("id")) for answer in answers if answer.get("status") == "error"}
+
+
 def _settled(folder: Path) -> set[str]:
     answers = _objects(folder / ANSWERS)
     ids = [str(answer.get("id")) for answer in answers]
-    errors = {str(answer.get("id")) for answer in answers if answer.get("status") == "error"}
-    # An error that the workload did not write itself is the agent's note of a crash or a hang.
-    own = {str(line.get("id")) for path in folder.glob("results/*.jsonl") for line in _objects(path)}
-    crashes = errors - own
+    errors, crashes = _errors(answers), crashed([folder])
     if any(result.get("failure", "") is None for result in _objects(folder / "result.json")):
         # It went through its whole chunk, so it is retried only because infrastructure failed these cases.
         return set(ids) - (crashes or errors)

@@ -5,12 +5,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmgate.agent.protocol import AgentResult
-from slurmgate.metrics.cases import Answered, count_cases, read_answers, why_cases_fail
+from slurmgate.metrics.cases import (
+    Answered,
+    count_cases,
+    crashed,
+    read_answers,
+    still_counting,
+    why_cases_fail,
+)
 from slurmgate.metrics.checks import Checker, RegressionGate
+from slurmgate.metrics.formats import find_format
 from slurmgate.metrics.outputs import Outputs
+from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.sources import Collector
 from slurmgate.metrics.values import make_metric
-from slurmgate.model.config import ShardConfig
+from slurmgate.model.config import MetricSource, ShardConfig
 from slurmgate.model.record import CaseCounts, CaseResult, CheckResult, Error, Metric, Record, make_error
 
 
@@ -23,6 +32,10 @@ class Evaluation:
     error: Error | None = None  # CaseFailed, else ResultInvalid, else CheckFailed
     warnings: list[str] = field(default_factory=list)
     awaits_files: bool = False  # a declared file is absent, and may only be late
+    # For a try that did not get to its end:
+    failed_cases: list[CaseResult] = field(default_factory=list)  # by the workload's own word
+    has_crashes: bool = False  # a case failed by the agent's word
+    settled_check: Error | None = None  # one that no further output could have mended
 
 
 def evaluate(
@@ -33,22 +46,40 @@ def evaluate(
     suite_folder: Path | None,
     gate: RegressionGate | None,
     duration_s: float | None = None,
+    inner: Sequence[Metric] = (),
 ) -> Evaluation:
-    """The last try decides, but answers count from all. `duration_s` is for a job that had no agent."""
+    """The last try decides, but answers count from all.
+
+    `duration_s` is for a job that had no agent. `inner` are the metrics of slurmgate calls inside the job.
+    """
     if not tries:
         return Evaluation(error=make_error("collect", "ResultInvalid", "the job never ran"))
-    outputs = Outputs(tries[-1], [step["name"] for step in config["workload"]["steps"]])
+    steps = [step["name"] for step in config["workload"]["steps"]]
+    outputs = Outputs(tries[-1], steps)
     killed = result["failure"] is not None if result else duration_s is None
     collector = Collector(config, outputs, killed=killed)
     collector.read_results()
+    earlier = (
+        [Outputs(folder, steps) for folder in still_counting(tries)] if config["workload"]["cases"] else []
+    )
+    for one in earlier:
+        before = Collector(config, one, killed=True)
+        before.read_results()
+        collector.metrics += before.metrics
+    partial: dict[str, str] = {}
     for source in config["metrics"]:
         if source["format"] != "junit":
-            collector.read_source(source)
+            known = len(collector.metrics)
+            _read_over_tries(config, source, collector, earlier)
+            if how := _how_partial(source, collector):
+                partial.update({metric["name"]: how for metric in collector.metrics[known:]})
     answered, case_error = _judge_cases(config, tries, outputs, collector)
 
     metrics = collector.metrics + (answered.metrics if answered else [])
+    metrics += inner
+    measured = {metric["name"] for metric in metrics}
     duration_s = result["duration_s"] if result else duration_s
-    if duration_s is not None:
+    if duration_s is not None and not inner:
         metrics.append(make_metric("duration_s", duration_s, "s"))
     if config["workload"]["power"] and result:
         metrics += _power(config, tries[-1], result, metrics, collector)
@@ -56,7 +87,17 @@ def evaluate(
     case_results = answered.results if answered else []
     case_ids = {case["id"] for case in case_results}
     checks = Checker(config, metrics, collector.better, suite_folder, gate, case_ids).run()
+    failed = (check for check in checks if check["passed"] is False and check["metric"] in measured)
+    settled = (
+        check for check in failed if _is_settled(check, partial.get(check["metric"]), collector, result)
+    )
+    crashes = crashed(tries) if config["workload"]["cases"] and case_error else set()
     return Evaluation(
+        failed_cases=[
+            case for case in case_results if case["status"] == "error" and case["id"] not in crashes
+        ],
+        has_crashes=bool(crashes),
+        settled_check=next((collector.check_error(check, "") for check in settled), None),
         metrics=metrics,
         checks=checks,
         cases=count_cases(case_results) if answered else None,
@@ -70,6 +111,50 @@ def evaluate(
 def fit_for_baseline(record: Record) -> bool:
     """Whether the values are true measurements, however they compared with their bounds."""
     return record["job_passed"] and (record["error"] is None or record["error"]["type"] == "CheckFailed")
+
+
+def _read_over_tries(
+    config: ShardConfig, source: MetricSource, collector: Collector, earlier: list[Outputs]
+) -> None:
+    """A retry is not asked the cases that have their answer, so what they printed counts too."""
+    if not earlier:
+        collector.read_source(source)
+        return
+    each: MetricSource = {**source, "reduce": None}
+    values = []
+    for outputs in earlier:
+        before = Collector(config, outputs, killed=True)
+        before.read_source(each)
+        values += [] if _how_partial(each, before) else before.metrics
+    known = len(collector.metrics)
+    collector.read_source(each)
+    values += collector.metrics[known:]
+    collector.metrics[known:] = reduced(values, source["reduce"]) if source["reduce"] else values
+
+
+def _how_partial(source: MetricSource, collector: Collector) -> str | None:
+    """Why the source's values may be untrue of a try that broke off: its `reduce`, or `invalid`."""
+    format = find_format(source["format"]) if source["format"] else None
+    return "invalid" if format and format.serving and collector.error else source["reduce"]
+
+
+def _is_settled(
+    check: CheckResult, how: str | None, collector: Collector, result: AgentResult | None
+) -> bool:
+    value = check["value"]
+    if value is None or how == "invalid":
+        return False
+    if how in (None, "first"):
+        return True
+    if (how == "max" and value > check.get("max", value)) or (
+        how == "min" and value < check.get("min", value)
+    ):
+        return True
+    log = Path(collector.check_error(check, "")["evidence"] or "").name
+    return any(
+        log == f"{step['name']}.log" and step["status"] == "passed"
+        for step in (result["steps"] if result else ())
+    )
 
 
 def _judge_cases(

@@ -115,7 +115,21 @@ class Try(TypedDict):
     run_s: float
 
 
-class Record(TypedDict):
+class Plan(TypedDict):
+    """Tells apart the plans of one run."""
+
+    suite_digest: str
+    variables: dict[str, str]
+
+
+class _LaterFields(TypedDict, total=False):
+    """The records of slurmgate 0.1 lack them."""
+
+    plan: Plan
+    ci_job: str | None  # where attempts are numbered across CI jobs, as on GitLab
+
+
+class Record(_LaterFields):
     schema_version: int
     producer: str
     project: str
@@ -192,6 +206,8 @@ def blank_record(manifest: Manifest, shard: PlannedShard, attempt: int) -> Recor
         run_id=manifest["run_id"],
         run_attempt=attempt,
         source_sha=manifest["source_sha"],
+        plan=Plan(suite_digest=manifest["suite_digest"], variables=manifest["selection"]["variables"]),
+        ci_job=None,
         runner=None,
         shard=shard["id"],
         job=shard["job"],

@@ -90,6 +90,11 @@ class _Candidate:
     weight: int  # among copies of one attempt, the heaviest counts
     shard: ShardView
 
+    def replaces(self, other: "_Candidate") -> bool:
+        """A sibling CI job's higher number makes it no retry."""
+        jobs = {self.shard.record.get("ci_job"), other.shard.record.get("ci_job")} - {None}
+        return self.attempt > other.attempt and len(jobs) < 2
+
 
 NO_FILE, PASS, DAMAGED, FAILURE, WORKLOAD_FAILURE = range(5)
 
@@ -109,7 +114,7 @@ class _Gatherer:
         self.manifest = manifest
         self.artifacts = artifacts
         self.planned = {shard["id"]: shard for shard in manifest["shards"]}
-        self.chosen: dict[str, _Candidate] = {}
+        self.candidates: dict[str, list[_Candidate]] = {}
         self.sound: dict[tuple[str, int], Record] = {}  # by shard and attempt
         self.foreign: dict[str, str] = {}  # by shard: whose record lay there instead
         self.foreign_count = 0
@@ -127,7 +132,7 @@ class _Gatherer:
             self.add_gap(folder, data, DAMAGED, str(problem))
             return
         planned = self.planned.get(record["shard"])
-        if other := self._other_run(record):
+        if other := self._other_run(record) or self._other_plan(record):
             self.foreign[record["shard"]] = other
             self.foreign_count += 1
             if record.get("suite", self.manifest["suite"]) != self.manifest["suite"]:
@@ -148,14 +153,15 @@ class _Gatherer:
 
     def view(self) -> RunView:
         if self.foreign_count:
-            self.warnings.append(f"records of another run, commit or suite left out: {self.foreign_count}")
+            self.warnings.append(
+                f"records of another run, commit, suite or plan left out: {self.foreign_count}"
+            )
+        chosen = {name: _choose(candidates) for name, candidates in self.candidates.items()}
         shards = [
-            self.chosen[name].shard if name in self.chosen else self._absent(planned)
+            chosen[name].shard if name in chosen else self._absent(planned)
             for name, planned in self.planned.items()
         ]
-        earlier = [
-            record for (name, attempt), record in self.sound.items() if attempt < self.chosen[name].attempt
-        ]
+        earlier = [record for (name, attempt), record in self.sound.items() if attempt < chosen[name].attempt]
         left_out = [record for _, record in latest(self.left_out)]
         return RunView(self.manifest, self.artifacts, shards, self.warnings, earlier, left_out)
 
@@ -173,9 +179,7 @@ class _Gatherer:
         self._offer(_Candidate(attempt, weight, ShardView(planned, record, folder)))
 
     def _offer(self, candidate: _Candidate) -> None:
-        rival = self.chosen.get(candidate.shard.id)
-        if rival is None or (candidate.attempt, candidate.weight) > (rival.attempt, rival.weight):
-            self.chosen[candidate.shard.id] = candidate
+        self.candidates.setdefault(candidate.shard.id, []).append(candidate)
 
     def _absent(self, planned: PlannedShard) -> ShardView:
         message = "the shard left no record"
@@ -195,6 +199,15 @@ class _Gatherer:
                 return f"another {noun} ({found[key] or 'none'})"
         return None
 
+    def _other_plan(self, record: Record) -> str | None:
+        if "plan" not in record:
+            return None
+        theirs, ours = record["plan"]["variables"], self.manifest["selection"]["variables"]
+        if name := next((name for name in theirs if ours.get(name, theirs[name]) != theirs[name]), None):
+            return f"another plan (${name} differs)"
+        is_same = record["plan"]["suite_digest"] == self.manifest["suite_digest"]
+        return None if is_same else "another plan (the suite, its pools, a testlist or --image differs)"
+
     def _lies_in_other_run(self, folder: Path) -> bool:
         """Whether the manifest at the top of this output folder says that it is another run's."""
         out = folder.parent.parent.parent
@@ -203,6 +216,11 @@ class _Gatherer:
         if out not in self._foreign_folders:
             self._foreign_folders[out] = self._other_run(_manifest_in(out)) is not None
         return self._foreign_folders[out]
+
+
+def _choose(candidates: list[_Candidate]) -> _Candidate:
+    standing = (one for one in candidates if not any(other.replaces(one) for other in candidates))
+    return max(standing, key=lambda candidate: candidate.weight)
 
 
 def _manifest_in(out: Path) -> dict[str, Any]:

@@ -95,7 +95,10 @@ RECORD = Fields(
     },
     {
         **dict.fromkeys(("producer", "project", "suite", "job", "recipe", "cluster"), TEXT),
-        **dict.fromkeys(("image", "slurm_job_id", "slurm_state", "nodes", "started_at"), MAYBE_TEXT),
+        **dict.fromkeys(
+            ("image", "slurm_job_id", "slurm_state", "nodes", "started_at", "ci_job"), MAYBE_TEXT
+        ),
+        "plan": Fields({"suite_digest": TEXT, "variables": Each(dict, TEXT)}),
         "point": LABELS,
         "labels": LABELS,
         "decisions": Fields({}),

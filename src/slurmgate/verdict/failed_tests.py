@@ -1,0 +1,94 @@
+"""The tests that a log reports as failed, each with its own output.
+
+It reads pytest, unittest, GoogleTest and CTest, and takes a bare assertion for a test.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from slurmgate.metrics.text import Line, lines
+
+_NEAR = ("FAILED", "FAIL: ", "ERROR", "_ ", "Assertion", "***", ".py ")
+_MOST_TESTS = 200
+_MOST_LINES = 100  # of one test's output
+_PYTEST_SECTION = re.compile(r"_+ (?:ERROR (?:at \w+ of|collecting) )?([^_ ].*?) _+")
+_PYTEST_SUMMARY = re.compile(r"(?:\[gw\d+\] \[ *\d+%\] )?(?:FAILED|ERROR) \S+?::(.+?)(?: - (.*))?")
+_PYTEST_PROGRESS = re.compile(
+    r"\S+?::(.+?) (?:FAILED|ERROR)(?: +\[.*\])?|(\S+\.py) [.sxX]*[FE][.sxXFE]*(?: +\[.*\])?"
+)
+_HEADING = re.compile(r"(?:FAIL|ERROR): (\w+) \(\S+\).*|.*Test +#\d+: (\S+) .*\*\*\*(?:Failed|Exception).*")
+_GTEST = re.compile(r"\[ +(RUN|OK|FAILED) +\] (\S+?\.\S+?),?(?: .*)?")
+_SECTION_END = re.compile(r"={3,} .* ={3,}|Ran \d+ tests? in .*|.*(?:Test +#|Start +)\d+: .*")
+_ASSERTION = re.compile(r"AssertionError\b.*|.*\bAssertion [`'\"].*failed.*")
+
+
+@dataclass
+class FailedTest:
+    name: str | None  # None for an assertion outside any test
+    line: Line  # which says that it failed
+    output: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_LINES))
+
+
+def failed_tests(log: Path) -> list[FailedTest]:
+    reader = _Reader()
+    for line in _lines_of(log):
+        reader.read(line)
+        if len(reader.failed) >= _MOST_TESTS:
+            break
+    described = {test.name for test in reader.failed}
+    mentioned = [test for name, test in reader.mentioned.items() if name not in described]
+    return [*reader.failed, *mentioned] or reader.files
+
+
+def _lines_of(log: Path) -> Iterator[Line]:
+    try:
+        yield from lines(log, _NEAR)
+    except OSError:  # What cannot be read explains nothing either, so it earns no retry.
+        return
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.failed: list[FailedTest] = []
+        self.mentioned: dict[str, FailedTest] = {}  # in pytest's progress or summary, by its section's name
+        self.files: list[FailedTest] = []  # with an F among pytest's dots
+        self._open: FailedTest | None = None
+        self._is_pytest = False
+
+    def read(self, line: Line) -> None:
+        text = line.text[:2000]
+        if match := _PYTEST_SECTION.fullmatch(text):
+            self._open, self._is_pytest = FailedTest(match[1], line), True
+        elif match := _HEADING.fullmatch(text):
+            self._open, self._is_pytest = FailedTest(match[1] or match[2], line), False
+            self.failed.append(self._open)
+        elif match := _GTEST.fullmatch(text):
+            if match[1] == "FAILED" and self._open and self._open.name == match[2]:
+                self.failed.append(FailedTest(match[2], line, self._open.output))
+            self._open, self._is_pytest = FailedTest(match[2], line) if match[1] == "RUN" else None, False
+        elif match := _PYTEST_SUMMARY.fullmatch(text):
+            self._mention(match[1], line).output.append(match[2] or "")
+        elif match := _PYTEST_PROGRESS.fullmatch(text):
+            if match[1]:
+                self._mention(match[1], line)
+            else:
+                self.files = self.files or [FailedTest(f"a test of {match[2]}", line)]
+        elif _SECTION_END.fullmatch(text):
+            self._open = None
+        elif self._open and not self._is_pytest:
+            self._open.output.append(text)
+        elif self._open and text.startswith("E "):  # The rest is source code and captured output.
+            if not self._open.output:
+                self._open.line = line
+                self.failed.append(self._open)
+            self._open.output.append(text[1:].strip())
+        elif _ASSERTION.fullmatch(text):
+            self.failed.append(FailedTest(None, line, deque([text])))
+
+    def _mention(self, name: str, line: Line) -> FailedTest:
+        name = name.replace("::", ".")
+        test = self.mentioned[name] = FailedTest(name, line)
+        return test

@@ -1,0 +1,80 @@
+"""Reading which tests failed, from what the runners really print."""
+
+import random
+import subprocess
+import sys
+
+import pytest
+
+from slurmgate.verdict.failed_tests import failed_tests
+
+PYTEST = """
+import pytest
+def test_good(): print("AssertionError: only printed")
+def test_load(): raise OSError(116, "Stale file handle")
+class TestModel:
+    @pytest.mark.parametrize("n", ["a b"])
+    def test_accuracy(self, n): assert 0.41 > 0.9
+@pytest.mark.xfail
+def test_known(): assert 0
+"""
+UNITTEST = """
+import unittest
+class T(unittest.TestCase):
+    def test_good(self): pass
+    def test_load(self): raise OSError(116, "Stale file handle")
+    def test_accuracy(self): self.assertGreater(0.41, 0.9)
+"""
+
+
+def read(tmp_path, text):
+    (tmp_path / "run.log").write_text(text)
+    return {test.name: "\n".join(test.output) for test in failed_tests(tmp_path / "run.log")}
+
+
+def run(tmp_path, source, *arguments):
+    (tmp_path / "test_a.py").write_text(source)
+    argv = [sys.executable, "-m", *arguments]
+    return subprocess.run(
+        argv, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ).stdout
+
+
+@pytest.mark.parametrize("flags", [["-q"], ["-v", "--color=yes"], ["--tb=no", "-vv"]])
+def test_pytest(tmp_path, flags):
+    found = read(tmp_path, run(tmp_path, PYTEST, "pytest", *flags))
+    assert found.keys() == {"test_load", "TestModel.test_accuracy[a b]"}
+    assert "Stale" in found["test_load"]
+    assert "0.41" in found["TestModel.test_accuracy[a b]"]
+
+
+def test_unittest(tmp_path):
+    found = read(tmp_path, run(tmp_path, UNITTEST, "unittest"))
+    assert {name: "Stale" in text for name, text in found.items()} == {
+        "test_load": True,
+        "test_accuracy": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("log", "names"),
+    [
+        ("test_a.py::test_x FAILED    [ 10%]\ntest_a.py::test_y ", {"test_x"}),
+        ("0: [gw1] [ 10%] FAILED test_a.py::test_x \n", {"test_x"}),
+        ("test_a.py ..F.", {"a test of test_a.py"}),
+        ("test_a.py ..sx.   [100%]\ntest_a.py::test_FAILED PASSED\nERROR: no such host\n", set()),
+        ("[ RUN      ] A.b\nFailure\n[  FAILED  ] A.b (0 ms)\n[ RUN      ] A.c\n[       OK ] A.c\n", {"A.b"}),
+        ("1/2 Test #1: gemm ......***Failed    0.01 sec\n2/2 Test #2: conv ....   Passed\n", {"gemm"}),
+    ],
+)
+def test_other_and_unfinished_reports(tmp_path, log, names):
+    assert read(tmp_path, log).keys() == names
+
+
+def test_a_failed_test_is_found_among_any_other_lines(tmp_path):
+    chance = random.Random(1)
+    noise = ["____ x ____", "E  y", "==== z ====", "[ RUN      ] A.b", "_" * 3000, "ERROR", "\x1b[1m", ""]
+    for _ in range(100):
+        lines = chance.choices(noise, k=8)
+        lines.insert(chance.randrange(9), "FAILED t.py::test_it - assert 0")
+        assert "test_it" in read(tmp_path, "\n".join(lines))
