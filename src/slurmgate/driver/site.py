@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from slurmgate.agent.masking import Masker, find_secrets
 from slurmgate.driver.layout import OutFolder
 from slurmgate.driver.ledger import Ledger
-from slurmgate.driver.names import run_prefix
+from slurmgate.driver.names import Caller, run_prefix
 from slurmgate.driver.state import Batch, LiveTry
 from slurmgate.driver.workplace import Places, Workplace
 from slurmgate.hosts.connect import connect
@@ -41,6 +41,7 @@ class Run:
     gate: "Gate | None" = None
     confirm: bool = False  # a regression is run once more before it counts
     nested: bool = False  # it runs inside another driver's job, whose record it continues
+    caller: Caller = field(default_factory=Caller)
     interrupt: Interrupt = field(default_factory=Interrupt)
 
     def __post_init__(self) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from slurmgate.agent.protocol import AgentResult
 from slurmgate.driver.batch_script import UserScript
 from slurmgate.driver.layout import attempt_path, try_name
+from slurmgate.driver.names import caller_in
 from slurmgate.driver.witnesses import Witnesses
 from slurmgate.model.config import ResolvedShard
 from slurmgate.model.manifest import PlannedShard
@@ -134,7 +135,9 @@ class LiveTry:
 
     @property
     def signal(self) -> str:
-        return f"{self.shard.id}.a{self.shard.attempt}.t{self.number}"
+        return f"{self.shard.id}.a{self.shard.attempt}.t{self.number}.{caller_in(self.batch.name)}".rstrip(
+            "."
+        )
 
     @property
     def has_agent(self) -> bool:

@@ -39,7 +39,7 @@ class Strays:
             name = name_of(status)
             if self._announced.get(status.job.parent.id) == status.name:
                 earlier.append(status)
-            elif name is None or name.prefix != site.run.prefix or name.text in site.batches:
+            elif name is None or not self._concerns_us(name) or name.text in site.batches:
                 continue
             elif self._shards is None:
                 own.append(status)
@@ -62,6 +62,13 @@ class Strays:
             self._cancelled_at = time.monotonic()
             site.scheduler.cancel(doomed)
 
+    def _concerns_us(self, name: Name) -> bool:
+        """The jobs of a sibling call in the same run do not."""
+        run, is_earlier = self._site.run, name.attempt < self._site.attempt
+        return name.prefix == run.prefix and (run.caller.succeeds if is_earlier else run.caller.is_same)(
+            name.caller
+        )
+
     def _shards_of(self, name: Name, status: JobStatus) -> Collection[str]:
         """Those of ours that the job may be for."""
         assert self._shards is not None
@@ -82,7 +89,7 @@ class Strays:
         site = self._site
         if site.attempt == 1 or self._shards is None:
             return {}
-        names = filter(None, map(read_name, site.host.names(site.places.batches)))
+        names = filter(self._concerns_us, filter(None, map(read_name, site.host.names(site.places.batches))))
         ours = [name for name in names if name.attempt < site.attempt and name.shard in self._shards]
         notes = site.host.read_whole(f"{site.places.batch(name.text)}/{JOBS_NAME}" for name in ours)
         return {job: name for note in notes if note for job, name in json.loads(note)["job_names"].items()}

@@ -146,7 +146,9 @@ class Submitter:
     def _submit(self, group: list[Shard], launcher: Launcher) -> None:
         site, began = self._site, time.monotonic()
         assignment = group[0].assigned
-        batch = plan_batch(site.run.prefix, group, self._bad_nodes.excluded_for(group[0]))
+        batch = plan_batch(
+            site.run.caller.prefix(site.run.prefix), group, self._bad_nodes.excluded_for(group[0])
+        )
         env = self._write_files(batch, launcher)
         batch.at = time.time()
         site.run.ledger.append_all([intent_entry(site, batch)])
