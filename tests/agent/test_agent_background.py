@@ -29,11 +29,12 @@ def test_killed_work_is_named_with_its_step(tmp_path):
         step("setsid sleep 302 &", "session"),
         step("env -i setsid sleep 303 &>/dev/null &", "bare"),
         step("sleep 304 | cat &", "pipeline"),
+        step("sleep 305 <<<text &", "here-string"),
         step("sleep 300 & echo $! >pids", "stopped-later"),
         step("sleep 0.1 & wait; kill $(cat pids)", "tidy"),
     ]
     job = Try(tmp_path, *steps).run()
-    killed = {"bare": 303, "pipeline": 304, "session": 302, "subshell": 301}
+    killed = {"bare": 303, "here-string": 305, "pipeline": 304, "session": 302, "subshell": 301}
     assert job.failure is None
     assert job.result["warnings"] == [LEFT.format(name, f"sleep {time}") for name, time in killed.items()]
 
@@ -104,7 +105,7 @@ def test_a_filter_that_never_ends_is_killed_and_the_loss_is_said(tmp_path):
 
 def test_what_ranks_leave_behind(tmp_path, submit):
     steps = [
-        step('if [ "$RANK" = 1 ]; then sleep 300 & fi', "work", tasks=1),
+        step('if [ "$RANK" = 1 ]; then sleep 300 <<<text & fi', "work", tasks=1),
         step('[ "$RANK" = 1 ] || exec > >(exec sleep 300)', "stuck", tasks=1),
     ]
     job = finished(submit(with_short_filter_wait(Try(tmp_path, *steps, **ON_SLURM))))
@@ -114,9 +115,8 @@ def test_what_ranks_leave_behind(tmp_path, submit):
     assert cut.endswith(f"sleep, in rank 0 of 2 on {first}")
 
 
-@pytest.mark.parametrize("ending", ["true", "exit 3"])
-def test_a_ranks_slow_tee_is_seen(tmp_path, submit, ending):
-    script = f'[ "$RANK" = 1 ] || exit 0; exec > >(sleep 1.7; cat); echo FATAL; {ending}'
+def test_a_ranks_slow_tee_is_seen_even_if_the_rank_fails(tmp_path, submit):
+    script = '[ "$RANK" = 1 ] || exit 0; exec > >(sleep 2; cat); echo FATAL; exit 3'
     job = finished(submit(Try(tmp_path, step(script, tasks=1), fail_on=FATAL, **ON_SLURM)))
     assert (job.failure["kind"], job.result["warnings"]) == ("pattern", [])
 

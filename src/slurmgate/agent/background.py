@@ -1,7 +1,8 @@
 """What commands leave running on this node: waiting for their output, ending them, and saying so.
 
 A process that reads a pipe is taken for a filter, such as `tee` or `ts`. It ends by itself once it has
-passed on all that was written to it, so it is waited for. Anything else is background work.
+passed on all that was written to it, so it is waited for. Anything else is background work, and so is what
+a step starts with `&`: that may read a pipe too, since bash makes one of a here-document.
 """
 
 from __future__ import annotations
@@ -64,7 +65,9 @@ class Background:
         def is_settled() -> bool:
             found, now = left(), time.monotonic()
             self._stuck.difference_update(found)
-            self._stuck.update(busy := [pid for pid in found if _has_input_to_finish(pid)])
+            self._stuck.update(
+                busy := [pid for pid in found if _pipe_state(pid) and not _is_asynchronous(pid)]
+            )
             is_printing = now - max(log.grown_at, ended_at) < LAST_OUTPUT_WAIT_S
             return not (busy or (found and is_printing and now - ended_at < PRINTING_WAIT_S))
 
@@ -77,8 +80,9 @@ class Background:
         """Ends all but the filters and lets those finish. The caller ends what is left then."""
         job, loop = self._job, self._job.loop
         orphans = loop.orphans()
-        filters = {pid for pid in loop.workload() if _reads_a_pipe(pid)}
-        owners = {pid: self._owner(pid) for pid in orphans | filters}
+        readers = set(filter(_reads_a_pipe, loop.workload()))
+        owners = {pid: self._owner(pid) for pid in orphans | readers}
+        filters = {pid for pid in readers if self._is_filter(pid, owners[pid])}
         self._warn_of_failures()
         self._warn(
             left_warning, {pid: owners[pid] for pid in orphans - filters if owners[pid] in self._ended}
@@ -104,6 +108,12 @@ class Background:
                 if owners[pid] in self._ended or _pipe_state(pid) & select.POLLIN
             },
         )
+
+    def _is_filter(self, reader: int, owner: str | None) -> bool:
+        if owner in self._steps and _is_asynchronous(reader):
+            return False
+        # One that has read to the end and runs on waits for nothing that is about to be stopped.
+        return owner in self._ended or _pipe_state(reader) != select.POLLHUP
 
     def _wait(self, done: Callable[[], bool], seconds: float) -> None:
         """Other processes' children end unannounced, and a look at them all is too dear for every turn."""
@@ -161,13 +171,14 @@ def _reads_a_pipe(pid: int) -> bool:
         return False
 
 
-def _has_input_to_finish(pid: int) -> bool:
-    """Whether it is a filter with unread input, or with none to come. Otherwise it is idle."""
-    return bool(_pipe_state(pid))
+def _is_asynchronous(pid: int) -> bool:
+    """A script's `&` makes a command ignore INT and QUIT."""
+    mask = _read(pid, "status").partition("SigIgn:")[2].split()
+    return bool(mask) and int(mask[0], 16) & 0b110 == 0b110
 
 
 def _pipe_state(pid: int) -> int:
-    """What `poll` says of its standard input, if that is a pipe. Nothing is taken from it."""
+    """POLLIN if it has unread input and POLLHUP if no more can come; 0 if it is idle or reads no pipe."""
     if not _reads_a_pipe(pid):
         return 0
     try:

@@ -17,16 +17,17 @@ FILTER_WAIT_S = 10  # for a `tee` or the like to pass on the last of a command's
 
 # What srun starts on every rank; a container may hold nothing but bash. `notes` describes the rank's own
 # note. With --kill-on-bad-exit, srun's code may be that of the ranks it killed, so the first rank to fail
-# leaves another.
+# leaves another. CONT and TERM together are Slurm ending the step, whatever the script's handler exits with.
 _RANK_VARIABLES = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID\n"
 _RANK = """\
 export SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-$SLURM_PROCID.jsonl
-trap : USR1 USR2; trap slurmgate_term=1 TERM
+trap : USR1 USR2; trap slurmgate_term=1 TERM; trap slurmgate_cont=1 CONT
 [ "$SLURM_PROCID" != 0 ] || echo "$SLURM_JOB_ID.$SLURM_STEP_ID" >"$SLURMGATE_NOTES.step"
 slurmgate_note=$SLURMGATE_NOTES/$SLURM_PROCID
 echo "$SLURM_PROCID $SLURM_STEP_NUM_TASKS $SLURMD_NODENAME" >"$slurmgate_note"
 SLURMGATE_RANK_MARK=$slurmgate_note/ {bash}
 code=$?
+[ "$code/$slurmgate_cont/$slurmgate_term" != 0/1/1 ] || code=143
 status=$(({status}))
 set -C
 exec 2>/dev/null
@@ -36,7 +37,7 @@ how="$code $SLURM_PROCID $SLURMD_NODENAME ${{slurmgate_term:-0}}"
 # Without cgroups, Slurm loses track of a rank's daemons and srun waits for them to close its output. As in
 # `background`, filters get time to finish. Only programs' names are noted: nothing masks a note.
 _END_LEFTOVERS = f"""\
-mark=SLURMGATE_RANK_MARK=$slurmgate_note/ killed=
+mark=SLURMGATE_RANK_MARK=$slurmgate_note/ killed= async='SigIgn:????????????????[67ef]'
 marked() {{
   grep -lsF "$mark" /proc/[0-9]*/environ
   [ $? != 127 ] || for p in /proc/[0-9]*/environ; do [[ ! -O $p || $(<$p) != *"$mark"* ]] || echo $p; done
@@ -45,7 +46,8 @@ look() {{
   work= filters=
   for p in $(marked); do
     p=${{p//[!0-9]}}
-    if [[ -p /proc/$p/fd/0 && ! /proc/$p/fd/0 -ef /proc/$$/fd/0 ]]; then filters+=" $p"; else work+=" $p"; fi
+    if [[ -p /proc/$p/fd/0 && ! /proc/$p/fd/0 -ef /proc/$$/fd/0 && $(</proc/$p/status) != *$async* ]]
+    then filters+=" $p"; else work+=" $p"; fi
   done
   [ -n "$work$filters" ]
 }}
