@@ -53,3 +53,11 @@ def test_a_failure_is_told_though_another_task_has_no_end():
     witnesses = owing("_0", "_1", "_2")
     witnesses.hear_controller(rows({0: "CANCELLED", 1: "FAILED"}))
     assert witnesses.verdict(may_requeue=True).job.id == "7_1"
+
+
+def test_accountings_first_row_for_a_whole_array_is_no_task_and_stands_for_none():
+    witnesses = owing("_0", "_1")
+    witnesses.hear_accounting([JobStatus(JobRef("7"), "COMPLETED")])
+    assert not passes(witnesses)
+    witnesses.hear_accounting(rows({0: "COMPLETED", 1: "COMPLETED"}))
+    assert passes(witnesses)

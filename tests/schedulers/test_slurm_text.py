@@ -143,3 +143,11 @@ def test_sbatch_rounds_time_up_escapes_its_paths_and_merges_exclusions():
 @pytest.mark.parametrize("huge", ["n[1-200000]", "r[1-1000]n[1-200]", "a[1-60000],b[1-60000]"])
 def test_a_huge_hostlist_is_cut_at_the_limit(huge):
     assert len(hostlist.expand(huge)) == 100_000
+
+
+@pytest.mark.parametrize(
+    ("listed", "known", "nodes"),
+    [("n1", "n[1-2]", "n[1-2]"), ("n[1-2]", "n1,n2", "n[1-2]"), ("n3", "n[1-2]", "n3"), (None, "n1", "n1")],
+)
+def test_an_ending_job_keeps_all_its_nodes(listed, known, nodes):
+    assert hostlist.whole(listed, known) == nodes

@@ -7,6 +7,7 @@ from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.judge import Evidence, judge
 
 INTERRUPTED = make_error("queue_wait", "Interrupted", "stopped")
+STEP = {"name": "run", "status": "passed", "ranks_owed": 4, "ranks_passed": 4}
 KINDS = [
     "exit",
     "time_limit",
@@ -35,7 +36,8 @@ STATES = [
 
 def result(kind=None):
     failure = dict.fromkeys(["node", "line", "line_number", "blame"])
-    return {"failure": kind and {**failure, "kind": kind, "message": "m", "log": "run.log", "exit_code": 6}}
+    failure |= {"kind": kind, "message": "m", "log": "run.log", "exit_code": 6}
+    return {"failure": kind and failure, "steps": [STEP]}
 
 
 def verdict(own, state, findings=None, has_agent=True, **more):
@@ -85,6 +87,21 @@ def test_of_all_combinations_only_positive_evidence_with_nothing_against_it_pass
         positive = own == result() if agent else state == "COMPLETED"
         assert (error is None) == (positive and state in (None, "COMPLETED") and not starved and not requeued)
         assert error is None or error["retriable"] == (error["blame"] != "user")
+
+
+@pytest.mark.parametrize(
+    ("steps", "gap"),
+    [
+        ([STEP], None),
+        ([{"name": "run", "status": "passed"}], None),  # from slurmgate 0.1
+        ([], "has no word of step run"),
+        ([STEP | {"status": "skipped"}], "gives step run the status skipped"),
+        ([STEP | {"ranks_passed": 3}], "says that 3 of the 4 ranks of step run passed"),
+    ],
+)
+def test_a_result_without_a_failure_still_owes_every_step_and_rank(steps, gap):
+    error = verdict(result() | {"steps": steps}, "COMPLETED", steps=["run"])
+    assert (error and error["message"]) == (gap and f"the job's result {gap}")
 
 
 def test_a_job_that_ended_before_our_cancellation_keeps_its_own_error():

@@ -9,13 +9,14 @@ from pathlib import PurePosixPath
 from slurmgate.agent.protocol import AgentResult
 from slurmgate.agent.recorder import CALL_PREFIX, Call
 from slurmgate.driver.doubts import missing_for_long, settle_doubt
-from slurmgate.driver.launch import withheld_warning
+from slurmgate.driver.launch import SUBMIT_STEP, withheld_warning
 from slurmgate.driver.names import name_of
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import Batch, read_result
 from slurmgate.driver.submitter import SUBMIT_LOG, Submitter
 from slurmgate.model.record import make_error
 from slurmgate.model.states import Phase
+from slurmgate.model.steps import unproven_step
 from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submitted
 from slurmgate.schedulers.slurm.replies import announced_jobs, read_sbatch
 
@@ -137,6 +138,8 @@ class SubmitCommand:
         if failure:  # It may have meant to submit more than it did.
             when = " after it had submitted a job" if self._batch.jobs else ""
             return _Fault(f"the submit command failed{when}: {failure['message']}")
+        if gap := unproven_step(self._result["steps"], [SUBMIT_STEP]):
+            return _Fault(f"the submit command's result {gap}", "JobStatusUnknown")
         return None if self._batch.jobs else _Fault("the submit command submitted no job with `sbatch`")
 
     def _fail(self, fault: _Fault) -> None:

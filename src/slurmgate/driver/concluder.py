@@ -87,7 +87,7 @@ class Concluder:
             return None
         config = _config_of(shard)
         explain = _explainer(live.folder, config, suite_job=live.batch.style is Style.SUITE)
-        error = judge(_evidence(live, site), explain)
+        error = judge(_evidence(live, site, config), explain)
         if error is None and not visible:
             message = f"files that the job wrote were still not visible after {site.pool['file_wait_s']:g} s"
             error = make_error("collect", "JobStatusUnknown", message)
@@ -200,7 +200,7 @@ class Concluder:
         return litter
 
 
-def _evidence(live: LiveTry, site: Site) -> Evidence:
+def _evidence(live: LiveTry, site: Site, config: ShardConfig | None) -> Evidence:
     final = live.final
     state = final.state if final else None
     if state is None and not live.started and live.batch.size > 1 and live.batch.known:
@@ -224,6 +224,7 @@ def _evidence(live: LiveTry, site: Site) -> Evidence:
         accounted=bool(site.slurm and site.slurm.has_accounting) and not live.witnesses.accounting_is_silent,
         imposed=live.imposed,
         logs=[path.name for path in logs],
+        steps=[step["name"] for step in config["workload"]["steps"]] if config else (),
     )
 
 

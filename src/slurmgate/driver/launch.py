@@ -57,6 +57,7 @@ class Launcher:
             cwd="." if user else self.cwd,  # A script starts where its own --chdir says.
             signal=f"{self.places.signals}/{live.signal}",
             lease_s=self.pool["lease_s"],
+            file_wait_s=self.pool["file_wait_s"],
             image_cache=self.places.image_cache,
             env=env,
             script=BatchScript(argv=argv) if argv else None,

@@ -10,6 +10,7 @@ from slurmgate.driver.layout import CONTINUED_RECORD_NAME
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import LiveTry, Shard, Style
 from slurmgate.files import write_atomically, write_json
+from slurmgate.model import hostlist
 from slurmgate.model.config import ShardConfig
 from slurmgate.model.record import (
     CASES_NAME,
@@ -28,7 +29,7 @@ def try_entry(site: Site, live: LiveTry, error: Error | None) -> Try:
     final, result = live.final, live.result
     seen = final or next(iter(live.witnesses.live), None)
     job = next(iter(live.jobs), None)
-    nodes = live.witnesses.nodes or (",".join(result["nodes"]) if result else None)
+    nodes = hostlist.whole(live.witnesses.nodes, ",".join(result["nodes"]) if result else None)
     queue_wait_s, run_s = _wait_and_run(live)
     return Try(
         slurm_job_id=job.id if site.slurm and job and job.id[0].isdigit() else None,

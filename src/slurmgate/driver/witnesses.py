@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from slurmgate.model import hostlist
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobRef, JobStatus
 
@@ -51,7 +52,9 @@ class Witnesses:
     def jobs(self) -> set[str]:
         """Each job, task and part that must complete."""
         parts = (*self._owed.values(), *self._seen.values())
-        return self._submitted.difference(self._owed, self._seen).union(*parts)
+        jobs = self._submitted.difference(self._owed, self._seen).union(*parts)
+        # For its first seconds, accounting shows a whole array as one job with a plain id.
+        return jobs - {job.partition("_")[0] for job in jobs if "_" in job}
 
     @property
     def has_seen_any(self) -> bool:
@@ -64,7 +67,7 @@ class Witnesses:
         return {job for job in unknown if any("_" in one for one in self._seen.get(job, ()))}
 
     def endings_seen(self, job: str) -> set[str]:
-        return {one.removeprefix(job) for one in self._seen.get(job, ()) if "[" not in one}
+        return {one.removeprefix(job) for one in self._seen.get(job, ()) if "[" not in one} - {""}
 
     @property
     def ended(self) -> list[JobStatus]:
@@ -143,5 +146,5 @@ class Witnesses:
         noted = {row.job.id: row for row in rows if "[" not in row.job.id or row.phase is Phase.FINAL}
         for row in noted.values():
             self._seen.setdefault(row.job.parent.id, set()).add(row.job.id)
-            self.nodes = row.nodes or self.nodes
+            self.nodes = hostlist.whole(row.nodes, self.nodes)
         return noted

@@ -11,6 +11,7 @@ from typing import Any, NoReturn, cast
 
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.model.record import RECORD_VERSION, Record, make_error
+from slurmgate.model.steps import unproven_step
 
 LARGEST_VALUE = sys.float_info.max
 LARGEST_AMOUNT = 1e15  # of seconds or things: the reports add and multiply them
@@ -76,6 +77,7 @@ CHECK = Fields(
         "labels": LABELS,
     },
 )
+STEP = Fields({"name": TEXT, "status": TEXT}, dict.fromkeys(("ranks_owed", "ranks_passed"), MAYBE_WHOLE))
 RECORD = Fields(
     {
         "schema_version": WHOLE,
@@ -105,7 +107,7 @@ RECORD = Fields(
         "gpus": WHOLE,
         "duration_s": SECONDS,
         "stages": Each(dict, SECONDS),
-        "steps": Each(list, Fields({"name": TEXT, "status": TEXT})),
+        "steps": Each(list, STEP),
         "environment": Each(dict, Each(dict, TEXT)),
         "warnings": Each(list, TEXT),
         "artifacts": Each(list, TEXT),
@@ -187,7 +189,11 @@ def contradiction(record: Record, planned: PlannedShard) -> str | None:
         return "has a failed check"
     if planned["checks"] and not record["checks"]:
         return "has none of the planned checks"
-    return _cases_contradiction(record, planned["cases"] or 0)
+    if len(record["checks"]) < planned["checks"]:
+        return f"has {len(record['checks'])} of the {planned['checks']} planned checks"
+    if not record["tries"] or record["tries"][-1]["error"]:
+        return "does not end with a try that passed"
+    return unproven_step(record.get("steps", [])) or _cases_contradiction(record, planned["cases"] or 0)
 
 
 def _cases_contradiction(record: Record, planned: int) -> str | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from slurmgate.agent.protocol import AgentResult, Failure
 from slurmgate.model.record import BLAME_BY_TYPE, Error, make_error
+from slurmgate.model.steps import unproven_step
 from slurmgate.verdict.explain import Finding
 
 SCHEDULER_LOG = "slurm.log"
@@ -63,6 +64,7 @@ class Evidence:
     accounted: bool = False  # accounting answers, so it would know of a cancellation
     imposed: Error | None = None  # why the driver ended the job itself
     logs: Sequence[str] = ()  # the try's, latest first
+    steps: Sequence[str] = ()  # those that were planned
 
 
 def judge(evidence: Evidence, explain: Explain) -> Error | None:
@@ -79,6 +81,8 @@ def judge(evidence: Evidence, explain: Explain) -> Error | None:
         return _from_failure(failure, explain)
     if evidence.state == "FAILED":
         return _failed_without_saying_why(evidence, explain)
+    if evidence.result and (gap := unproven_step(evidence.result["steps"], evidence.steps)):
+        return make_error("run", "JobStatusUnknown", f"the job's result {gap}", evidence="result.json")
     if evidence.result or (evidence.state == "COMPLETED" and not evidence.has_agent):
         return None
     return _unknown(evidence)
