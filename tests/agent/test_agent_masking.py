@@ -1,10 +1,13 @@
 import base64
+import html
 import json
 import os
 import random
 import shlex
 import subprocess
 import urllib.parse
+from xml.etree import ElementTree
+from xml.sax import saxutils
 
 import pytest
 from hypothesis import given, settings
@@ -57,6 +60,37 @@ def test_what_looks_secret(name, value, expected):
 )
 def test_quoted_spellings(spell):
     assert Masker([AWKWARD]).mask_text(spell(AWKWARD)).strip("'\"") == "***"
+
+
+def in_element(text, **options):
+    return ElementTree.tostring(ElementTree.Element("a", b=text), **options)[6:-4]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        html.escape,
+        saxutils.escape,
+        lambda text: saxutils.escape(text, {'"': "&quot;", "'": "&apos;"}),
+        lambda text: saxutils.escape(text, {'"': "&#34;", "'": "&#39;"}),
+        lambda text: saxutils.escape(repr(text)[1:-1]),
+        lambda text: saxutils.escape(saxutils.escape(text)),
+        lambda text: in_element(text).decode(),
+        lambda text: in_element(text, encoding="unicode"),
+        lambda text: json.dumps(json.dumps(text)[1:-1])[1:-1],
+        lambda text: r"""zq9\u003c'x\"\u0026é\u003e(/ jv""",
+        lambda text: urllib.parse.quote(text, safe="").lower(),
+        lambda text: urllib.parse.quote(text, safe="!'()*"),
+        lambda text: urllib.parse.quote(urllib.parse.quote(text, safe="")),
+    ],
+)
+def test_escaped_spellings(spell):
+    secret = "zq9<'x\"&é>(/ jv"
+    assert Masker([secret]).mask_text(spell(secret)) == "***"
+
+
+def test_text_with_half_a_character():
+    assert Masker(["hunter2"]).mask_text("hunter2 \ud83d").startswith("*** ")
 
 
 @pytest.mark.parametrize("locale", ["C", "C.UTF-8"])

@@ -1,5 +1,10 @@
 """A secret is on no disk, no screen and in no database."""
 
+import json
+import os
+import shutil
+
+import pytest
 from support.project import HOLD, MARK, wait_for
 
 SECRETS = {
@@ -75,3 +80,102 @@ def test_on_github_secrets_are_registered_and_relayed_logs_issue_no_commands(loc
     assert f"::add-mask::{SECRETS['HF_TOKEN']}" in obeyed
     assert all(line.startswith("::add-mask::") for line in obeyed[:-1])
     assert (local.root / "output").read_text() == "status=failure\n"
+
+
+def stored_environment(project):
+    return wait_for(lambda: project.cluster.run("sacct", "-j", project.record["slurm_job_id"], "--env-vars"))
+
+
+def test_secrets_inside_variables_are_sealed_or_withheld(slurm):
+    env = {
+        **SECRETS,
+        "CI_JOB_TOKEN": "job-unnamedSecretValue456",
+        "CI_REPOSITORY_URL": "https://ci:job-unnamedSecretValue456@git.invalid/a",
+        "PIP_EXTRA_INDEX_URL": f"https://u:{SECRETS['HF_TOKEN']}@packages.invalid",
+        "UV_INDEX_URL": f"https://u:{SECRETS['OTHER_API_KEY']}@packages.invalid",
+        "ftp_proxy": "http://u:proxy-LineOfTheKey@proxy.invalid",
+        "DATABASE_URL": "postgres://u:db-LineOfTheKey@db.invalid",
+    }
+    del env["DEPLOY"]
+    slurm.job("env", secrets=["HF_TOKEN"])
+    said = slurm.run(env=env).expect(0).stderr
+    log = slurm.beside_record("try-1/run.log").read_text().splitlines()
+    assert sorted(line for line in log if line.partition("=")[0] in env) == [
+        "HF_TOKEN=***",
+        "PIP_EXTRA_INDEX_URL=https://u:***@packages.invalid",
+        "ftp_proxy=http://u:***@proxy.invalid",
+    ]
+    assert "CI_JOB_TOKEN, CI_REPOSITORY_URL, DATABASE_URL" in said
+    database, index = (one for one in slurm.record["warnings"] if one[1:].split()[0] in env)
+    assert database.startswith("$DATABASE_URL was withheld")
+    assert index.startswith("$UV_INDEX_URL was withheld from the job: it holds the value of $OTHER_API_KEY")
+    assert files_with_secrets(slurm.root) == []
+    assert not any(trace.decode() in stored_environment(slurm) for trace in TRACES)
+
+
+def test_settings_that_look_like_secrets_are_warned_of_until_excused(local):
+    env = {"DRAFT_TOKEN_MODE": "real-draft", "MODEL_KEY": "llama-3-70b", "ROUTE_KEY": "by-prefix"}
+    local.write("job.sh", 'echo "$MODEL_KEY" by-prefix > "$SLURMGATE_OUT/a.txt"')
+    local.job("bash job.sh")
+    local.run(env=env).expect(0)
+    warnings = "\n".join(local.record["warnings"])
+    assert [name for name in env if f"${name} was withheld" in warnings] == ["DRAFT_TOKEN_MODE", "MODEL_KEY"]
+    assert "masking changed out/a.txt: *** stands for" in warnings
+
+    shutil.rmtree(local.out)
+    local.job("bash job.sh", labels={"model": "${MODEL_KEY}"})
+    suite = local.folder / "slurmgate.yaml"
+    suite.write_text("not_secrets: [DRAFT_TOKEN_MODE, MODEL_KEY]\n" + suite.read_text())
+    local.run(env={**env, "SLURMGATE_NOT_SECRETS": "ROUTE_KEY"}).expect(0)
+    assert local.beside_record("try-1/out/a.txt").read_text() == "llama-3-70b by-prefix\n"
+    assert local.record["labels"] == {"model": "llama-3-70b"}
+    assert not any(name in warning for name in env for warning in local.record["warnings"])
+
+
+def test_a_listed_secret_cannot_be_excused(local):
+    local.write("slurmgate.yaml", "not_secrets: A\njobs:\n  one: {run: env, secrets: A}\n")
+    assert (
+        "A is in `not_secrets`, and is also named as a secret" in local.run(env={"A": "b"}).expect(2).stderr
+    )
+
+
+@pytest.mark.parametrize("options", [[], ["--array=0"]], ids=["agent", "bare"])
+def test_a_script_hears_what_masking_changed(slurm, options):
+    out = '"$SLURMGATE_OUT/a.txt"' if not options else "/dev/stdout"
+    slurm.write("job.sh", f'#!/bin/bash\necho "$MODEL_KEY $ROUTE_KEY $DATABASE_URL" > {out}\n')
+    env = {"MODEL_KEY": "llama-3-70b", "ROUTE_KEY": "by-prefix", "SLURMGATE_NOT_SECRETS": "ROUTE_KEY"}
+    env["DATABASE_URL"] = "postgres://u:LineOfTheKey@db"
+    slurm.call("sbatch", "--out", slurm.out, "--", *options, "job.sh", env=env).expect(0)
+    written = slurm.beside_record("try-1/run.log" if options else "try-1/out/a.txt").read_text()
+    assert written == "*** by-prefix postgres://u:***@db\n"
+    changed = "masking changed out/a.txt: *** stands for the secret in $DATABASE_URL, $MODEL_KEY."
+    assert any(warning.startswith(changed) for warning in slurm.record["warnings"]) == (not options)
+
+
+def test_what_is_decoded_from_results_is_masked_again(local):
+    secret = SECRETS["HF_TOKEN"]
+    in_xml, in_json = "&#104;" + secret[1:], "\\u0068" + secret[1:]
+    cases = f'<testcase name="{in_xml}"><failure>{"x" * 1980}{in_xml}</failure></testcase>'
+    local.write("t.xml", f"<testsuite>{cases}</testsuite>")
+    local.write("r.jsonl", f'{{"metrics": {{"speed": 1}}, "labels": {{"url": "{in_json}"}}}}\n')
+    local.job('cp t.xml "$SLURMGATE_OUT"; cat r.jsonl > "$SLURMGATE_RESULTS"', secrets=["HF_TOKEN"])
+    local.run(env=SECRETS).expect(1)
+    case = json.loads(local.beside_record("cases.jsonl").read_text())
+    assert (case["name"], case["message"][-4:]) == ("***", "x***")
+    assert {"url": "***"} in [metric["labels"] for metric in local.record["metrics"]]
+    assert {path.parent.name for path in files_with_secrets(local.out)} == {"out", "results"}
+
+
+@pytest.mark.parametrize("ending", ["true", "kill -KILL $PPID; sleep 5"], ids=["agent", "driver"])
+def test_read_only_outputs_without_root(local, ending):
+    run = f"""
+        cd "$SLURMGATE_OUT"; mkdir -p a/b; echo "$HF_TOKEN" | tee a/x:y a/hidden > a/b/c; ln -s hidden a/link
+        chmod 0 a/b a/hidden; chmod a-w a/x:y a .; {ending}
+    """
+    local.job(run, secrets=["HF_TOKEN"])
+    if os.geteuid() == 0:  # Without these capabilities, root is bound by a file's mode like any owner.
+        local.prefix = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all"]
+    local.run(env=SECRETS).expect(0 if ending == "true" else 1)
+    folder = local.beside_record("try-1/out/a")
+    assert sorted(os.listdir(folder)) == ["b", "hidden", "x_y"]
+    assert [(folder / name).read_text() for name in ("b/c", "hidden", "x_y")] == ["***\n"] * 3

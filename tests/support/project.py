@@ -82,6 +82,7 @@ class Project:
         for folder in (self.folder, self.bin):
             folder.mkdir(parents=True)
         self.env = {"PATH": f"{self.bin}{os.pathsep}{os.environ['PATH']}", "SLURMGATE_PROJECT": str(root)}
+        self.prefix = []  # what the command runs under
         self._started = []
 
     def suite(self, jobs, **pool):
@@ -121,7 +122,7 @@ class Project:
         return lambda: log.read_text().splitlines()
 
     def start(self, *arguments, env=None):
-        argv = [sys.executable, "-m", "slurmgate", *map(str, arguments)]
+        argv = [*self.prefix, sys.executable, "-m", "slurmgate", *map(str, arguments)]
         streams = self.root / f"command-{len(self._started)}"
         self._started.append(Running(argv, self.folder, {**os.environ, **self.env, **(env or {})}, streams))
         return self._started[-1]

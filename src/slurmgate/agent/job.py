@@ -8,16 +8,17 @@ import time
 from . import disk
 from .failures import Ended, duration, signal_name
 from .loop import NEVER, TICK_S, Loop
-from .masking import Masker, find_secrets
+from .masking import Masker
 from .output import Log
 from .processes import SIGTERM
+from .secrecy import Secrecy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from .allocation import Allocation
-    from .protocol import Failure, Launch, Workload
+    from .protocol import Failure, Launch, Secrets, Workload
 
 SIGNAL_WAIT_S = 0.5
 CODES_OF_ENDING_SIGNALS = (129, 130, 137, 143)
@@ -44,7 +45,8 @@ class Job:
             marker=b"SLURMGATE_OUT=" + os.fsencode(self.out), farewell=launch["signal"] + ".done"
         )
         self.secret_env: dict[str, str] = {}
-        self.masker = Masker(find_secrets(environ).values())
+        self.secrecy = Secrecy(environ, (), launch.get("not_secrets", ()))
+        self.masker = Masker(self.secrecy.values)
         self.logs: dict[str, Log] = {}
         self.current_log: str | None = None  # the evidence for a failure that has no log of its own
         self.failure: Failure | None = None
@@ -59,6 +61,19 @@ class Job:
 
     def path(self, *names: str) -> str:
         return os.path.join(self.folder, *names)
+
+    def take_secrets(self, secrets: Secrets) -> None:
+        shard, mask = self.launch["shard"], secrets["mask"]
+        self.secret_env = secrets["env"].get(shard, {})
+        self.environ.update(secrets.get("inherited", {}).get(shard, {}))
+        given = self.workload_secrets()
+        # Of a URL, only the secret in it is masked.
+        whole = [
+            name for name, value in given.items() if value in mask or not any(one in value for one in mask)
+        ]
+        on_the_node = self.secrecy.values
+        self.secrecy = Secrecy({**self.environ, **given}, whole, self.secrecy.not_secrets)
+        self.masker = Masker({*mask, *on_the_node, *(given[name] for name in whole)})
 
     def workload_secrets(self) -> dict[str, str]:
         """The registry's login is for the import alone."""

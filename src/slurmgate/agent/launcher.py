@@ -8,6 +8,7 @@ from . import disk
 from .commands import bash_argv, helper_argv, may_resize, own_srun_flags, shell_line, srun_argv
 from .failures import Ended
 from .output import Stream
+from .secrecy import NOT_SECRETS_VARIABLE
 from .tasks import ContainedTask, Task
 
 TYPE_CHECKING = False
@@ -60,6 +61,7 @@ class Launcher:
     def variables(self, name: str, own: Mapping[str, str], rank: int = 0) -> dict[str, str]:
         """What a command gets on top of the inherited environment, and of its image's."""
         job = self.job
+        not_secrets = job.launch.get("not_secrets")  # for a slurmgate inside the job
         return {
             # Python holds back what it prints into a pipe, which would delay readiness and `fail_on`.
             "PYTHONUNBUFFERED": job.environ.get("PYTHONUNBUFFERED", "1"),
@@ -68,6 +70,7 @@ class Launcher:
             **own,
             **job.workload_secrets(),
             **job.launch["env"],
+            **({NOT_SECRETS_VARIABLE: ",".join(not_secrets)} if not_secrets else {}),
             "SLURMGATE_OUT": job.out,
             "SLURMGATE_RESULTS": job.path("results", f"{name}-{rank}.jsonl"),
             "SLURMGATE_SHARD": job.launch["shard"],

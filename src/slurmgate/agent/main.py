@@ -12,7 +12,8 @@ from .job import Job
 from .launcher import GRACE_S
 from .liveness import Liveness
 from .loop import hold_signals
-from .masking import Masker, find_secrets, mask_file
+from .masking import Masker
+from .result_files import FOLDERS, MaskedFiles, open_up
 from .steps import Run
 
 TYPE_CHECKING = False
@@ -100,10 +101,8 @@ def _begin(job: Job, batch: str, key: str) -> None:
             secrets: Secrets = jsonio.loads(unseal(key, disk.read(sealed)))
         except ValueError as error:
             raise Ended("agent", str(error)) from None
-        job.secret_env = secrets["env"].get(job.launch["shard"], {})
-        guessed = find_secrets(job.environ)
-        job.masker = Masker({*secrets["mask"], *job.workload_secrets().values(), *guessed.values()})
-    for name in ("out", "results"):
+        job.take_secrets(secrets)
+    for name in FOLDERS:
         os.makedirs(job.path(name), exist_ok=True)
     os.chdir(job.launch["cwd"])
     job.environ["PWD"] = job.launch["cwd"]
@@ -151,9 +150,9 @@ def _end(run: Run) -> int:
 
 def _write_result(run: Run) -> None:
     job = run.job
-    for name in ("out", "results") if job.masker else ():
-        for path, _ in disk.files_below(job.path(name)):
-            _mask_or_remove(job, path)
+    open_up(job.folder)
+    if job.masker:
+        _mask_result_files(job)
     sizes = {path[len(job.path("")) :]: stat.st_size for path, stat in disk.files_below(job.folder)}
     result: AgentResult = {
         "schema_version": SCHEMA_VERSION,
@@ -172,12 +171,16 @@ def _write_result(run: Run) -> None:
     disk.write_atomically(job.path("result.json"), jsonio.dumps(result).encode() + b"\n")
 
 
-def _mask_or_remove(job: Job, path: str) -> None:
-    try:
-        mask_file(path, job.masker)
-    except OSError as error:
-        job.record(Ended("agent", f"cannot mask {os.path.relpath(path, job.folder)}: {error.strerror}"))
-        _attempt(job, lambda: disk.remove(path))  # it must not be collected as it is
+def _mask_result_files(job: Job) -> None:
+    files = MaskedFiles(job.masker, job.secrecy.parts)
+    for folder in FOLDERS:
+        for path, _ in disk.files_below(job.path(folder)):
+            name = path[len(job.path("")) :]
+            try:
+                files.mask(job.folder, name)
+            except OSError as error:
+                job.record(Ended("agent", f"cannot mask {name}: {error.strerror}"))
+    job.warnings += files.warnings()
 
 
 def _masked(facts: dict[str, Any], masker: Masker) -> dict[str, str]:

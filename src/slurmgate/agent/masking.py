@@ -1,37 +1,24 @@
-"""Which variables are secrets, and how their values become `***`. Serves the driver and the nodes."""
+"""How the values of secrets become `***`. Serves the driver and the nodes."""
 
 from __future__ import annotations
 
 import os
 
+from .secrecy import find_secrets as find_secrets
+from .secrecy import looks_secret as looks_secret
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Iterable
     from typing import BinaryIO
 
     from .sieve import Sieve
 
 MASK = b"***"
-SECRET_WORDS = frozenset({"TOKEN", "SECRET", "PASSWORD", "CREDENTIALS"})
-SHORTEST_GUESSED_SECRET = 8
 SHORTEST_CUT_OFF_SECRET = 4
 CHUNK_BYTES = 1 << 20
 SNIFF_BYTES = 8192
 SIEVED_BYTES = 1 << 15
-
-
-def looks_secret(name: str, value: str) -> bool:
-    upper = name.upper()
-    if SECRET_WORDS.isdisjoint(upper.split("_")) and not upper.endswith("_KEY"):
-        return False
-    is_number = value.lstrip("+-").replace(".", "", 1).isdigit()
-    return len(value) >= SHORTEST_GUESSED_SECRET and not is_number and not os.path.exists(value)
-
-
-def find_secrets(environ: Mapping[str, str], named: Iterable[str] = ()) -> dict[str, str]:
-    """Those that look like one, and those of the `named` that have a value."""
-    guessed = {name: value for name, value in environ.items() if looks_secret(name, value)}
-    return guessed | {name: environ[name] for name in named if environ.get(name)}
 
 
 class Masker:
@@ -47,6 +34,7 @@ class Masker:
 
             forms |= spellings(value)
         self._forms = sorted(forms)
+        self.found: set[bytes] = set()  # the spellings that it has met
         self._sieve: Sieve | None = None
         self._held = b""  # the end of the stream, which may turn out to be the start of a secret
         self._covered = 0  # how much of that lies under a mask already given out
@@ -64,7 +52,12 @@ class Masker:
         return _cover(data, self._spans(data), 0, len(data))[0]
 
     def mask_text(self, text: str) -> str:
-        return os.fsdecode(self.mask(os.fsencode(text))) if self._forms else text
+        if not self._forms:
+            return text
+        try:
+            return os.fsdecode(self.mask(os.fsencode(text)))
+        except UnicodeEncodeError:  # JSON can spell half a character
+            return self.mask(text.encode("utf-8", "surrogatepass")).decode("utf-8", "replace")
 
     def feed(self, data: bytes) -> bytes:
         if not self._forms:
@@ -87,6 +80,7 @@ class Masker:
         for form in self._candidates(data):
             start = data.find(form)
             while start >= 0:
+                self.found.add(form)
                 spans.append((start, start + len(form)))
                 start = data.find(form, start + 1)
         return sorted(spans)
@@ -125,13 +119,13 @@ def _cover(data: bytes, spans: list[tuple[int, int]], done: int, cut: int) -> tu
     return b"".join(pieces), max(done, cut)
 
 
-def mask_file(path: str | os.PathLike[str], masker: Masker) -> None:
-    """Masks a text file. Binary files, links and files without a secret are left untouched."""
+def mask_file(path: str | os.PathLike[str], masker: Masker) -> bool:
+    """Says whether the file was changed. Binary files, links and files without a secret are not."""
     if not masker or os.path.islink(path) or not os.path.isfile(path):
-        return
+        return False
     with open(path, "rb") as source:
         if b"\0" in source.read(SNIFF_BYTES) or not _holds_secret(source, masker.fresh()):
-            return
+            return False
         # A new file, so that a hard link's other names keep their contents.
         temporary = os.path.join(os.path.dirname(path), f"masking-{os.urandom(6).hex()}.part")
         try:
@@ -146,6 +140,8 @@ def mask_file(path: str | os.PathLike[str], masker: Masker) -> None:
         finally:
             if os.path.exists(temporary):
                 os.unlink(temporary)
+    masker.found |= stream.found
+    return True
 
 
 def _holds_secret(source: BinaryIO, stream: Masker) -> bool:

@@ -138,6 +138,7 @@ class _OptionalLaunch(TypedDict, total=False):
     """What a launch from an older driver lacks."""
 
     file_wait_s: float  # for another node's files to become visible
+    not_secrets: list[str]  # variables that only look like secrets
 
 
 class Launch(_OptionalLaunch):
@@ -152,7 +153,11 @@ class Launch(_OptionalLaunch):
     script: BatchScript | None
 
 
-class Secrets(TypedDict):
+class _OptionalSecrets(TypedDict, total=False):
+    inherited: dict[str, dict[str, str]]  # by shard: what was kept from Slurm, and rejoins the environment
+
+
+class Secrets(_OptionalSecrets):
     env: dict[str, dict[str, str]]  # by shard: variables that the workload gets
     mask: list[str]  # values to mask
 

@@ -24,8 +24,9 @@ from collections.abc import Mapping, Sequence
 from typing import IO, NoReturn, TypedDict
 
 from . import disk
-from .masking import Masker, find_secrets
+from .masking import Masker
 from .sbatch_options import RUNS_NOTHING, SBATCH, Request, values, without
+from .secrecy import Secrecy
 from .stand_ins import (
     FOLDER,
     KEY_VARIABLE,
@@ -73,9 +74,9 @@ class _Recording:
         self._batch, self._sbatch, self._environ = batch, sbatch, environ
         self._stem = f"{batch}/{CALL_PREFIX}{time.time_ns():020}-{os.urandom(3).hex()}"
         self._try_folder = os.fsdecode(disk.read(f"{batch}/tasks"))
-        named = json.loads(disk.read(f"{self._try_folder}/config.json"))["secrets"]
-        guessed = find_secrets(environ, named)
-        self._masker = Masker(value for name, value in guessed.items() if name not in _NEEDED_BY_SBATCH)
+        config = json.loads(disk.read(f"{self._try_folder}/config.json"))
+        named = set(config["secrets"]).difference(_NEEDED_BY_SBATCH)
+        self._masker = Masker(Secrecy(environ, named, config["launch"].get("not_secrets", ())).values)
         self._secrets = {name: value for name, value in environ.items() if self._is_secret(value)}
         self._plain = {name: value for name, value in environ.items() if name not in self._secrets}
 

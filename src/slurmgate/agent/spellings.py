@@ -8,6 +8,19 @@ from _json import encode_basestring_ascii
 SHORTEST_PART = 8  # a shorter line or encoding of a secret would match ordinary text
 _URL_SAFE = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.~"
 _BASE64 = _URL_SAFE[:62] + b"+/"
+_URL_KEPT = (
+    _URL_SAFE,
+    _URL_SAFE + b"/",  # Python's quote
+    _URL_SAFE + b"!'()*",  # encodeURIComponent
+    _URL_SAFE[:-1] + b"*",  # a form
+    _URL_SAFE + b"$&+,;=",  # a password, by Go
+    _URL_SAFE + b"!#$&'()*+,/:;=?@",  # a whole URL
+)
+_MARKUP = {b"&": b"&amp;", b"<": b"&lt;", b">": b"&gt;"}
+_XML_QUOTES = (
+    *((b'"', b"'"), (b'"', b"&apos;"), (b"&#34;", b"&#39;")),
+    *((b"&quot;", single) for single in (b"'", b"&apos;", b"&#39;", b"&#039;", b"&#x27;")),
+)
 _SHELL_SPECIAL = b" !\"#$&'()*,;<>?[\\]^`{|}"
 _CONTROL_ESCAPES = {9: b"\\t", 10: b"\\n", 13: b"\\r"}
 
@@ -31,25 +44,68 @@ def spellings(value: str) -> set[bytes]:
 def _quoted(raw: bytes) -> set[bytes]:
     if not raw.translate(None, _URL_SAFE):
         return {raw}
-    as_json = encode_basestring_ascii(os.fsdecode(raw))[1:-1].encode()
-    as_url = b"".join(bytes([byte]) if byte in _URL_SAFE else b"%%%02X" % byte for byte in raw)
+    in_json = _in_json(raw)
+    as_repr = _escaped(raw, b"\\'")
     return {
         raw,
         raw.replace(b"'", b"'\\''"),  # set -x
         raw.replace(b"'", b"'\"'\"'"),  # shlex.quote
-        _escaped(raw, b"\\'"),  # $'...', and Python's repr
+        as_repr,  # $'...', and Python's repr
         _escaped(raw, b"\\'", octal=True),  # $'...' in the C locale
         _escaped(raw, b"\\"),
-        _escaped(raw, b'\\"'),  # JSON that keeps its Unicode
         _escaped(raw, b'\\"$`'),  # declare -p, export -p
         _escaped(raw, _SHELL_SPECIAL.replace(b"#", b"")),  # printf %q
         _escaped(raw, _SHELL_SPECIAL),
-        as_json,
-        as_json.replace(b"/", b"\\/"),
-        as_url,
-        as_url.replace(b"%2F", b"/"),
-        as_url.replace(b"%20", b"+"),
+        *in_json,
+        *(_escaped(once, b'\\"') for once in in_json),  # JSON in a JSON string
+        *_in_url(raw),
+        *_in_xml(raw),
+        *_in_xml(as_repr),  # a failed assertion in a test report
+        _replaced(_replaced(raw, _MARKUP), _MARKUP),  # XML in XML
     }
+
+
+def _in_json(raw: bytes) -> set[bytes]:
+    in_ascii, in_unicode = encode_basestring_ascii(os.fsdecode(raw))[1:-1].encode(), _escaped(raw, b'\\"')
+    found = {in_ascii, in_unicode, in_ascii.replace(b"/", b"\\/"), in_unicode.replace(b"/", b"\\/")}
+    go, gson, jinja = (in_unicode, b"&<>"), (in_unicode, b"&<>'="), (in_ascii, b"&<>'")
+    for text, special in (go, gson, jinja):
+        found.add(_replaced(text, {bytes([byte]): b"\\u%04x" % byte for byte in special}))
+    dotnet = {b'\\"': b"\\u0022", **{bytes([byte]): b"\\u%04X" % byte for byte in b"&<>'+`"}}
+    return found | {_replaced(in_ascii, dotnet)}
+
+
+def _in_url(raw: bytes) -> set[bytes]:
+    found = set()
+    for kept in _URL_KEPT:
+        for escape in (b"%%%02X", b"%%%02x"):
+            once = b"".join(bytes([byte]) if byte in kept else escape % byte for byte in raw)
+            found |= {once, once.replace(b"%20", b"+")}
+            if kept is _URL_SAFE:
+                found.add(once.replace(b"%", b"%25"))  # a URL in a URL
+    return found
+
+
+def _in_xml(raw: bytes) -> set[bytes]:
+    found = {_replaced(raw, {b"&": b"&amp;", b"<": b"&lt;"})}
+    found |= {_replaced(raw, {**_MARKUP, b'"': double, b"'": single}) for double, single in _XML_QUOTES}
+    found |= {one.replace(b"\n", b"&#10;").replace(b"\t", b"&#09;") for one in found}  # in an attribute
+    for number in ("&#%d;", "&#x%x;", "&#x%X;"):
+        found |= {_numbered(one, number, "") for one in found if not one.isascii()}
+        found |= {_numbered(raw, number, special) for special in ("&<>", "&<>\"'")}
+    return found
+
+
+def _numbered(raw: bytes, number: str, special: str) -> bytes:
+    text = os.fsdecode(raw)
+    return "".join(number % ord(one) if one in special or one > "~" else one for one in text).encode()
+
+
+def _replaced(raw: bytes, table: dict[bytes, bytes]) -> bytes:
+    """In the table's order."""
+    for old, new in table.items():
+        raw = raw.replace(old, new)
+    return raw
 
 
 def _escaped(raw: bytes, special: bytes, octal: bool = False) -> bytes:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from .credentials import SHORTEST_GUESSED_SECRET
 from .masking import SHORTEST_CUT_OFF_SECRET as PART
-from .masking import SHORTEST_GUESSED_SECRET, Masker
+from .masking import Masker
 
 PIECE_BYTES = 1024  # Slurm passes on a longer line in pieces, and another rank's can come between two
 

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import click
 
-from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.agent.masking import Masker
+from slurmgate.agent.secrecy import Secrecy
 from slurmgate.errors import ExitCode, InputError
 from slurmgate.model.config import CustomSignature
 from slurmgate.verdict.excerpt import excerpt
@@ -37,9 +38,10 @@ _CAUSES = {
 @click.option("--suite", type=click.Path(path_type=Path), help="Also apply this suite's signatures.")
 def command(log: str, as_json: bool, suite: Path | None) -> int:
     """Say what went wrong in LOG (- for standard input), and whose fault it is."""
-    masker = Masker(find_secrets(os.environ).values())
+    signatures, secrecy = _read_suite(suite) if suite else ([], Secrecy(os.environ))
+    masker = Masker(secrecy.values)
     with _as_file(log) as path:
-        finding = explain_log(path, _signatures_of(suite) if suite else ())
+        finding = explain_log(path, signatures)
         if as_json:
             facts = dict.fromkeys(field.name for field in fields(Finding)) | {"retriable": False}
             if finding:
@@ -50,18 +52,18 @@ def command(log: str, as_json: bool, suite: Path | None) -> int:
     return ExitCode.PASSED
 
 
-def _signatures_of(path: Path) -> list[CustomSignature]:
-    """Those for the whole suite. A log does not say which job it is from."""
+def _read_suite(path: Path) -> tuple[list[CustomSignature], Secrecy]:
+    """The signatures are those for the whole suite. A log does not say which job it is from."""
     from slurmgate.plan.judging import resolve_signatures
     from slurmgate.plan.scope import Environment, Scope
     from slurmgate.suite.loader import load_suite
     from slurmgate.suite.problems import Problems
 
     suite = load_suite(path)
-    scope = Scope(Environment(os.environ, suite.secret_names), Problems(), {})
+    scope = Scope(Environment(os.environ, suite.secret_names, suite.not_secrets), Problems(), {})
     signatures = resolve_signatures(suite.header.signatures, scope)
     scope.problems.raise_if_any()
-    return signatures
+    return signatures, scope.environment.secrecy
 
 
 @contextmanager

@@ -137,7 +137,8 @@ def _explain_unexpected(error: Exception) -> int:
 
 
 def _complain(text: str) -> None:
-    from slurmgate.agent.masking import Masker, find_secrets
+    from slurmgate.agent.masking import Masker
+    from slurmgate.agent.secrecy import Secrecy
 
     with suppress(OSError):
-        click.echo(Masker(find_secrets(os.environ).values()).mask_text(text), err=True)
+        click.echo(Masker(Secrecy(os.environ).values).mask_text(text), err=True)

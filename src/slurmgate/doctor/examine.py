@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.agent.masking import Masker
+from slurmgate.agent.secrecy import Secrecy
 from slurmgate.doctor.findings import Report
 from slurmgate.doctor.logins import reach_logins
 from slurmgate.doctor.nodes import HERE, NodeChecks, Visit, node_topics
@@ -31,13 +32,13 @@ def examine(path: Path | None, options: Options, wait_s: float, write: Callable[
         load_suite(path or DEFAULT_SUITE, options.pools_file) if has_suite else load_pools(options.pools_file)
     )
     pools = _chosen_pools(suite, options)
-    secrets = find_secrets(environ, suite.secret_names)
-    report, interrupt = Report(write, Masker(secrets.values()).mask_text), Interrupt()
+    secrecy = Secrecy(environ, suite.secret_names, suite.not_secrets)
+    report, interrupt = Report(write, Masker(secrecy.values).mask_text), Interrupt()
     visit = Visit(suite.folder, (options.out or Path(DEFAULT_PARENT)).absolute(), wait_s, interrupt, report)
     with hearing_signals(interrupt.request), suppress(Abandoned):
         for pool in pools:
             report.begin(pool["name"])
-            _examine_pool(visit, pool, environ, secrets)
+            _examine_pool(visit, pool, environ, secrecy.variables)
     if interrupt.signal:
         return 128 + interrupt.signal
     report.end()

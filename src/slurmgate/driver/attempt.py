@@ -123,7 +123,8 @@ def _drivers(
                 ci_job=run.caller.ci_job,
                 shards=list(shards[name]),
                 folder=str(run.folder),
-                secrets=sorted(run.secret_names),
+                secrets=sorted(run.secrecy.whole),
+                not_secrets=sorted(run.secrecy.not_secrets),
                 history=run.history and str(run.history.absolute()),
             )
         if run.nested:  # The outer driver must hear of these even if this one is killed.

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurmgate.agent.masking import Masker, mask_file
+from slurmgate.agent.masking import Masker
+from slurmgate.agent.result_files import MaskedFiles, open_up
 from slurmgate.driver.launch import CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import LiveTry, Style
@@ -54,6 +55,9 @@ class Collector:
     def collect(self, tries: Sequence[LiveTry]) -> set[LiveTry]:
         """Returns the tries of which everything that the job wrote has become visible."""
         site = self._site
+        for live in tries if site.places.in_place else ():
+            if not live.result:  # Else the agent has done it.
+                open_up(str(live.folder))
         listings = site.host.sizes([site.places.try_folder(live) for live in tries], deep=True)
         for live, sizes in zip(tries, listings, strict=True):
             written = live.result["files"] if live.result else {}
@@ -72,9 +76,14 @@ class Collector:
         for copy in copies:
             if copy.masker and copy.created:
                 _append(copy, copy.masker.flush())
-        if site.places.in_place:
-            for live in tries:
-                self._tidy(live)
+        for live in tries:
+            files = MaskedFiles(site.run.masker, site.run.secrecy.parts)
+            for copy in self._copies.get(live, {}).values():
+                if copy.masker and copy.masker.found:
+                    files.note(str(copy.target.relative_to(live.folder)), copy.masker.found)
+            if site.places.in_place:
+                self._tidy(live, files)
+            live.warnings += files.warnings()
         return self._complete.intersection(tries)
 
     def forget(self, live: LiveTry) -> None:
@@ -122,22 +131,24 @@ class Collector:
                 later.append(copy)
         return later
 
-    def _tidy(self, live: LiveTry) -> None:
+    def _tidy(self, live: LiveTry, masked: MaskedFiles) -> None:
         """Does in place what fetching does on the way."""
         unmasked = self._site.run.secret_values and not live.result
         for parent, folders, files in os.walk(live.folder, topdown=False):
             for name in (*files, *folders):
                 path = Path(parent, name)
-                if path.is_symlink() or not (path.is_file() or path.is_dir()):
-                    path.unlink()  # An artifact upload would follow a link to anywhere.
-                    live.warnings.append(
-                        f"{path.relative_to(live.folder)} is no regular file, and was left out"
-                    )
-                    continue
-                if unmasked and name in files and name not in _WRITTEN_HERE:
-                    mask_file(str(path), self._site.run.masker)
-                if fit_name(name) != name:
-                    path.rename(_unused(path.with_name(fit_name(name)), path.parent.iterdir()))
+                relative = str(path.relative_to(live.folder))
+                try:
+                    if path.is_symlink() or not (path.is_file() or path.is_dir()):
+                        path.unlink()  # An artifact upload would follow a link to anywhere.
+                        live.warnings.append(f"{relative} is no regular file, and was left out")
+                        continue
+                    if unmasked and name in files and relative not in _WRITTEN_HERE:
+                        masked.mask(str(live.folder), relative)
+                    if fit_name(name) != name:
+                        path.rename(_unused(path.with_name(fit_name(name)), path.parent.iterdir()))
+                except PermissionError as error:  # It is another user's, and asking again would not help.
+                    live.warnings.append(f"{relative} could not be made fit to publish: {error.strerror}")
 
 
 def _append(copy: _Copy, data: bytes) -> None:

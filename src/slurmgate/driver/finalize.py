@@ -76,7 +76,8 @@ def _ending_driver(
     }
     run = replace(run, caller=Caller(caller_of(last["holder"]), ci_job=last.get("ci_job")))
     if run.folder is None:  # A job that has finished by itself still gets its checks.
-        run = with_secrets(replace(run, folder=Path(last["folder"])), last["secrets"])
+        run = replace(run, folder=Path(last["folder"]))
+        run = with_secrets(run, last["secrets"], not_secrets=last.get("not_secrets", ()))
         if last["history"]:
             from slurmgate.history.gate import open_gate
 

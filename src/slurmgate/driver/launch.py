@@ -29,6 +29,7 @@ class Launcher:
     pool: Pool
     places: Places
     cwd: str
+    not_secrets: Collection[str] = ()
 
     def script(self, batch: Batch) -> str:
         user, folder = batch.tries[0].shard.assigned.script, self.places.batch(batch.name)
@@ -61,6 +62,7 @@ class Launcher:
             image_cache=self.places.image_cache,
             env=env,
             script=BatchScript(argv=argv) if argv else None,
+            not_secrets=sorted(self.not_secrets),
         )
 
     def workload(self, live: LiveTry) -> Workload:
@@ -208,6 +210,7 @@ def _seal_for_agent(
     if not mask:
         return {}, {}
     secrets = Secrets(env={live.shard.id: _secrets_of(live) for live in batch.tries}, mask=sorted(mask))
+    secrets["inherited"] = {live.shard.id: live.shard.assigned.inherited for live in batch.tries}
     key, sealed = seal(json.dumps(secrets).encode())
     return {variable: key}, {SECRETS_NAME: sealed}
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slurmgate.driver.layout import CONTINUED_RECORD_NAME
+from slurmgate.driver.record_masking import mask_record
 from slurmgate.driver.site import Site
 from slurmgate.driver.state import LiveTry, Shard, Style
 from slurmgate.files import write_atomically, write_json
@@ -83,12 +84,13 @@ def make_record(
 
 def write_record(site: Site, shard: Shard, record: Record, cases: Sequence[CaseResult] = ()) -> None:
     """The record comes last: whoever finds it finds the rest."""
-    folder, mask = shard.folder, site.run.masker.mask_text
+    folder = shard.folder
+    own = shard.assignment.warnings if shard.assignment else []
+    record["warnings"] = [*own, *(warning for warning in record["warnings"] if warning not in own)]
+    cases = mask_record(record, cases, site.run.masker)
     folder.mkdir(parents=True, exist_ok=True)
     if record["cases"] is not None:
         write_atomically(folder / CASES_NAME, "".join(json.dumps(case) + "\n" for case in cases))
-    for error in filter(None, [record["error"], *(ended["error"] for ended in record["tries"])]):
-        error["message"], error["line"] = mask(error["message"]), error["line"] and mask(error["line"])
     record["outcome"] = "failure" if record["error"] or not record["job_passed"] else "success"
     name = CONTINUED_RECORD_NAME if site.run.nested else RECORD_NAME
     metrics = {"schema_version": RECORD_VERSION, "shard": shard.id, "metrics": record["metrics"]}

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.agent.masking import Masker
+from slurmgate.agent.secrecy import Secrecy
 from slurmgate.driver.layout import OutFolder
 from slurmgate.driver.ledger import Ledger
 from slurmgate.driver.names import Caller, run_prefix
@@ -34,7 +35,7 @@ class Run:
     environ: Mapping[str, str]
     runner: str | None
     say: Callable[[str], None]
-    secret_names: frozenset[str] = frozenset()
+    secrecy: Secrecy = field(default_factory=lambda: Secrecy({}))
     secret_values: frozenset[str] = frozenset()
     stages_files: bool = True
     history: Path | None = None
@@ -50,15 +51,12 @@ class Run:
         self.masker = Masker(self.secret_values)
 
 
-def with_secrets(run: Run, names: Iterable[str], values: Iterable[str] = ()) -> Run:
-    """Adds the secrets that a suite names to those that the environment's names give away."""
-    secrets = {
-        **find_secrets(run.environ),
-        **{name: run.environ[name] for name in names if name in run.environ},
-    }
-    return replace(
-        run, secret_names=frozenset(secrets), secret_values=frozenset({*secrets.values(), *values} - {""})
-    )
+def with_secrets(
+    run: Run, names: Iterable[str], values: Iterable[str] = (), not_secrets: Iterable[str] = ()
+) -> Run:
+    """Adds the secrets that a suite names to those that the environment gives away."""
+    secrecy = Secrecy(run.environ, names, not_secrets)
+    return replace(run, secrecy=secrecy, secret_values=frozenset({*secrecy.values, *values} - {""}))
 
 
 class Outages:
@@ -90,10 +88,10 @@ class Site:
         self.run = run
         self.pool = pool
         self.attempt = attempt
-        self.host = connect(pool, run.environ, run.secret_names, run.interrupt)
+        self.host = connect(pool, run.environ, run.secrecy.variables, run.interrupt)
         self.workplace = Workplace(self.host, pool, run.out, run.prefix)
         self.slurm = SlurmScheduler(self.host, pool) if pool["scheduler"] == "slurm" else None
-        harmless = {name: value for name, value in run.environ.items() if name not in run.secret_names}
+        harmless = {name: value for name, value in run.environ.items() if name not in run.secrecy.variables}
         self.scheduler: Scheduler = self.slurm or LocalScheduler(harmless, run.prefix)
         self.outages = Outages(self.say)
         self.batches: dict[str, Batch] = {}  # those with a try that has not ended

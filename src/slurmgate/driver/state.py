@@ -45,6 +45,8 @@ class Assignment:
     style: Style
     script: UserScript | None = None
     watched: JobRef | None = None
+    inherited: dict[str, str] = field(default_factory=dict, repr=False)  # sealed, as they hold a secret
+    warnings: list[str] = field(default_factory=list)  # for its record
 
 
 @dataclass(eq=False)

@@ -57,11 +57,11 @@ class Tenancy:
                     site.host.leave(places.root, [holder])
                     raise rival_error(f"{places.root}: a shard of this run has begun", attempt)
         if places.in_place or not site.run.stages_files:
-            return Launcher(site.pool, places, str(site.run.folder))
+            return Launcher(site.pool, places, str(site.run.folder), site.run.secrecy.not_secrets)
         if self._staged is None or not site.workplace.has_staged(self._staged):
             self._staged = site.workplace.stage(site.run.folder, site.run.caller.staging, site.run.interrupt)
             site.run.ledger.append("staged", pool=site.pool["name"], attempt=site.attempt, name=self._staged)
-        return Launcher(site.pool, places, f"{places.root}/{self._staged}")
+        return Launcher(site.pool, places, f"{places.root}/{self._staged}", site.run.secrecy.not_secrets)
 
     def note_successors(self) -> None:
         """Later attempts that have taken shards over, from another workspace."""

@@ -37,7 +37,7 @@ def recover_run(path: Path, name: str | None, timeout_s: float, options: Options
     ending = Ending(
         "Interrupted", "the job was cancelled: the run was recovered", time.monotonic() + timeout_s
     )
-    suite_name, pools, secrets = _pools_to_search(path, name, options)
+    suite_name, pools, secrets, not_secrets = _pools_to_search(path, name, options)
     identity = detect_identity(options.environ, path.parent, run_id=options.run_id)
     manifest = blank_manifest(identity, suite_name, str(path))
     out = choose_out(options, suite_name, identity.run_id)
@@ -48,7 +48,7 @@ def recover_run(path: Path, name: str | None, timeout_s: float, options: Options
         run = Run(
             manifest, out, path.parent, options.environ, identity.runner, display.say, interrupt=interrupt
         )
-        run = with_secrets(run, secrets)
+        run = with_secrets(run, secrets, not_secrets=not_secrets)
         with owning(out, None):
             for pool in pools:
                 try:
@@ -102,7 +102,7 @@ def _holds_run(out: OutFolder, manifest: Manifest) -> bool:
 
 def _pools_to_search(
     path: Path, name: str | None, options: Options
-) -> tuple[str, list[Pool], frozenset[str]]:
+) -> tuple[str, list[Pool], frozenset[str], frozenset[str]]:
     """The run may have used a built-in pool by --pool, so those are searched too."""
     from slurmgate.plan.resolve import resolve_pools
     from slurmgate.suite.loader import load_pools, load_suite
@@ -117,7 +117,7 @@ def _pools_to_search(
         unasked = not any(pool["scheduler"] == "slurm" for pool in pools)
         if unasked and has_slurm(options.environ):
             pools.append(default_pool("slurm", "slurm"))
-    return name or suite.name, pools, suite.secret_names
+    return name or suite.name, pools, suite.secret_names, suite.not_secrets
 
 
 def _exit_code(problems: list[SlurmgateError], display: Display, interrupt: Interrupt) -> int:

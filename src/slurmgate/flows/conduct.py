@@ -16,6 +16,7 @@ from slurmgate.driver.tenancy import EVERY_SHARD
 from slurmgate.errors import ExitCode, NoVerdictError
 from slurmgate.flows.call import Call, Slot, some
 from slurmgate.flows.options import Options
+from slurmgate.flows.withholding import Withholding
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.model.record import exit_code_for, make_error
 from slurmgate.plan.manifest import read_manifest, write_manifest
@@ -34,6 +35,7 @@ class Work:
     folder: Path
     assignments: Mapping[str, Assignment]
     secret_names: frozenset[str] = frozenset()
+    not_secrets: frozenset[str] = frozenset()
     whole: bool = False  # it is the entire plan
     reports: bool = True
     stages_files: bool = True
@@ -69,14 +71,18 @@ def conduct(work: Work, options: Options) -> int:
         elif excused:
             run.say(f"taking this for the call that began here, although {some(excused)}")
 
+    withholding = Withholding(run.secrecy, work.secret_names, work.folder)
+    assignments = withholding.apply(work.assignments)
     streams = logs_of if len(work.assignments) == 1 else None
     with hearing_signals(run.interrupt.request):
         with open_display(options.environ, run.masker, streams, quiet=options.quiet) as display:
             run.say = display.say
             _introduce(work, run, options)
+            if notice := withholding.notice():
+                run.say(notice)
             outcome = run_attempt(
                 run,
-                work.assignments,
+                assignments,
                 options.attempt,
                 work.identity.attempt,
                 display,
@@ -106,7 +112,7 @@ def _make_run(work: Work, options: Options) -> Run:
             options.history,
             open_gate(options.history, work.manifest, confirm=options.confirm),
         )
-    return with_secrets(run, work.secret_names, work.secret_values)
+    return with_secrets(run, work.secret_names, work.secret_values, work.not_secrets)
 
 
 def _introduce(work: Work, run: Run, options: Options) -> None:
@@ -114,10 +120,6 @@ def _introduce(work: Work, run: Run, options: Options) -> None:
     run.say(f"run {work.manifest['run_id']}: {count}, output in {_short(work.out.path)}")
     if options.outer:
         run.say("this call runs inside a job of another slurmgate, whose record it continues")
-    shards = [assignment.resolved for assignment in work.assignments.values()]
-    inheriting = (shard for shard in shards if not shard.config["pool"]["ssh"])
-    if withheld := {name for shard in inheriting for name in run.secret_names.difference(shard.secret_env)}:
-        run.say(f"withheld from jobs that do not list them in `secrets`: {', '.join(sorted(withheld))}")
 
 
 def _warm_up() -> None:

@@ -6,7 +6,8 @@ import shlex
 import sys
 from collections.abc import Iterator
 
-from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.agent.masking import Masker
+from slurmgate.agent.secrecy import Secrecy
 from slurmgate.driver.allowance import Allowance
 from slurmgate.driver.launch import Launcher
 from slurmgate.driver.names import run_prefix
@@ -24,7 +25,8 @@ _SIZING_FLAG = re.compile(r"--(?:gres|gpus|tres-per|nodes|ntasks|time|exclusive)
 
 
 def describe_work(work: Work, options: Options) -> Iterator[str]:
-    masker = Masker({*work.secret_values, *find_secrets(options.environ).values()})
+    secrecy = Secrecy(options.environ, work.secret_names, work.not_secrets)
+    masker = Masker({*work.secret_values, *secrecy.values})
     listing = Listing()
     for batch in _batches(work):
         yield masker.mask_text("\n".join(_describe_batch(work, batch, listing)) + "\n")

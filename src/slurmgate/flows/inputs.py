@@ -32,14 +32,14 @@ _OF_THE_SHELL = re.compile(
     r"|HOSTNAME|KRB5CCNAME|INVOCATION_ID|JOURNAL_STREAM|(SSH|XDG|DBUS|VSCODE|PYTEST|SLURMGATE|SLURMD?)_\w+"
 )
 # They differ between the steps and retries of one CI job.
-_OF_THE_CI_JOB = re.compile(
+OF_THE_CI_JOB = re.compile(
     r"(GITHUB|ACTIONS|GITLAB|JENKINS|HUDSON)_\w+|CI_(JOB|RUNNER|CONCURRENT|PROJECT|BUILDS?|SERVER)_\w+"
     r"|RUNNER_(NAME|TEMP|TEMP_PROJECT_DIR|TOOL_CACHE|WORKSPACE|TRACKING_ID|PERFLOG|DEBUG)"
     r"|CI_REPOSITORY_URL|WORKSPACE(_TMP)?|NODE_(NAME|LABELS)|EXECUTOR_NUMBER|STAGE_NAME"
 )
 _OF_THE_MACHINE = re.compile(r"HOME|USER|LOGNAME|SHELL|(\w+_|PYTHON)?PATH")
 # Programs outside the suite's folder read these.
-_RUNTIME_SETTING = re.compile(
+RUNTIME_SETTING = re.compile(
     r"PATH|PYTHON\w+|(LD|OMP|MKL|CUDA|CUBLAS|CUDNN|HIP|ROCR|HSA|[NR]CCL|UCX|FI|OMPI|GLOO|(PY)?TORCH\w*|TRITON"
     r"|XLA|JAX|TF|NVTE|VLLM|SGLANG|T(RT)?LLM|HF|SBATCH|SRUN)_\w+"
 )
@@ -83,7 +83,7 @@ class Inputs:
             if value
             if name in self.named or (self.inherits and not only_named)
             if name not in self.secrets and not self._is_ignored(name)
-            if not any(kind.fullmatch(name) for kind in (_OF_THE_SHELL, _OF_THE_CI_JOB, _OF_THE_MACHINE))
+            if not any(kind.fullmatch(name) for kind in (_OF_THE_SHELL, OF_THE_CI_JOB, _OF_THE_MACHINE))
         }
 
     def digest(self, data: bytes) -> str:
@@ -140,13 +140,13 @@ class Inputs:
         if _OF_THE_SHELL.fullmatch(name) or self._is_ignored(name):
             return False
         withheld = name in self.secrets and not self.inherits_secrets
-        return name in self.named or (self.inherits and not withheld and not _OF_THE_CI_JOB.fullmatch(name))
+        return name in self.named or (self.inherits and not withheld and not OF_THE_CI_JOB.fullmatch(name))
 
     def _is_read(self, name: str) -> bool:
         """A token may have been renewed meanwhile."""
         if name in self.secrets:
             return False
-        return name in self.named or bool(_RUNTIME_SETTING.fullmatch(name)) or name in self._words_in_files
+        return name in self.named or bool(RUNTIME_SETTING.fullmatch(name)) or name in self._words_in_files
 
     @cached_property
     def _words_in_files(self) -> set[str]:

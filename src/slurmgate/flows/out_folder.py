@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from slurmgate.agent.masking import find_secrets
+from slurmgate.agent.secrecy import Secrecy
 from slurmgate.driver.layout import DEFAULT_PARENT, OutFolder
 from slurmgate.driver.ownership import editing
 from slurmgate.driver.state import Assignment
@@ -53,6 +53,7 @@ def make_call(
     definition: list[object],
     text: str,
     secret_names: Iterable[str] = (),
+    not_secrets: Iterable[str] = (),
     planned: Mapping[str, str] | None = None,
 ) -> Call:
     """`text` is the suite or the script, whose words say which variables it reads."""
@@ -64,7 +65,7 @@ def make_call(
     own = [options.out, options.history, *(pool["workdir"] for pool in here)]
     inputs = Inputs(
         environ=options.environ,
-        secrets=frozenset(find_secrets(options.environ, secret_names)),
+        secrets=frozenset(Secrecy(options.environ, secret_names, not_secrets).variables),
         text=text,
         inherits=bool(here),
         inherits_secrets=any(assignment.script for assignment in started),

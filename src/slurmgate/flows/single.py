@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.agent.masking import Masker
 from slurmgate.agent.protocol import Resources, Step, Workload
+from slurmgate.agent.secrecy import IF_A_SETTING, Secrecy
 from slurmgate.driver.batch_script import read_user_script
 from slurmgate.driver.state import Assignment, Style
 from slurmgate.errors import InputError
@@ -27,11 +28,11 @@ _RUN_NAMES = ("sbatch", "watch")
 def submit_script(arguments: Sequence[str], retries: int, options: Options) -> int:
     script, pool = read_user_script(arguments, options.environ), slurm_pool(options)
     # An existing script cannot list its secrets, so it gets the caller's, as it would from sbatch.
-    secrets = find_secrets(options.environ)
-    _refuse_secrets_in([*arguments, script.text], secrets)
+    secrecy = Secrecy(options.environ)
+    _refuse_secrets_in([*arguments, script.text], secrecy)
     config = _config(script.name, pool, [options.key, script.text, script.flags, script.arguments], retries)
     resolved = ResolvedShard(
-        config, {} if pool["ssh"] else secrets, frozenset(() if pool["ssh"] else secrets.values())
+        config, {} if pool["ssh"] else secrecy.variables, frozenset(() if pool["ssh"] else secrecy.values)
     )
     style = Style.BARE_SCRIPT if script.needs_slurm_itself else Style.SCRIPT
     return _conduct(Assignment(resolved, style, script=script), options, stages_files=True)
@@ -47,14 +48,15 @@ def watch_job(job_id: str, owned: bool, options: Options) -> int:
     return _conduct(assignment, options, stages_files=False)
 
 
-def _refuse_secrets_in(texts: Sequence[str], secrets: dict[str, str]) -> None:
-    for name, value in secrets.items():
-        masker = Masker([value])
+def _refuse_secrets_in(texts: Sequence[str], secrecy: Secrecy) -> None:
+    for name, parts in secrecy.parts.items():
+        masker = Masker(parts)
         if any(masker.mask_text(text) != text for text in texts):
             raise InputError(
                 f"the value of ${name} stands in the script or its arguments, "
                 "which Slurm's accounting keeps. "
-                f"Let the script read ${name} instead: it is passed on."
+                f"Let the script read ${name} instead: it is passed on. "
+                f"If it is only a setting, {IF_A_SETTING}."
             )
 
 

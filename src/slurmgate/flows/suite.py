@@ -46,7 +46,9 @@ def plan_work(
         manifest["suite_digest"] = hashlib.sha256(os.fsencode(manifest["suite_digest"] + image)).hexdigest()
     out = choose_out(options, suite.name, identity.run_id)
     call = _call(suite, manifest, identity, assignments, options, image)
-    return Work(manifest, call, out, suite.folder, assignments, suite.secret_names, whole=True)
+    return Work(
+        manifest, call, out, suite.folder, assignments, suite.secret_names, suite.not_secrets, whole=True
+    )
 
 
 def run_work(work: Work, options: Options) -> tuple[int, OutFolder]:
@@ -70,7 +72,9 @@ def execute_shard(manifest_file: Path, shard: str, options: Options) -> int:
         raise InputError(f"shard {shard} was planned for pool {planned}, not {options.pool}")
     out = choose_out(options, suite.name, manifest["run_id"])
     call = _call(suite, manifest, identity, assignments, options, None)
-    work = Work(manifest, call, out, suite.folder, assignments, suite.secret_names, reports=False)
+    work = Work(
+        manifest, call, out, suite.folder, assignments, suite.secret_names, suite.not_secrets, reports=False
+    )
     return run_work(work, options)[0]
 
 
@@ -94,6 +98,7 @@ def _call(
         definition=[suite.digest, image],
         text=text,
         secret_names=suite.secret_names,
+        not_secrets=suite.not_secrets,
         planned=manifest["selection"]["variables"],
     )
 

@@ -48,7 +48,7 @@ def make_plan(
     pool = pool or None
     if pool and pool not in known_pools(suite):
         raise InputError(f"--pool: {no_such_pool(pool, known_pools(suite))}")
-    scope = Scope(Environment(environ, suite.secret_names), Problems(), {})
+    scope = Scope(Environment(environ, suite.secret_names, suite.not_secrets), Problems(), {})
     planner = _Planner(
         suite, scope, Globs(select), Overrides(overrides, suite, scope.environment), pool, identity.event
     )

@@ -26,8 +26,9 @@ def resolve_shards(
 ) -> list[ResolvedShard]:
     """In the manifest's order. Shards share the parts that are equal, so nothing in them may be changed."""
     problems = Problems()
-    planned = Scope(Environment(manifest["selection"]["variables"], ()), problems, {})
-    resolver = _Resolver(suite, planned, Environment(environ, suite.secret_names))
+    variables = manifest["selection"]["variables"]  # `plan` has found that none is a secret
+    planned = Scope(Environment(variables, (), not_secrets=variables), problems, {})
+    resolver = _Resolver(suite, planned, Environment(environ, suite.secret_names, suite.not_secrets))
     shards = [resolver.resolve(shard) for shard in _chosen(manifest, shard_ids)]
     problems.raise_if_any()
     return shards
@@ -43,7 +44,7 @@ def resolve_pools(
             used = known_pools(suite)  # a variable names it
         needs_default = any(not job.pool for job in suite.jobs.values())
         names = [*used, default_pool_name(suite)] if needs_default else used
-    scope = Scope(Environment(environ, suite.secret_names), Problems(), {})
+    scope = Scope(Environment(environ, suite.secret_names, suite.not_secrets), Problems(), {})
     pools = {name: resolve_pool(suite, name, scope) for name in names}
     scope.problems.raise_if_any()
     return pools

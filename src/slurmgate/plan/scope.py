@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from slurmgate.agent.masking import SHORTEST_GUESSED_SECRET, find_secrets
+from slurmgate.agent.credentials import SHORTEST_GUESSED_SECRET
+from slurmgate.agent.secrecy import IF_A_SETTING, Secrecy
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.suite.problems import Place, Problems, quote
 from slurmgate.suite.sections import Switchable
@@ -23,21 +24,23 @@ class Environment:
     """Knows which of its values are secret, and remembers which were read."""
 
     def __init__(
-        self, environ: Mapping[str, str], secret_names: Collection[str], *, is_known: bool = True
+        self,
+        environ: Mapping[str, str],
+        secret_names: Collection[str],
+        not_secrets: Collection[str] = (),
+        *,
+        is_known: bool = True,
     ) -> None:
         self.is_known = is_known  # False stands for that of a machine which will execute the plan
         self.environ = environ
         self.used: dict[str, str] = {}
         self.missing: set[str] = set()
-        self._secrets = find_secrets(environ, secret_names)
+        self.secrecy = Secrecy(environ, secret_names, not_secrets)
 
     def secrets_in(self, text: str, name: str = "") -> set[str]:
         """A short secret would be found in innocent text, so it counts only under its own name."""
-        return {
-            secret
-            for owner, secret in self._secrets.items()
-            if owner == name or (len(secret) >= SHORTEST_GUESSED_SECRET and secret in text)
-        }
+        long = {one for one in self.secrecy.values if len(one) >= SHORTEST_GUESSED_SECRET and one in text}
+        return long | self.secrecy.parts.get(name, set())
 
 
 class _Unresolved(Exception):
@@ -117,7 +120,9 @@ class Scope:
             found = self.environment.secrets_in(value or "", name)
             if found and secrets is None:
                 self.problems.add(
-                    place, f"${{{name}}} holds a secret, which only `env` and `secrets` may pass on"
+                    place,
+                    f"${{{name}}} holds a secret, which only `env` and `secrets` may pass on; "
+                    f"if it is only a setting, {IF_A_SETTING}",
                 )
                 return None
             if secrets is None:

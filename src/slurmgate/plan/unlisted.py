@@ -24,7 +24,7 @@ def unlisted_values(
     if not overrides:
         return []
     # Apart from the plan's: a variable that only a replaced axis reads is neither needed nor kept.
-    environment = Environment(environ, suite.secret_names)
+    environment = Environment(environ, suite.secret_names, suite.not_secrets)
     warnings = []
     for name, values in overrides.items():
         given: dict[str, set[object]] = {}

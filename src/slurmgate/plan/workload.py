@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 from typing import Any
 
 from slurmgate.agent.containers import PASSWORD_VARIABLE, USER_VARIABLE
-from slurmgate.agent.masking import SHORTEST_GUESSED_SECRET, looks_secret
+from slurmgate.agent.credentials import SHORTEST_GUESSED_SECRET
 from slurmgate.agent.protocol import (
     CaseRules,
     Container,
@@ -105,8 +105,10 @@ class WorkloadBuilder:
                 for each in variables_in(setting.template or ())
                 if not each.from_matrix
             )
-            if value and (name in self._job.secrets or (is_outside and looks_secret(name, value))):
+            if value and name in self._job.secrets:
                 secrets.add(value)
+            if is_outside:
+                secrets |= self._scope.environment.secrecy.guess(name, value)
             if secrets:
                 self._set_aside(name, value, secrets)
             else:

@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
-from slurmgate.agent.masking import Masker, find_secrets
+from slurmgate.agent.masking import Masker
+from slurmgate.agent.secrecy import Secrecy
 from slurmgate.driver.board import FINISHED, Row
 from slurmgate.driver.layout import numbered
 from slurmgate.progress.follow import Follower
@@ -93,7 +94,7 @@ def open_display(
             output = Screen(sys.stderr)
         if logs_of and not quiet:
             stack.enter_context(github.relayed(sys.stderr, environ))
-        display = Display(output, masker or Masker(find_secrets(environ).values()), logs_of)
+        display = Display(output, Masker(Secrecy(environ).values) if masker is None else masker, logs_of)
         try:
             yield display
         finally:

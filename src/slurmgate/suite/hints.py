@@ -7,6 +7,7 @@ HINTS = {
         "stage": "What is copied to the pool's workdir, for every pool",
         "signatures": "Log lines that explain a failure, for every job",
         "priority": "Weights that order the shards, for every job",
+        "not_secrets": "Variables that only look like secrets: passed on, and not masked",
         "pools": "Places to run, by name, or the path of a file that holds them",
         "jobs": "What to run, by name",
     },

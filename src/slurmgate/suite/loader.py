@@ -48,6 +48,10 @@ class Suite:
                 names.append(pool.container.registry.password)
         return frozenset(map(str, names))
 
+    @property
+    def not_secrets(self) -> frozenset[str]:
+        return frozenset(map(str, self.header.not_secrets))
+
 
 def load_suite(path: Path, pools_file: Path | None = None) -> Suite:
     if not path.exists():
@@ -84,8 +88,7 @@ class _Loader:
         self._note(rules.signature_faults(header.signatures))
         if len(jobs) == len(job_nodes):
             self._note(rules.priority_faults(header.priority, list(jobs.values())))
-        self._problems.raise_if_any()
-        return Suite(
+        suite = Suite(
             name=header.name.text if header.name else path.stem,
             path=path,
             folder=path.parent.resolve(),
@@ -97,6 +100,9 @@ class _Loader:
             job_templates=self._job_templates,
             pool_templates=self._pool_templates,
         )
+        self._note(rules.secret_faults(header.not_secrets, suite.secret_names))
+        self._problems.raise_if_any()
+        return suite
 
     def load_pools(self, path: Path | None) -> Suite:
         pools = self._pools(self._pools_in(path) if path else {})

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from slurmgate.suite.document import Text
 from slurmgate.suite.problems import Place, quote, suggest
 from slurmgate.suite.sections import Check, Job, Pool, Priority, Signature
 from slurmgate.suite.setting import MATRIX_NAME, Setting, variables_in
@@ -64,6 +65,12 @@ def signature_faults(signatures: Iterable[Signature]) -> Faults:
         is_harmless = bool(signature.harmless and signature.harmless.value)
         if is_harmless == bool(signature.cause or signature.blame):
             yield signature.place, "a signature needs a `cause` or a `blame`, or else `harmless: true`"
+
+
+def secret_faults(not_secrets: Iterable[Text], secrets: frozenset[str]) -> Faults:
+    for name in not_secrets:
+        if name in secrets:
+            yield name.place, f"{name} is in `not_secrets`, and is also named as a secret; remove one"
 
 
 def priority_faults(priority: Priority | None, jobs: Sequence[Job]) -> Faults:

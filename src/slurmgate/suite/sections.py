@@ -295,5 +295,6 @@ class Header(Section):
     stage: Staging | None = None
     signatures: Signatures = []
     priority: Priorities | None = None
+    not_secrets: Annotated[list[f.VariableName], ONE_OR_MORE] = []
     pools: Unread = None
     jobs: Unread = None
