@@ -50,6 +50,8 @@ class Outputs:
 
     def unreadable_within(self, glob: str) -> list[str]:
         """The folders in which the glob might have matched more. Ask after `matching`."""
+        if not self.unreadable:
+            return []
         parts = _parts(glob)
         folders = {name: name.split("/")[:-1] for name in self.unreadable if name.startswith(OUT)}
         return [name for name, path in folders.items() if _enters(path[1:], parts) or _enters(path, parts)]
@@ -58,16 +60,19 @@ class Outputs:
         return [name for name in self._foreign if _fits(name.removeprefix(OUT).split("/"), _parts(glob))]
 
     def _walk(self, prefix: str, *, deep: bool) -> Iterator[str]:
+        folder = f"{self.folder}/{prefix}".removesuffix("/")  # a Path costs more than the listing
         try:
-            with os.scandir(self.folder / prefix) as listing:
-                entries = sorted(listing, key=lambda entry: _natural(entry.name))
+            with os.scandir(folder) as listing:
+                entries = list(listing)
         except FileNotFoundError:
             return
         except OSError as error:
             self.unreadable[prefix] = error
             return
-        if entries and prefix and (self.folder / prefix).is_symlink():
+        if entries and prefix and os.path.islink(folder):
             return
+        if len(entries) > 1:
+            entries.sort(key=lambda entry: _natural(entry.name))
         for entry in entries:
             name = prefix + entry.name
             if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and self._may_follow(entry, name)):

@@ -87,6 +87,8 @@ class Gaps:
         )
 
     def found(self) -> Iterator[tuple[str, InvalidResult]]:
+        if len(self._shapes) < 2 and not any(seen.row.failure for seen in self._shapes.values()):
+            return
         groups: dict[str, list[_Seen]] = {}
         for seen in self._shapes.values():
             groups.setdefault(seen.row.group, []).append(seen)

@@ -18,7 +18,7 @@ def read_objects(path: Path, *, killed: bool) -> Iterator[tuple[int, dict[str, A
     """A JSON Lines file's objects by line. A writer that was killed may have torn the last."""
     with path.open("rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), b""), 1):
-            text = line.decode("utf-8-sig", "replace").strip()
+            text = line.decode("utf-8", "replace").removeprefix("\N{BYTE ORDER MARK}").strip()
             if not text:
                 continue
             if len(line) == MAX_LINE:

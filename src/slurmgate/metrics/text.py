@@ -77,4 +77,5 @@ def _split(first: int, block: str) -> Iterator[Line]:
 
 
 def _plain(text: str) -> str:
-    return plain_text(text).replace("\r\n", "\n")
+    text = plain_text(text)
+    return text.replace("\r\n", "\n") if "\r" in text else text  # one character is found much faster

@@ -51,7 +51,9 @@ def _parse(path: Path) -> Iterator[Metric]:
 def _metrics(path: Path) -> Iterator[Metric]:
     output = _Output()
     for line in lines(path):
-        if len(line.text) <= _LONGEST_ROW or _ROW_START.search(line.text[:_LONGEST_ROW]):
+        if len(line.text) <= _LONGEST_ROW:
+            yield from output.read(line)
+        elif _ROW_START.search(line.text[:_LONGEST_ROW]):
             yield from output.read(line._replace(text=line.text[:_LONGEST_ROW]))
     output.finish()
 

@@ -16,6 +16,8 @@ _TITLE = "Serving Benchmark Result"
 _START = "Starting main benchmark run"
 _ARGUMENTS = re.compile(r"(?:benchmark_args=)?(?:Namespace|TrafficArgs)\(")
 _WORDS = (_TITLE, _START, "oncurrency", "Namespace(", "TrafficArgs(")
+# Each word costs a pass over the log. These are in all of the above; TrafficArgs has `max_concurrency`.
+_NEAR = ("enchmark ", "oncurrency", "Namespace(")
 _CLOSING = re.compile(r"^[= ]+$|={50}")  # the latter where another writer shares its line
 _ROW = re.compile(r"\s*([A-Za-z][^:]{0,60}):\s*(\S+|not set)")
 _LATENCY_ROW = re.compile(r"(\w+|p[\d.]+) (ttft|tpot|itl|e2el|e2e latency) \(ms\)")
@@ -130,7 +132,7 @@ def _saved_run(number: int, result: dict[str, Any]) -> Run:
 def _printed_runs(path: Path, started: list[int]) -> Iterator[Run]:
     """`started` is left with the lines of the runs that began and printed no block."""
     ranks: dict[str, _Blocks] = {}
-    for line in lines(path, near=_WORDS):
+    for line in lines(path, near=_NEAR):
         if _START in line.text:
             started.append(line.number)
         if _TITLE in line.text:
