@@ -276,6 +276,11 @@ UNCOUNTED = "does not say how many requests were sent"
             "gsp_num_groups=4, gsp_prompts_per_group=5",
             "10 of 20",
         ),
+        (
+            "dataset_name='generated-shared-prefix', num_prompts=9, "
+            "gsp_num_groups=2, gsp_prompts_per_group=5, gsp_num_turns=3",
+            "20 of 30",
+        ),
     ],
 )
 def test_sglang_tells_its_prompts_only_in_its_log(tmp_path, file, arguments, reason):

@@ -94,6 +94,7 @@ DEBUG = "node1:100:100 [0] NCCL INFO Connected all trees\n"
         ("nccl-tests", "111.5", f"111{DEBUG}.5", "r.log:4: the row is cut off or torn"),
         ("nccl-tests", "      -1", f"      -1{DEBUG}", None),
         ("llama-bench", "", "llama_bench: error: failed to load model 'b.gguf'\n", "llama-bench says"),
+        ("llama-bench", "", "llama_bench: threadpool create failed : n_threads 8\n", "llama-bench says"),
         ("llama-bench", "build: 1a2b3c4 (9222)", "", "r.log:1: the table is cut off"),
     ],
 )

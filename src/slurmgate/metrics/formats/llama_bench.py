@@ -15,7 +15,10 @@ from slurmgate.model.record import Metric
 
 NAME = "tokens_per_second"
 _NOT_SETTINGS = re.compile(r"(avg|stddev|samples)_(ns|ts)|test_time|n_(prompt|gen|depth)|t/s|test")
-_FAILURE = re.compile(r"\b(?:main|llama_bench): error: .*|\btest_(?:prompt|gen): failed to decode.*")
+_FAILURE = re.compile(
+    r"\b(?:main|llama_bench): (?:error: |failed to parse cpu-mask|threadpool create failed).*"
+    r"|\btest_(?:prompt|gen): failed to decode.*"
+)
 
 
 def _parse(path: Path) -> Iterator[Metric]:

@@ -1,5 +1,6 @@
 """`vllm bench serve`, SGLang's `bench_serving` and TensorRT-LLM's `benchmark_serving`, as text or JSON."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,7 +29,7 @@ _PREAMBLE = re.compile(
 _FINISHED = re.compile(r"Benchmark with concurrency (\d+) done")
 _PROMPTS = re.compile(r"\bnum_prompts=(\d+)")
 _OWN_SIZE = re.compile(r"dataset_name='(?!random|sharegpt|sonnet)")  # may send another number of prompts
-_GROUPS = re.compile(r"\bgsp_(?:num_groups|prompts_per_group)=(\d+)")
+_SHARED_PREFIX_SIZES = re.compile(r"\bgsp_(?:num_groups|prompts_per_group|num_turns)=(\d+)")
 _DEFAULT_NAME = re.compile(r"[a-z-]+_\d{4}_(\d+)_(?:\d+_\d+|sharegpt)\.jsonl")  # SGLang's, with the prompts
 _ROWS = {
     "successful requests": "completed",
@@ -234,11 +235,9 @@ class _Blocks:
 
 
 def _prompts_sent(arguments: str, num_prompts: int) -> int | None:
-    if (
-        "dataset_name='generated-shared-prefix'" in arguments
-        and len(sizes := _GROUPS.findall(arguments)) == 2
-    ):
-        return int(sizes[0]) * int(sizes[1])
+    sizes = _SHARED_PREFIX_SIZES.findall(arguments)
+    if "dataset_name='generated-shared-prefix'" in arguments and len(sizes) >= 2:
+        return math.prod(map(int, sizes))  # each turn of a conversation is a request
     return None if _OWN_SIZE.search(arguments) else num_prompts
 
 
