@@ -7,6 +7,7 @@ from support.metrics import check, config, json_lines, judge, percent, source, w
 
 from slurmgate.cli import baseline, export
 from slurmgate.errors import InputError
+from slurmgate.metrics.bounds import outcome
 from slurmgate.metrics.preflight import check_before_submission
 from slurmgate.metrics.values import make_metric, matches
 from slurmgate.model.record import blank_record, make_error
@@ -99,7 +100,7 @@ def test_count_and_where(tmp_path):
 def test_regression_goes_to_the_gate_with_the_sources_direction(tmp_path):
     def gate(shard, metric, tolerance, better):
         reason = f"{shard['job']} {metric['value']} {tolerance} {better}"
-        return {"metric": metric["name"], "passed": False, "reason": reason}
+        return outcome(metric, False, "") | {"reason": reason}
 
     shard = config(
         metrics=[source(regex=r"(?P<t>\d+)", better="lower")], checks=[check("t", regression=0.03)]
@@ -182,6 +183,7 @@ def test_problems_come_before_submission_and_all_at_once(tmp_path, content, prob
 
 def recorded(folder, metrics, *, error=None, job="train"):
     manifest = {"project": "", "suite": "s", "run_id": folder.name, "source_sha": None, "recipe": "s.yaml"}
+    manifest |= {"suite_digest": "", "selection": {"variables": {}}}
     shard = {"id": job, "job": job, "point": {"n": 2}, "labels": {}, "pool": "local", "nodes": 1, "gpus": 0}
     record = blank_record(manifest, shard, 1) | {
         "metrics": [make_metric(name, value, None, labels) for name, value, labels in metrics],
