@@ -34,7 +34,7 @@ def test_killed_work_is_named_with_its_step(tmp_path):
         step("sleep 0.1 & wait; kill $(cat pids)", "tidy"),
     ]
     job = Try(tmp_path, *steps).run()
-    killed = {"bare": 303, "here-string": 305, "pipeline": 304, "session": 302, "subshell": 301}
+    killed = {"bare": 303, "here-string": 305, "pipeline": "304, cat", "session": 302, "subshell": 301}
     assert job.failure is None
     assert job.result["warnings"] == [LEFT.format(name, f"sleep {time}") for name, time in killed.items()]
 

@@ -127,7 +127,8 @@ def test_only_infrastructure_is_retried_and_the_pass_says_so(anywhere):
           run: |
             {MARK}
             if [ $SLURMGATE_TRY = 1 ]; then
-              echo '<testsuite><testcase name="t"><failure/></testcase></testsuite>' > "$SLURMGATE_OUT/j.xml"
+              echo '<testsuite><testcase name="t"><failure>{ecc}</failure></testcase></testsuite>' \\
+                > "$SLURMGATE_OUT/j.xml"
               echo "{ecc}"; exit 1
             fi
         broken:

@@ -119,3 +119,15 @@ def test_a_preemption_forgets_no_number_of_the_cases_before_it(slurm):
     running.wait().expect(1)
     types = {record["job"]: record["error"] and record["error"]["type"] for record in slurm.records()}
     assert types == {"each": "CheckFailed", "mean": "CheckFailed", "twin": None}
+
+
+def test_a_node_that_fails_after_the_last_answer_buys_a_failed_case_no_retry(slurm):
+    for command in ("squeue", "sacct"):
+        slurm.wrap(command, 'real "$@" | sed "/\\.t1\\./s/COMPLETED/NODE_FAIL/"')
+    slurm.write("cases.json", '[{"name": "a"}]')
+    answer = (
+        r"""sed "s/, .case.:.*/, \"status\": \"$status\"}/" "$SLURMGATE_CASES" >> "$SLURMGATE_RESULTS" """
+    )
+    slurm.job(f"{first_try('status=error', 'status=ok')}; {answer}", cases="cases.json", retry=NOW)
+    slurm.run().expect(75)
+    assert (len(slurm.marks), slurm.error["type"], slurm.error["retriable"]) == (1, "JobNodeFail", False)

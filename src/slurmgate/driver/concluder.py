@@ -265,7 +265,8 @@ def _with_standing(
     failure = live.result["failure"] if live.result else None
     # A chunk that was cut short goes on, so that its other cases get their answers.
     only_answers = config["workload"]["cases"] and all(one["format"] != "junit" for one in config["metrics"])
-    carry_over = retries and bool(only_answers) and error["type"] != "CaseFailed"
+    is_cut_short = live.result is None or failure is not None
+    carry_over = retries and bool(only_answers) and is_cut_short and error["type"] != "CaseFailed"
     return with_standing_failure(
         error, evaluation, live.folder, failure, config["signatures"], answers_carry_over=carry_over
     )
