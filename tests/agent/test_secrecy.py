@@ -50,6 +50,7 @@ def test_settings(setting):
         ("redis://:hunter2@hunter2@db:6379", "redis://:***@db:6379"),
         ("amqp://app:hunter2/hunter2@mq/x", "amqp://app:***@mq/x"),
         ("postgres://postgres:postgres@db/postgres", "postgres://***/postgres"),
+        ("mysql://app:password@db/password", "mysql://***/password"),
         ("http://a http://u:pw@b/simple", "http://a http://***/simple"),
         ("https://ghp_0123456789abcdefghij@example.org/a", "https://***@example.org/a"),
         (
@@ -75,6 +76,12 @@ def test_a_password_is_also_masked_as_its_reader_has_it():
 )
 def test_a_variable_that_holds_another_is_one_even_if_excused(holder):
     assert Secrecy({"A": TOKEN, "B": holder}, ["A"], ["B"]).parts["B"] == {TOKEN}
+
+
+def test_a_password_from_a_url_is_one_under_any_name():
+    assert Secrecy({"DB": "pg://app:hunter2hunter2@db", "P": "hunter2hunter2"}).parts["P"] == {
+        "hunter2hunter2"
+    }
 
 
 def test_a_plain_password_does_not_take_the_login_with_it():

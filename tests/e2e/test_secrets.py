@@ -152,6 +152,26 @@ def test_a_script_hears_what_masking_changed(slurm, options):
     assert any(warning.startswith(changed) for warning in slurm.record["warnings"]) == (not options)
 
 
+def test_a_submit_command_keeps_its_settings_and_its_proxy(slurm):
+    slurm.write("job.sh", '#!/bin/bash\necho "$MODEL_KEY $ftp_proxy" > "$SLURMGATE_OUT/a.txt"\n')
+    slurm.suite("one: {submit: sbatch --comment=$MODEL_KEY job.sh}")
+    suite = slurm.folder / "slurmgate.yaml"
+    suite.write_text("not_secrets: MODEL_KEY\n" + suite.read_text())
+    slurm.run(env={"MODEL_KEY": "llama-3-70b", "ftp_proxy": "http://u:LineOfTheKey@proxy.invalid"}).expect(0)
+    assert slurm.beside_record("try-1/out/a.txt").read_text() == "llama-3-70b http://u:***@proxy.invalid\n"
+    assert any("the secret in $ftp_proxy" in warning for warning in slurm.record["warnings"])
+    stored = stored_environment(slurm)
+    assert "MODEL_KEY=llama-3-70b" in stored and "LineOfTheKey" not in stored
+
+
+def test_a_file_that_is_masked_on_its_way_here_is_warned_of(ssh):
+    ssh.job('cd "$SLURMGATE_OUT"; mkdir a; echo llama-3-70b > a/b.txt; chmod 0 a')
+    ssh.run(env={"MODEL_KEY": "llama-3-70b"}).expect(0)
+    assert ssh.beside_record("try-1/out/a/b.txt").read_text() == "***\n"
+    [warning] = ssh.record["warnings"]
+    assert warning.startswith("masking changed out/a/b.txt: *** stands for the secret in $MODEL_KEY.")
+
+
 def test_what_is_decoded_from_results_is_masked_again(local):
     secret = SECRETS["HF_TOKEN"]
     in_xml, in_json = "&#104;" + secret[1:], "\\u0068" + secret[1:]

@@ -7,6 +7,7 @@ import os
 SHORTEST_GUESSED_SECRET = 8
 _SHORTEST_TOKEN_AS_USER = 20
 _QUERY_KEYS = ("token", "password", "passwd", "pwd", "secret", "apikey", "api_key", "api-key", "signature")
+_USUAL = ("password", "postgres", "changeme")
 _HEX = b"0123456789abcdefABCDEF"
 
 
@@ -46,7 +47,7 @@ def _login(address: str) -> set[str]:
     if not password or _is_placeholder(password):
         return set()
     # Alone, the password of postgres:postgres@db or ci:test@db would be masked in innocent text.
-    is_telling = len(password) >= SHORTEST_GUESSED_SECRET and password != user
+    is_telling = len(password) >= SHORTEST_GUESSED_SECRET and password not in (user, *_USUAL)
     return {password if is_telling else f"{login}@{_before(host, ',;')}"}
 
 

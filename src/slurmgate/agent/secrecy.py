@@ -72,10 +72,13 @@ class Secrecy:
         self._forms = [(form, name) for name, value in self.whole.items() for form in _telling_forms(value)]
         # By variable, what is masked: its value, and the secrets inside it.
         self.parts = {name: {value} for name, value in self.whole.items()}
+        own = {name: self._credentials(name, value) for name, value in environ.items()}
+        credentials = {one for found in own.values() for one in found}
         for name, value in environ.items():
-            found = self._credentials(name, value)
+            found = own[name]
             if name not in _OF_THE_LOGIN and not name.startswith("SLURMGATE_"):
                 held = {self.whole[owner] for owner in self.held_in(value)}
+                held.update(one for one in credentials if one in value and name not in self.not_secrets)
                 found |= held if held and not _is_path(name.upper(), value) else set()
             if found:
                 self.parts.setdefault(name, set()).update(found)
