@@ -216,14 +216,19 @@ def test_a_run_without_a_caller_or_stored_inputs_still_resumes(slurm):
         "Call.caller, Call._store = lambda *_, **__: Caller(), lambda *_: None\n"
         "main()",
     )
-    env = {**os.environ, **slurm.env, "MODEL": "a"}
+    env = {
+        **os.environ,
+        **slurm.env,
+        "MODEL": "pg://u:a@db",
+        "SLURMGATE_NOT_SECRETS": "MODEL",
+    }  # as 0.1 had it
     argv = [sys.executable, slurm.root / "old.py", "run", "--out", slurm.out]
     with subprocess.Popen(argv, cwd=slurm.folder, env=env, stderr=subprocess.DEVNULL) as old:
         slurm.await_marks(1)
         old.kill()
     slurm.release()
     assert "$MODEL differs" in slurm.run(env={"MODEL": "b"}).expect(2).stderr
-    slurm.run(env={"MODEL": "a"}).expect(0)
+    slurm.run(env={"MODEL": "pg://u:a@db"}).expect(0)
     assert len(slurm.marks) == 1
     assert not list(slurm.workdir.glob("*"))
 

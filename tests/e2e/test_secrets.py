@@ -26,6 +26,16 @@ def files_with_secrets(*folders):
     return [path for path in files if any(trace in content(path) for trace in TRACES)]
 
 
+def stored_environment(project):
+    """sacct prints NONE until accounting has it."""
+
+    def stored():
+        text = project.cluster.run("sacct", "-j", project.record["slurm_job_id"], "--env-vars")
+        return "PATH=" in text and text
+
+    return wait_for(stored, "accounting to hold the environment")
+
+
 def test_a_careless_job_leaks_nothing(anywhere):
     careless = f"""
         [ ${{#HF_TOKEN}} = 22 ] && [ -z "${{OTHER_API_KEY-}}" ] && [ "$URL" = "https://$HF_TOKEN@host" ]
@@ -48,7 +58,7 @@ def test_a_careless_job_leaks_nothing(anywhere):
     assert files_with_secrets(*folders) == []
     if anywhere.cluster:
         job = anywhere.record["slurm_job_id"]
-        stored = wait_for(lambda: anywhere.cluster.run("sacct", "-j", job, "--env-vars"))
+        stored = stored_environment(anywhere)
         stored += anywhere.cluster.run("sacct", "-j", job, "--batch-script")
         stored += anywhere.cluster.run("sacct", "-j", job, "-P", "-o", "SubmitLine")
         assert not any(trace.decode() in stored for trace in TRACES)
@@ -80,10 +90,6 @@ def test_on_github_secrets_are_registered_and_relayed_logs_issue_no_commands(loc
     assert f"::add-mask::{SECRETS['HF_TOKEN']}" in obeyed
     assert all(line.startswith("::add-mask::") for line in obeyed[:-1])
     assert (local.root / "output").read_text() == "status=failure\n"
-
-
-def stored_environment(project):
-    return wait_for(lambda: project.cluster.run("sacct", "-j", project.record["slurm_job_id"], "--env-vars"))
 
 
 def test_secrets_inside_variables_are_sealed_or_withheld(slurm):

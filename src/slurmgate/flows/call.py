@@ -207,7 +207,10 @@ def _differences_from_tries(slot: Slot) -> Iterator[str]:
                 yield f"what it began with is missing from {slot.out.calls}"
             elif path.exists():
                 before = json.loads(path.read_bytes())["workload"]["env"]
-                now = slot.shards[shard].resolved.config["workload"]["env"]
+                resolved = slot.shards[shard].resolved
+                # It took fewer variables for secrets, and kept those in the open.
+                hidden = {key: value for key, value in resolved.secret_env.items() if key in before}
+                now = resolved.config["workload"]["env"] | hidden
                 yield from (f"${key} differs" for key in {*before, *now} if before.get(key) != now.get(key))
 
 

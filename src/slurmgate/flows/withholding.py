@@ -73,7 +73,8 @@ class Withholding:
         commands += [one["run"] for one in workload["probes"]] + [shard.config["submit"] or ""]
         if name in self._words("\n".join(commands)):
             return True
-        is_placed = name in self._declared or self._secrecy.variables[name] in shard.secret_values
+        value = self._secrecy.variables[name]
+        is_placed = name in self._declared or any(value in given for given in shard.secret_env.values())
         if is_placed or OF_THE_CI_JOB.fullmatch(name) or name.startswith(("CI_", "SLURMGATE_")):
             return False
         return not ends_like_a_secret(name) or bool(RUNTIME_SETTING.fullmatch(name))
