@@ -76,7 +76,7 @@ def slurmgate() -> None:
 
 def main() -> None:
     _prepare_streams()
-    code = _exit_code()
+    code = exit_code_of(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -97,9 +97,9 @@ def _prepare_streams() -> None:
             stream.reconfigure(encoding="utf-8", errors="replace")
 
 
-def _exit_code() -> int:
+def exit_code_of(arguments: list[str]) -> int:
     try:
-        code = _invoke()
+        code = _invoke(arguments)
         sys.stdout.flush()
         return code
     except click.ClickException as error:
@@ -117,10 +117,10 @@ def _exit_code() -> int:
         return _explain_unexpected(error)
 
 
-def _invoke() -> int:
+def _invoke(arguments: list[str]) -> int:
     """Not click's `main`: it answers a closed pipe with exit code 1, which here blames the workload."""
     try:
-        with slurmgate.make_context("slurmgate", sys.argv[1:]) as context:
+        with slurmgate.make_context("slurmgate", arguments) as context:
             return int(slurmgate.invoke(context) or 0)
     except click.exceptions.Exit as ending:
         return ending.exit_code

@@ -94,7 +94,7 @@ class Batch:
     known: bool = False  # Slurm knows the array, if not each of its tasks
     said: Submitted | None = None
     missing_since: float | None = None
-    since: float = field(default_factory=time.monotonic)
+    since: float = field(default_factory=lambda: time.monotonic())
 
 
 @dataclass(eq=False)
@@ -117,7 +117,7 @@ class LiveTry:
     logs: list[str] = field(default_factory=list)  # of a job without an agent, on the host
     warnings: list[str] = field(default_factory=list)
     # By the monotonic clock:
-    changed_at: float = field(default_factory=time.monotonic)
+    changed_at: float = field(default_factory=lambda: time.monotonic())
     result_at: float | None = None
     heard_at: float = 0.0  # when Slurm last answered
     over_at: float | None = None  # when it was first seen to have left the queue

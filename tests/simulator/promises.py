@@ -1,0 +1,98 @@
+"""What must hold after each run, judged by what really ran and by the records alone."""
+
+import json
+from collections import defaultdict
+from itertools import pairwise
+
+from simulator.node import EXITS_6, SCORES_TOO_LOW
+
+_TRUTH = {EXITS_6: "JobFailed", SCORES_TOO_LOW: "CheckFailed"}
+
+
+def broken(run, ended_at):
+    paths = sorted(run.site.root.glob("out-*/shards/*/attempt-*/job_event.json"))
+    records = {path: json.loads(path.read_bytes()) for path in paths}
+    latest = {}
+    for path, record in records.items():
+        if (
+            path.is_relative_to(run.out)
+            and record["run_attempt"] >= latest.get(record["shard"], record)["run_attempt"]
+        ):
+            latest[record["shard"]] = record
+    return [
+        *(text for record in records.values() for text in _untrue(run, record)),
+        *_without_verdict(run, list(latest.values())),
+        *_twice(run),
+        *_orphaned(run, ended_at),
+    ]
+
+
+def left_running(run, attempt):
+    """After `finalize`. A node that is cut off cannot be waited for."""
+    live = [one for one in run.site.workloads if one.ended_at is None and one.attempt == attempt]
+    return [f"orphaned: {one.folder} runs after finalize" for one in live if not one.is_harmed]
+
+
+def _truth(run, record):
+    """The error type that the workload earns when nothing is in its way."""
+    if run.is_script:
+        return "JobFailed" if EXITS_6 in run.site.fates[: run.shards] else None
+    return _TRUTH.get(run.site.fate_of(record["point"]["n"]))
+
+
+def _untrue(run, record):
+    error, name = record["error"], f"{record['shard']} in attempt {record['run_attempt']}"
+    complete = [one for one in run.site.workloads if one.is_complete]
+    if run.is_script:
+        has_run = len({one.shard for one in complete}) == run.shards
+    else:
+        own = f"{record['shard']}/attempt-{record['run_attempt']}/try-{len(record['tries'])}"
+        has_run = any(one.folder.endswith(own) for one in complete)
+    if record["outcome"] == "success" and (_truth(run, record) or not has_run):
+        yield f"false pass: {name}"
+    if error and error["blame"] == "user" and error["type"] != _truth(run, record):
+        yield f"user blamed: {name}: {error['type']}: {error['message']}"
+    if error and error["blame"] == "user" and error["type"] == "JobFailed" and error["exit_code"] != 6:
+        yield f"user blamed: {name}: {error['message']}"
+    if any(one["error"] is None or one["error"]["blame"] != "infra" for one in record["tries"][:-1]):
+        yield f"twice: {name} was retried, and not for the infrastructure"
+
+
+def _without_verdict(run, records):
+    if len(records) != (1 if run.is_script else run.shards):
+        yield f"no verdict: only {len(records)} records"
+    blames = {record["error"]["blame"] for record in records if record["error"]}
+    if run.exit_code != (1 if "user" in blames else 75 if blames else 0):
+        yield f"false pass: exit code {run.exit_code} for the blames {blames}"
+    for record in records:
+        error = record["error"]
+        if error and error["blame"] != "user" and not _is_unknowable(run, record):
+            yield f"no verdict: {record['shard']}: {error['type']}: {error['message']}"
+
+
+def _is_unknowable(run, record):
+    return False
+
+
+def _twice(run):
+    by_shard = defaultdict(list)
+    for workload in run.site.workloads:
+        by_shard[workload.shard].append(workload)
+    for workloads in by_shard.values():
+        if len({one.folder for one in workloads}) < len(workloads) and not run.is_script:
+            yield f"twice: a try of {workloads[0].shard} ran twice"
+        for earlier, later in pairwise(workloads):
+            if run.is_script and any(one.is_harmed for one in run.site.workloads):
+                continue  # Without the agent, nothing stops a script that Slurm starts again or has lost.
+            if earlier.ended_at > later.started_at:
+                yield f"twice: {later.folder} ran beside {earlier.folder}"
+            elif earlier.attempt == later.attempt and not earlier.is_harmed and not run.is_script:
+                yield f"twice: {later.folder} ran although nothing had harmed {earlier.folder}"
+
+
+def _orphaned(run, ended_at):
+    for workload in run.site.workloads:
+        if workload.ended_at is None or workload.ended_at > ended_at:
+            yield f"orphaned: {workload.folder} ran after the verdict"
+    for job in run.site.slurm.cancelled_strangers:
+        yield f"stranger: job {job} was cancelled"

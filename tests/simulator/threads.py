@@ -1,0 +1,101 @@
+"""What the driver uses of `threading` and `concurrent.futures`, on virtual time."""
+
+import threading
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+from greenlet import getcurrent
+
+
+def stand_ins(world):
+    """By the name under which a module knows each."""
+
+    class Event:
+        def __init__(self):
+            self._is_set, self._waiters = False, {}
+
+        def is_set(self):
+            return self._is_set
+
+        def set(self):
+            self._is_set = True
+            world.wake(self._waiters)
+
+        def wait(self, timeout=None):
+            if not self._is_set:
+                world.doze(timeout, self._waiters)
+            return self._is_set
+
+    class Thread:
+        def __init__(self, target, args=(), daemon=False):
+            self._work, self._done = lambda: target(*args), Event()
+
+        def start(self):
+            def run():
+                try:
+                    self._work()
+                finally:
+                    self._done.set()
+
+            world.spawn(world.process, run)
+
+        def join(self, timeout=None):
+            self._done.wait(timeout)
+
+        def is_alive(self):
+            return not self._done.is_set()
+
+    class Lock:
+        def __init__(self):
+            self._is_held, self._waiters = False, {}
+
+        def __enter__(self):
+            while self._is_held:
+                world.wait(None, self._waiters)
+            self._is_held = True
+
+        def __exit__(self, *_):
+            self._is_held = False
+            world.wake(self._waiters)
+
+    class Barrier:
+        def __init__(self, parties):
+            assert parties == 1, "the simulator has one pool"
+
+        def wait(self):
+            pass
+
+        abort = wait
+
+    class Executor:
+        def __init__(self, workers):
+            self._thread = None
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *_):
+            self._thread.join()
+
+        def submit(self, work, *arguments):
+            def run():
+                try:
+                    future.set_result(work(*arguments))
+                except Exception as error:
+                    future.set_exception(error)
+
+            future = Future()
+            future.thread = self._thread = Thread(run)
+            self._thread.start()
+            return future
+
+    def wait(futures, timeout):
+        """Without a timeout, which only serves to let real signals in."""
+        [future] = futures
+        future.thread.join()
+        return SimpleNamespace(done=futures)
+
+    module = SimpleNamespace(**{kind.__name__: kind for kind in (Event, Thread, Lock, Barrier)})
+    module.current_thread, module.get_native_id = getcurrent, threading.get_native_id
+    module.BrokenBarrierError = threading.BrokenBarrierError
+    return {"threading": module, "ThreadPoolExecutor": Executor, "wait": wait}
