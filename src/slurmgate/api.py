@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Literal
 
 from slurmgate.driver.finalize import CLEANUP_TIMEOUT_S
-from slurmgate.driver.layout import OutFolder
 from slurmgate.errors import ExitCode, InputError, NoVerdictError, SlurmgateError
 from slurmgate.flows.cleanup import finalize_run
 from slurmgate.flows.conduct import Work
@@ -20,6 +19,7 @@ from slurmgate.flows.suite import plan_work, run_work
 from slurmgate.model.config import Scalar
 from slurmgate.model.manifest import Manifest
 from slurmgate.model.record import Metric, Record
+from slurmgate.outdir.layout import OutFolder
 from slurmgate.plan.identity import ci_run_id, detect_identity
 from slurmgate.plan.manifest import write_manifest
 from slurmgate.plan.planner import make_plan

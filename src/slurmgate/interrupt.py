@@ -1,6 +1,5 @@
 """A request to stop, shared by every thread of a driver."""
 
-import signal
 import threading
 import time
 
@@ -31,12 +30,6 @@ class Interrupt:
     @property
     def exit_code(self) -> int | None:
         return 128 + self.signal if self.signal else None
-
-    def verdict(self) -> tuple[str, str]:
-        """The error type and message for what it ends."""
-        if self.signal is None:
-            return "JobCancelled", "the run was cancelled from another terminal"
-        return "Interrupted", f"slurmgate was stopped by {signal.Signals(self.signal).name}"
 
     def wait(self, seconds: float) -> bool:
         return self._event.wait(seconds)

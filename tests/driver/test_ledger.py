@@ -1,9 +1,9 @@
 import pytest
 
-from slurmgate.driver.layout import OutFolder
-from slurmgate.driver.ledger import Ledger
-from slurmgate.driver.ownership import AlreadyOwned, is_owned, owning
 from slurmgate.errors import InputError, NoVerdictError
+from slurmgate.outdir.layout import OutFolder
+from slurmgate.outdir.ledger import Ledger
+from slurmgate.outdir.locks import AlreadyOwned, is_owned, owning
 
 
 def test_a_ledger_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(tmp_path):

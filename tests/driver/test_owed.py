@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmgate.driver.witnesses import Witnesses
+from slurmgate.driver.core.slurm_view import SlurmView
 from slurmgate.schedulers.base import JobRef, JobStatus
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -15,7 +15,7 @@ def rows(states, mark="_"):
 
 
 def owing(*endings):
-    witnesses = Witnesses()
+    witnesses = SlurmView()
     witnesses.expect([JobRef("7")])
     witnesses.owe("7", endings)
     return witnesses

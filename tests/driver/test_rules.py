@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmgate.driver.allowance import Allowance
+from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.batch_script import read_user_script
-from slurmgate.driver.collector import fit_name
+from slurmgate.driver.core.deadlines import is_ripe
+from slurmgate.driver.core.polling import Polling
+from slurmgate.driver.core.slurm_view import SlurmView
+from slurmgate.driver.core.submit_limit import SubmitLimit
+from slurmgate.driver.core.tries import Batch, LiveTry
+from slurmgate.driver.finish.collector import fit_name
 from slurmgate.driver.names import batch_name, read_name, run_prefix
-from slurmgate.driver.pacing import Pace
-from slurmgate.driver.ripeness import is_ripe
-from slurmgate.driver.state import Batch, LiveTry, Style
-from slurmgate.driver.witnesses import Witnesses
 from slurmgate.errors import InputError
 from slurmgate.model.config import default_pool
 from slurmgate.schedulers.base import JobRef, JobStatus
@@ -52,7 +53,7 @@ STATES = st.dictionaries(
 @seeded
 @given(st.lists(st.tuples(STATES, STATES), max_size=5))
 def test_success_needs_every_task_ever_seen_to_have_been_reported_complete(hearings):
-    witnesses, seen, completed = Witnesses(), set(), set()
+    witnesses, seen, completed = SlurmView(), set(), set()
     for controller, accounting in hearings:
         witnesses.hear_controller(rows(controller))
         witnesses.hear_accounting(rows(accounting))
@@ -65,25 +66,25 @@ def test_success_needs_every_task_ever_seen_to_have_been_reported_complete(heari
 
 
 def test_a_step_killed_for_memory_counts_while_the_job_still_completes():
-    witnesses = Witnesses()
+    witnesses = SlurmView()
     witnesses.hear_controller([JobStatus(JobRef("7"), "COMPLETING", step_out_of_memory=True)])
     assert (witnesses.verdict(may_requeue=False), witnesses.step_out_of_memory) == (None, True)
 
 
 def test_a_wait_for_slurm_does_not_run_out_between_two_queries():
-    batch = Batch("name", Style.SUITE, 0, [], 1, jobs=[JobRef("7")])
+    batch = Batch("name", LaunchMode.SUITE, 0, [], 1, jobs=[JobRef("7")])
     live, pool = (
         LiveTry(None, batch, 0, 1, result_at=100, over_at=100, heard_at=100),
         default_pool("p", "slurm"),
     )
-    live.witnesses.hear_controller([JobStatus(JobRef("7"), "COMPLETING")])
+    live.slurm.hear_controller([JobStatus(JobRef("7"), "COMPLETING")])
     assert [is_ripe(live, pool, now) for now in (109, 131)] == [False, True]
     live.heard_at = 109
     assert is_ripe(live, pool, 109)
 
 
 def test_the_controllers_final_word_outlasts_its_memory_and_outranks_accounting():
-    witnesses = Witnesses()
+    witnesses = SlurmView()
     witnesses.hear_controller(rows({0: "FAILED"}))
     witnesses.hear_controller([])
     witnesses.hear_accounting(rows({0: "COMPLETED"}))
@@ -91,12 +92,12 @@ def test_the_controllers_final_word_outlasts_its_memory_and_outranks_accounting(
 
 
 @pytest.mark.parametrize(
-    ("style", "started"), [(Style.SUITE, True), (Style.SUITE, False), (Style.WATCHED, True)]
+    ("style", "started"), [(LaunchMode.SUITE, True), (LaunchMode.SUITE, False), (LaunchMode.WATCHED, True)]
 )
 def test_long_jobs_cost_at_most_two_queries_a_minute(style, started):
     batch = Batch("name", style, 0, [], 3, jobs=[JobRef("1")], since=0)
     live = [LiveTry(None, batch, index, 1, started=started, changed_at=0) for index in range(3)]
-    pace, asked = Pace(cheap=False, now=0), []
+    pace, asked = Polling(cheap=False, now=0), []
     for now in range(1800):
         if pace.is_due(now, live, outage_s=None, holding_up=False, strays=False):
             pace.asked(now)
@@ -132,7 +133,7 @@ def test_a_bad_script_is_named(tmp_path, text, said):
 
 @pytest.mark.parametrize("limit", [1, 7, 100, 400])
 def test_a_submit_limit_is_found_in_few_refusals_and_arrays_stay_large(limit):
-    allowance, live, waiting, calls = Allowance(default_pool("p", "slurm")), 0, 20 * limit, 0
+    allowance, live, waiting, calls = SubmitLimit(default_pool("p", "slurm")), 0, 20 * limit, 0
     while waiting:
         size = min(allowance.room(live, waiting), allowance.array_size, waiting)
         calls += bool(size)

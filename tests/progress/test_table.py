@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from slurmgate.driver.board import Row
+from slurmgate.outdir.boards import Row
 from slurmgate.progress.table import aligned, most_telling
 
 LONG_ID = "serving-sweep-128-meta-llama-llama-3-1-70b-instruct-741ba5f05cf6"

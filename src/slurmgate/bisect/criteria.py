@@ -10,6 +10,7 @@ from slurmgate.bisect.samples import Sample, describe
 from slurmgate.compare.difference import known_direction
 from slurmgate.errors import ExitCode, SlurmgateError
 from slurmgate.history.series import Observation, qualified
+from slurmgate.model.record import ErrorType
 from slurmgate.reports.text import number, plural, some
 
 SMALLEST_GAP = 0.01
@@ -63,7 +64,9 @@ class ByFailure:
         if sample.error is None:
             return Judgement("good", "passed")
         assert wanted.error is not None
-        same_checks = sample.error["type"] != "CheckFailed" or sample.failed_metrics & wanted.failed_metrics
+        same_checks = (
+            sample.error["type"] != ErrorType.CHECK_FAILED or sample.failed_metrics & wanted.failed_metrics
+        )
         if sample.error["type"] == wanted.error["type"] and same_checks:
             return Judgement("bad", describe(sample.error))
         return Judgement("skipped", f"fails in another way than the bad end: {describe(sample.error)}")

@@ -18,7 +18,7 @@ from slurmgate.bisect.samples import Sample
 from slurmgate.errors import ExitCode
 from slurmgate.flows.inputs import IGNORE_VARIABLE
 from slurmgate.hosts.remote.operations import try_lock
-from slurmgate.model.record import Record
+from slurmgate.model.record import ErrorType, Record
 from slurmgate.reports.gather import latest, read_records
 
 LOG_NAME = "probe.log"
@@ -138,7 +138,7 @@ class ProbeRun:
         """Leaves the probe started where its job may still be live, so that a resume adopts it."""
         record = self._record()
         if self.code in _VERDICTS and record:
-            interrupted = record["error"] and record["error"]["type"] == "Interrupted"
+            interrupted = record["error"] and record["error"]["type"] == ErrorType.INTERRUPTED
             self.probe.state = "discarded" if interrupted else "done"
         elif self.code == ExitCode.USAGE and not (self.folder / "out/shards").exists():
             self.probe.state, self.probe.problem = "done", f"the shard cannot be planned: {self.last_words()}"

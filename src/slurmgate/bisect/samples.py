@@ -6,7 +6,7 @@ from statistics import median
 
 from slurmgate.compare.difference import known_direction
 from slurmgate.history.series import Observation, observe, qualified, worst
-from slurmgate.model.record import Error, Record
+from slurmgate.model.record import Error, ErrorType, Record
 from slurmgate.reports.text import number, some
 
 
@@ -23,7 +23,7 @@ class Sample:
         if (
             error is None
             or error["blame"] == "user"
-            or (error["type"], error["blame"]) == ("JobStalled", "unknown")
+            or (error["type"], error["blame"]) == (ErrorType.JOB_STALLED, "unknown")
         ):
             return cls(folder, record)
         return cls(folder, record, f"not the workload's failure: {describe(error)}")

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import click
 
-from slurmgate.driver.layout import DEFAULT_PARENT, OUTER_VARIABLE, OutFolder
 from slurmgate.errors import InputError
 from slurmgate.flows.options import Options
+from slurmgate.outdir.layout import DEFAULT_PARENT, OUTER_VARIABLE, OutFolder
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import click
 
 from slurmgate.cli.driving import FOLDER, existing_out, existing_out_option
-from slurmgate.driver.layout import OutFolder, numbered
-from slurmgate.driver.ownership import is_owned
 from slurmgate.errors import InputError
+from slurmgate.outdir.layout import OutFolder, numbered
+from slurmgate.outdir.locks import is_owned
 from slurmgate.progress.display import step_logs
 from slurmgate.progress.follow import Follower
 from slurmgate.progress.status import current_rows

@@ -10,7 +10,6 @@ from slurmgate.doctor.findings import Report
 from slurmgate.doctor.logins import reach_logins
 from slurmgate.doctor.nodes import HERE, NodeChecks, Visit, node_topics
 from slurmgate.doctor.slurm import SlurmChecks, with_slurm
-from slurmgate.driver.layout import DEFAULT_PARENT
 from slurmgate.driver.session import hearing_signals
 from slurmgate.flows.options import Options
 from slurmgate.flows.pools import DEFAULT_SUITE, anchored, has_slurm
@@ -18,6 +17,7 @@ from slurmgate.hosts.connect import connect
 from slurmgate.hosts.host import Host, Unreachable
 from slurmgate.interrupt import Abandoned, Interrupt
 from slurmgate.model.config import Pool
+from slurmgate.outdir.layout import DEFAULT_PARENT
 from slurmgate.plan.resolve import resolve_pools
 from slurmgate.reports.text import plural
 from slurmgate.schedulers.machine import local_cores, local_gpus

@@ -11,11 +11,11 @@ from pathlib import Path, PurePosixPath
 from slurmgate.doctor.findings import Report
 from slurmgate.doctor.probe import MARKER_NAME, Fault, Probe, faults_in
 from slurmgate.doctor.trial import TIME_LIMIT_S, NoAnswer, Trial
-from slurmgate.driver.layout import OutFolder
-from slurmgate.driver.workplace import Places
+from slurmgate.driver.workdir.folder import Places
 from slurmgate.hosts.host import Host, Unreachable
 from slurmgate.interrupt import Abandoned, Interrupt
 from slurmgate.model.config import Pool
+from slurmgate.outdir.layout import OutFolder
 
 HERE = "this machine"
 

@@ -3,18 +3,20 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from slurmgate.driver.assignment import Assignment
+from slurmgate.driver.context import PoolContext, Run
+from slurmgate.driver.core.tries import Shard
 from slurmgate.driver.finalize import CLEANUP_TIMEOUT_S, ending_drivers
-from slurmgate.driver.ledger import Past
+from slurmgate.driver.holders import EVERY_SHARD, caller_of, holder_name, rival_error
+from slurmgate.driver.loop import PoolDriver
 from slurmgate.driver.names import Caller
-from slurmgate.driver.ownership import owning, owning_on_this_machine
-from slurmgate.driver.pool_driver import PoolDriver
 from slurmgate.driver.session import drive
-from slurmgate.driver.site import Run, Site
-from slurmgate.driver.state import Assignment, Shard
 from slurmgate.driver.supervisor import Display, supervise
-from slurmgate.driver.tenancy import EVERY_SHARD, caller_of, holder_name, rival_error
 from slurmgate.errors import InputError, SlurmgateError
 from slurmgate.model.config import Pool
+from slurmgate.model.record import ErrorType
+from slurmgate.outdir.ledger import Past
+from slurmgate.outdir.locks import owning, owning_on_this_machine
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ def _drivers(
         _refuse_if_moved(pool, past, holders[name])
     drivers = []
     for name, pool in pools.items():
-        driver = PoolDriver(Site(run, pool, attempt), shards[name], past, [holders[name]])
+        driver = PoolDriver(PoolContext(run, pool, attempt), shards[name], past, [holders[name]])
         if not all(shard.closed for shard in driver.shards.values()) or holders[name] not in past.holders:
             run.ledger.append(
                 "begin",
@@ -128,7 +130,7 @@ def _drivers(
                 history=run.history and str(run.history.absolute()),
             )
         if run.nested:  # The outer driver must hear of these even if this one is killed.
-            driver.leave_open("NoRecord", "slurmgate was started inside the job, and did not finish")
+            driver.leave_open(ErrorType.NO_RECORD, "slurmgate was started inside the job, and did not finish")
             for shard in driver.shards.values():
                 shard.error = shard.error if shard.tries else None  # It has not failed yet.
         drivers.append(driver)

@@ -5,11 +5,11 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from slurmgate.driver.bad_nodes import BadNodes
-from slurmgate.driver.ripeness import own_word_s
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import LiveTry
-from slurmgate.model.record import Stage, make_error
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.deadlines import own_word_s
+from slurmgate.driver.core.tries import LiveTry
+from slurmgate.driver.launch.bad_nodes import BadNodes
+from slurmgate.model.record import ErrorType, Stage, make_error
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobRef
 from slurmgate.schedulers.slurm.replies import can_never_start
@@ -18,7 +18,7 @@ _AGAIN_S = 10.0
 
 
 class Canceller:
-    def __init__(self, site: Site, bad_nodes: BadNodes) -> None:
+    def __init__(self, site: PoolContext, bad_nodes: BadNodes) -> None:
         self._bad_nodes = bad_nodes
         self._site = site
         self._lock = threading.Lock()  # At an interrupt, a second thread cancels without waiting its turn.
@@ -58,7 +58,7 @@ class Canceller:
                 live.cancelled_at = now
 
     def _is_due(self, live: LiveTry, now: float) -> bool:
-        if not live.is_ours or live.batch.jobs == [] or live.witnesses.left_the_queue:
+        if not live.is_ours or live.batch.jobs == [] or live.slurm.left_the_queue:
             return False
         if live.result and not (live.requeued or live.strange_at or live.was_multiplied):
             return False  # It is about to end by itself.
@@ -66,33 +66,39 @@ class Canceller:
 
     def _jobs_of(self, live: LiveTry) -> list[JobRef]:
         """An id from an earlier driver may be a stranger's by now, so it must be seen with our name."""
-        if live.witnesses.asked:
-            return [row.job for row in live.witnesses.live]
+        if live.slurm.asked:
+            return [row.job for row in live.slurm.live]
         return live.jobs if live.batch.at >= self._began else []
 
     def _hopelessness(self, live: LiveTry) -> tuple[str, str] | None:
-        pool, rows, now = self._site.pool, live.witnesses.live, time.monotonic()
+        pool, rows, now = self._site.pool, live.slurm.live, time.monotonic()
         if live.strange_at and now - live.strange_at > (
             own_word_s(pool) if live.result else pool["outage_timeout_s"]
         ):
             state = next(row.state for row in rows if row.phase is Phase.UNKNOWN)
-            return "JobStatusUnknown", f"the job stayed in the state {state}, which slurmgate does not know"
+            return (
+                ErrorType.JOB_STATUS_UNKNOWN,
+                f"the job stayed in the state {state}, which slurmgate does not know",
+            )
         if live.was_multiplied and self._site.slurm:
             message = "Slurm made an array or several parts of the job, which its flags did not ask for"
-            return "SubmitRejected", message
+            return ErrorType.SUBMIT_REJECTED, message
         if not rows or any(row.phase is not Phase.WAITING for row in rows):
             return None
         reason = next((row.reason for row in rows if can_never_start(row.reason)), rows[0].reason)
         if live.started and (live.has_agent or not can_never_start(reason)):
             return None
-        if live.witnesses.failure and can_never_start(reason):  # They wait for a job whose failure says more.
+        if live.slurm.failure and can_never_start(reason):  # They wait for a job whose failure says more.
             self._cancel([live])
             return None
         if can_never_start(reason) and not self._bad_nodes.relents(live):
-            return "SubmitRejected", f"the job can never start as requested: Slurm gives the reason {reason}"
+            return (
+                ErrorType.SUBMIT_REJECTED,
+                f"the job can never start as requested: Slurm gives the reason {reason}",
+            )
         limit = pool["queue_timeout_s"]
         if limit and time.time() - live.batch.at > limit:
-            return "QueueTimeout", f"the job did not start within {limit:g} s" + (
+            return ErrorType.QUEUE_TIMEOUT, f"the job did not start within {limit:g} s" + (
                 f" ({reason})" if reason else ""
             )
         return None

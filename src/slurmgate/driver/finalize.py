@@ -7,17 +7,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from slurmgate.driver.layout import OutFolder
-from slurmgate.driver.ledger import Entry, Past
+from slurmgate.driver.context import PoolContext, Run, with_secrets
+from slurmgate.driver.core.tries import Shard
+from slurmgate.driver.holders import EVERY_SHARD, caller_of
+from slurmgate.driver.loop import Ending, PoolDriver
 from slurmgate.driver.names import Caller
-from slurmgate.driver.ownership import is_owned, owning
-from slurmgate.driver.pool_driver import Ending, PoolDriver
-from slurmgate.driver.site import Run, Site, with_secrets
-from slurmgate.driver.state import Shard
 from slurmgate.driver.supervisor import Display, supervise
-from slurmgate.driver.tenancy import EVERY_SHARD, caller_of
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
 from slurmgate.interrupt import Interrupt
+from slurmgate.model.record import ErrorType
+from slurmgate.outdir.layout import OutFolder
+from slurmgate.outdir.ledger import Entry, Past
+from slurmgate.outdir.locks import is_owned, owning
 from slurmgate.plan.manifest import read_manifest
 
 CLEANUP_TIMEOUT_S = 180.0
@@ -60,7 +61,7 @@ def ending_drivers(
         concerned = shards is None or not shards.isdisjoint(holder["shards"])
         if unfinished and concerned and (before is None or holder["attempt"] < before):
             groups[holder["attempt"], holder["pool"]["name"], caller_of(name)].append(holder)
-    ending = Ending("Interrupted", f"the job was cancelled: {why}", time.monotonic() + timeout_s)
+    ending = Ending(ErrorType.INTERRUPTED, f"the job was cancelled: {why}", time.monotonic() + timeout_s)
     return [_ending_driver(run, past, holders, shards, ending) for holders in groups.values()]
 
 
@@ -84,7 +85,9 @@ def _ending_driver(
             run.gate = open_gate(Path(last["history"]), run.manifest)
     released = [holder["holder"] for holder in holders if held.issuperset(holder["shards"])]
     whole_run = past.damaged and wanted is None  # The ledger may have lost a submission.
-    return PoolDriver(Site(run, last["pool"], attempt), shards, past, released, ending, whole_run=whole_run)
+    return PoolDriver(
+        PoolContext(run, last["pool"], attempt), shards, past, released, ending, whole_run=whole_run
+    )
 
 
 def _stop_driver(out: OutFolder, shard: str | None, interrupt: Interrupt) -> None:

@@ -10,20 +10,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from slurmgate.driver.launch import CONFIG_NAME, SCRIPT_NAME
-from slurmgate.driver.layout import OutFolder, attempt_path, try_name
-from slurmgate.driver.ledger import Entry, Past
+from slurmgate.driver.context import PoolContext, Run
+from slurmgate.driver.core.tries import Shard
+from slurmgate.driver.launch.launcher import CONFIG_NAME, SCRIPT_NAME
+from slurmgate.driver.launch.submitter import INTENT_NAME, JOBS_NAME
+from slurmgate.driver.loop import Ending, PoolDriver
 from slurmgate.driver.names import Caller, caller_in, name_of
-from slurmgate.driver.pool_driver import Ending, PoolDriver
-from slurmgate.driver.site import Run, Site
-from slurmgate.driver.state import Shard
-from slurmgate.driver.submitter import INTENT_NAME, JOBS_NAME
-from slurmgate.driver.workplace import tries_folder
+from slurmgate.driver.workdir.folder import tries_folder
 from slurmgate.errors import NoVerdictError
 from slurmgate.hosts.host import Unreachable
 from slurmgate.interrupt import Abandoned
 from slurmgate.model.config import Pool
 from slurmgate.model.manifest import Manifest
+from slurmgate.outdir.layout import OutFolder, attempt_path, try_name
+from slurmgate.outdir.ledger import Entry, Past
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Remains:
 
 def find_remains(run: Run, pool: Pool, deadline: float) -> list[Remains]:
     """In the pool's work folder, and wherever the run's jobs say that theirs is."""
-    site = Site(run, pool, 0)
+    site = PoolContext(run, pool, 0)
     try:
         while True:
             try:
@@ -62,17 +62,17 @@ def collecting_drivers(run: Run, remains: Remains, ending: Ending) -> list[PoolD
             shard = Shard(planned[name], attempt, run.out.attempt(name, attempt), None)
             by_attempt.setdefault(attempt, {})[name] = shard
     return [
-        PoolDriver(Site(run, remains.pool, attempt), shards, remains.past, [], ending)
+        PoolDriver(PoolContext(run, remains.pool, attempt), shards, remains.past, [], ending)
         for attempt, shards in by_attempt.items()
     ]
 
 
 def clearing_driver(run: Run, pool: Pool, holders: Sequence[str], ending: Ending) -> PoolDriver:
     """Cancels whatever else bears the run's name, and then removes the work folder."""
-    return PoolDriver(Site(run, pool, 0), {}, Past(), holders, ending, whole_run=True)
+    return PoolDriver(PoolContext(run, pool, 0), {}, Past(), holders, ending, whole_run=True)
 
 
-def _roots(site: Site) -> list[str]:
+def _roots(site: PoolContext) -> list[str]:
     prefix = site.run.prefix
     ours = (
         status for status in site.scheduler.query() if (name := name_of(status)) and name.prefix == prefix
@@ -84,7 +84,7 @@ def _roots(site: Site) -> list[str]:
     return site.host.existing(sorted(str(root) for root in roots if root.name == prefix))
 
 
-def _read_remains(site: Site, root: str) -> list[Remains]:
+def _read_remains(site: PoolContext, root: str) -> list[Remains]:
     """Sibling calls that ran the same shard cannot share an output folder, so each gets one below it."""
     host, out = site.host, site.run.out
     pool: Pool = {**site.pool, "workdir": str(PurePosixPath(root).parent)}
@@ -132,7 +132,7 @@ def _note_replaced(past: Past) -> None:
     }
 
 
-def _fetch_configurations(site: Site, root: str, remains: Remains) -> None:
+def _fetch_configurations(site: PoolContext, root: str, remains: Remains) -> None:
     """The files that a driver keeps its own copy of, and so never collects."""
     sources = {
         f"{attempt_path(shard, intent['attempt'])}/{try_name(earlier)}/{name}": tries_folder(root, batch)

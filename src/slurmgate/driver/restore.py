@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
-from slurmgate.driver.ledger import Entry, Past
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import Batch, LiveTry, Shard, Style
-from slurmgate.driver.submitter import note_jobs
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import Batch, LiveTry, Shard
+from slurmgate.driver.launch.submitter import note_jobs
+from slurmgate.outdir.ledger import Entry, Past
 from slurmgate.schedulers.base import JobRef, JobStatus
 
 
-def restore(site: Site, shards: Mapping[str, Shard], past: Past) -> None:
+def restore(site: PoolContext, shards: Mapping[str, Shard], past: Past) -> None:
     for shard in shards.values():
         for entry in past.ended.get((shard.id, site.attempt), ()):
             apply_ending(shard, entry)
@@ -28,7 +29,7 @@ def restore(site: Site, shards: Mapping[str, Shard], past: Past) -> None:
             if name in past.submitted:
                 note_jobs(site, batch, [JobRef(*job) for job in past.submitted[name]["jobs"]])
                 rows = (JobStatus(**{**row, "job": JobRef(*row["job"])}) for row in past.seen[name])
-                batch.tries[0].witnesses.remember(rows)
+                batch.tries[0].slurm.remember(rows)
 
 
 def apply_ending(shard: Shard, entry: Entry) -> None:
@@ -41,7 +42,7 @@ def apply_ending(shard: Shard, entry: Entry) -> None:
 
 def _restore_batch(intent: Entry, shards: Mapping[str, Shard], past: Past) -> Batch:
     batch = Batch(
-        intent["name"], Style(intent["style"]), intent["at"], intent["excluded"], len(intent["tries"])
+        intent["name"], LaunchMode(intent["style"]), intent["at"], intent["excluded"], len(intent["tries"])
     )
     batch.endings, batch.records_calls = intent.get("endings"), intent.get("records_calls", False)
     for index, (shard_id, number) in enumerate(intent["tries"]):
@@ -51,7 +52,7 @@ def _restore_batch(intent: Entry, shards: Mapping[str, Shard], past: Past) -> Ba
         elif number > len(shard.tries) and (batch.name, shard_id) not in past.replaced:
             imposed = past.endings.get((shard_id, shard.attempt, number))
             batch.tries.append(LiveTry(shard, batch, index, number, imposed=imposed))
-            batch.tries[-1].witnesses.more_may_come = batch.style is Style.COMMAND
-            if batch.style is Style.BARE_SCRIPT and shard.assignment and shard.assignment.script:
+            batch.tries[-1].slurm.more_may_come = batch.mode is LaunchMode.COMMAND
+            if batch.mode is LaunchMode.BARE_SCRIPT and shard.assignment and shard.assignment.script:
                 batch.endings = batch.endings or shard.assignment.script.request.endings()  # an older ledger
     return batch

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 
-from slurmgate.driver.pool_driver import PoolDriver, Withdrawn
-from slurmgate.driver.site import Run
+from slurmgate.driver.context import Run
+from slurmgate.driver.loop import PoolDriver, Withdrawn
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
+from slurmgate.model.record import ErrorType
 
 _TICK_S = 0.2
 _BAD_PATH = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR, errno.EEXIST)
@@ -89,14 +90,20 @@ def _drive_one(
         driver.drive(all_prepared)
         return
     except Withdrawn:
-        type, message = "SubmitRejected", "nothing was submitted, as another pool could not be prepared"
+        type, message = (
+            ErrorType.SUBMIT_REJECTED,
+            "nothing was submitted, as another pool could not be prepared",
+        )
     except Exception as error:
         prepared.abort()
         problems.append(problem := _as_problem(error, driver))
-        kinds = {InputError: "SubmitRejected", NoVerdictError: "ClusterUnreachable"}
-        type, message = kinds.get(problem.__class__, "JobStatusUnknown"), str(problem).splitlines()[-1]
+        kinds = {InputError: ErrorType.SUBMIT_REJECTED, NoVerdictError: ErrorType.CLUSTER_UNREACHABLE}
+        type, message = (
+            kinds.get(problem.__class__, ErrorType.JOB_STATUS_UNKNOWN),
+            str(problem).splitlines()[-1],
+        )
     if run.interrupt.requested:
-        type, message = run.interrupt.verdict()
+        type, message = run.why_interrupted()
     try:
         driver.leave_open(type, message)
     except OSError as error:

@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from slurmgate.driver.board import Row, row_of, write_board
-from slurmgate.driver.pool_driver import PoolDriver
+from slurmgate.driver.context import Run
+from slurmgate.driver.holders import EVERY_SHARD
+from slurmgate.driver.loop import PoolDriver
+from slurmgate.driver.rows import row_of
 from slurmgate.driver.session import drive
-from slurmgate.driver.site import Run
-from slurmgate.driver.tenancy import EVERY_SHARD
 from slurmgate.errors import SlurmgateError
+from slurmgate.outdir.boards import Row, write_board
 
 
 class Display(Protocol):

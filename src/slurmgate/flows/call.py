@@ -11,17 +11,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
-from slurmgate.driver.launch import CONFIG_NAME
-from slurmgate.driver.layout import OutFolder, try_name
-from slurmgate.driver.ledger import Ledger, Past
+from slurmgate.driver.assignment import Assignment
+from slurmgate.driver.holders import EVERY_SHARD, caller_of
+from slurmgate.driver.launch.launcher import CONFIG_NAME
 from slurmgate.driver.names import Caller
-from slurmgate.driver.ownership import is_owned
-from slurmgate.driver.state import Assignment
-from slurmgate.driver.tenancy import EVERY_SHARD, caller_of
 from slurmgate.errors import InputError
 from slurmgate.files import write_json
 from slurmgate.flows.inputs import IGNORE_VARIABLE, Difference, Inputs, Snapshot
 from slurmgate.model.manifest import RunIdentity
+from slurmgate.outdir.layout import OutFolder, try_name
+from slurmgate.outdir.ledger import Ledger, Past
+from slurmgate.outdir.locks import is_owned
 
 CALL_VERSION = 1
 _MOST_NAMED = 5

@@ -6,13 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from slurmgate.driver.context import Run, with_secrets
 from slurmgate.driver.finalize import finalize
-from slurmgate.driver.layout import OutFolder
-from slurmgate.driver.ownership import owning
-from slurmgate.driver.pool_driver import Ending
+from slurmgate.driver.loop import Ending
 from slurmgate.driver.recover import Remains, clearing_driver, collecting_drivers, find_remains
 from slurmgate.driver.session import drive, hearing_signals
-from slurmgate.driver.site import Run, with_secrets
 from slurmgate.errors import ExitCode, InputError, SlurmgateError
 from slurmgate.flows.options import Options
 from slurmgate.flows.out_folder import choose_out
@@ -20,6 +18,9 @@ from slurmgate.flows.pools import anchored, has_slurm
 from slurmgate.interrupt import Interrupt
 from slurmgate.model.config import Pool, default_pool
 from slurmgate.model.manifest import Manifest, PlannedShard, blank_manifest
+from slurmgate.model.record import ErrorType
+from slurmgate.outdir.layout import OutFolder
+from slurmgate.outdir.locks import owning
 from slurmgate.plan.identity import detect_identity
 from slurmgate.plan.manifest import read_manifest, write_manifest
 from slurmgate.progress.display import Display, open_display
@@ -35,7 +36,7 @@ def finalize_run(out: Path, shard: str | None, timeout_s: float, options: Option
 
 def recover_run(path: Path, name: str | None, timeout_s: float, options: Options) -> int:
     ending = Ending(
-        "Interrupted", "the job was cancelled: the run was recovered", time.monotonic() + timeout_s
+        ErrorType.INTERRUPTED, "the job was cancelled: the run was recovered", time.monotonic() + timeout_s
     )
     suite_name, pools, secrets, not_secrets = _pools_to_search(path, name, options)
     identity = detect_identity(options.environ, path.parent, run_id=options.run_id)

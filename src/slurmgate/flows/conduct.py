@@ -6,19 +6,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from slurmgate.driver.assignment import Assignment
 from slurmgate.driver.attempt import Outcome, run_attempt
-from slurmgate.driver.board import Row
-from slurmgate.driver.layout import OutFolder
+from slurmgate.driver.context import Run, with_secrets
+from slurmgate.driver.holders import EVERY_SHARD
 from slurmgate.driver.session import hearing_signals
-from slurmgate.driver.site import Run, with_secrets
-from slurmgate.driver.state import Assignment
-from slurmgate.driver.tenancy import EVERY_SHARD
 from slurmgate.errors import ExitCode, NoVerdictError
 from slurmgate.flows.call import Call, Slot, some
 from slurmgate.flows.options import Options
 from slurmgate.flows.withholding import Withholding
 from slurmgate.model.manifest import Manifest, RunIdentity
-from slurmgate.model.record import exit_code_for, make_error
+from slurmgate.model.record import ErrorType, exit_code_for, make_error
+from slurmgate.outdir.boards import Row
+from slurmgate.outdir.layout import OutFolder
 from slurmgate.plan.manifest import read_manifest, write_manifest
 from slurmgate.progress.display import open_display
 from slurmgate.reports import github
@@ -139,7 +139,7 @@ def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> int:
         or cut_short == ExitCode.USAGE
         or (cut_short and len(outcome.shards) > _MOST_REPORTED_WHEN_STOPPING)
     ):
-        unfinished = make_error("collect", "NoRecord", "")
+        unfinished = make_error("collect", ErrorType.NO_RECORD, "")
         return cut_short or exit_code_for(one.error if one.closed else unfinished for one in outcome.shards)
     own: Manifest = {
         **work.manifest,

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 
 from slurmgate.agent.masking import Masker
 from slurmgate.agent.secrecy import Secrecy
-from slurmgate.driver.allowance import Allowance
-from slurmgate.driver.launch import Launcher
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.core.submit_limit import SubmitLimit
+from slurmgate.driver.core.tries import Batch, Shard
+from slurmgate.driver.launch.launcher import Launcher
+from slurmgate.driver.launch.submitter import likeness, plan_batch
 from slurmgate.driver.names import run_prefix
-from slurmgate.driver.state import Batch, Shard, Style
-from slurmgate.driver.submitter import likeness, plan_batch
-from slurmgate.driver.workplace import Places
+from slurmgate.driver.workdir.folder import Places
 from slurmgate.flows.conduct import Work
 from slurmgate.flows.listing import Listing, assignments
 from slurmgate.flows.options import Options
@@ -45,7 +46,7 @@ def _batches(work: Work) -> Iterator[Batch]:
         key = repr((planned["pool"], planned["priority"], likeness(shard) or shard.id))
         if (
             key not in growing
-            or len(growing[key]) == Allowance(assignment.resolved.config["pool"]).array_size
+            or len(growing[key]) == SubmitLimit(assignment.resolved.config["pool"]).array_size
         ):
             groups.append([])
             growing[key] = groups[-1]
@@ -64,7 +65,7 @@ def _describe_batch(work: Work, batch: Batch, listing: Listing) -> Iterator[str]
         pool, places, str(work.folder) if places.in_place else f"{places.root}/files-<digest>"
     )
     submission = launcher.submission(batch, {})
-    by_sbatch = pool["scheduler"] == "slurm" and batch.style is Style.SUITE
+    by_sbatch = pool["scheduler"] == "slurm" and batch.mode is LaunchMode.SUITE
     where = f" on {pool['ssh'][0]}" if pool["ssh"] else ""
     yield f"== pool {pool['name']}{where}: {plural(batch.size, 'shard')}"
     yield "$ " + shlex.join(sbatch(pool, submission) if by_sbatch else ["/bin/sh", submission.script])

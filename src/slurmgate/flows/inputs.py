@@ -17,10 +17,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
-from slurmgate.driver.layout import OutFolder
-from slurmgate.driver.staged_files import included_files, matches, walk
+from slurmgate.driver.workdir.staged_files import included_files, matches, walk
 from slurmgate.errors import InputError
 from slurmgate.model.config import StageRules
+from slurmgate.outdir.layout import OutFolder
 
 IGNORE_VARIABLE = "SLURMGATE_IGNORE"
 MAX_FILES = 50_000

@@ -8,9 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slurmgate.agent.secrecy import Secrecy
-from slurmgate.driver.layout import DEFAULT_PARENT, OutFolder
-from slurmgate.driver.ownership import editing
-from slurmgate.driver.state import Assignment
+from slurmgate.driver.assignment import Assignment
 from slurmgate.errors import InputError
 from slurmgate.flows.call import Call, is_abandoned, refusal
 from slurmgate.flows.conduct import Work
@@ -18,6 +16,8 @@ from slurmgate.flows.inputs import Inputs
 from slurmgate.flows.options import Options
 from slurmgate.model.config import default_pool
 from slurmgate.model.manifest import Manifest, RunIdentity
+from slurmgate.outdir.layout import DEFAULT_PARENT, OutFolder
+from slurmgate.outdir.locks import editing
 from slurmgate.plan.identity import ci_run_id, detect_identity, slug
 from slurmgate.plan.manifest import read_manifest, write_manifest
 

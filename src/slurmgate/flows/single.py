@@ -9,8 +9,8 @@ from pathlib import Path
 from slurmgate.agent.masking import Masker
 from slurmgate.agent.protocol import Resources, Step, Workload
 from slurmgate.agent.secrecy import IF_A_SETTING, Secrecy
+from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.driver.batch_script import read_user_script
-from slurmgate.driver.state import Assignment, Style
 from slurmgate.errors import InputError
 from slurmgate.flows.conduct import Work, conduct
 from slurmgate.flows.options import Options
@@ -34,7 +34,7 @@ def submit_script(arguments: Sequence[str], retries: int, options: Options) -> i
     resolved = ResolvedShard(
         config, {} if pool["ssh"] else secrecy.variables, frozenset(() if pool["ssh"] else secrecy.values)
     )
-    style = Style.BARE_SCRIPT if script.needs_slurm_itself else Style.SCRIPT
+    style = LaunchMode.BARE_SCRIPT if script.needs_slurm_itself else LaunchMode.SCRIPT
     return _conduct(Assignment(resolved, style, script=script), options, stages_files=True)
 
 
@@ -43,7 +43,7 @@ def watch_job(job_id: str, owned: bool, options: Options) -> int:
     if not match:
         raise InputError(f"{job_id!r} is no Slurm job id, such as 4711, 4711_3 or 4711;cluster")
     config = _config(f"job-{match[1]}", slurm_pool(options), [match[0]], retries=0)
-    style = Style.WATCHED_AND_OWNED if owned else Style.WATCHED
+    style = LaunchMode.WATCHED_AND_OWNED if owned else LaunchMode.WATCHED
     assignment = Assignment(ResolvedShard(config), style, watched=JobRef(match[1], match[2]))
     return _conduct(assignment, options, stages_files=False)
 

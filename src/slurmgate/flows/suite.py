@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from slurmgate.driver.layout import OutFolder
-from slurmgate.driver.state import Assignment, Style
+from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.errors import InputError
 from slurmgate.flows.call import Call
 from slurmgate.flows.conduct import Work, conduct
@@ -18,6 +17,7 @@ from slurmgate.flows.pools import anchored
 from slurmgate.metrics.preflight import check_before_submission
 from slurmgate.model.config import ResolvedShard
 from slurmgate.model.manifest import Manifest, RunIdentity
+from slurmgate.outdir.layout import OutFolder
 from slurmgate.plan.checkout import load_planned_suite
 from slurmgate.plan.identity import detect_identity
 from slurmgate.plan.manifest import read_manifest
@@ -115,7 +115,7 @@ def _assign(
     for shard in resolved:
         shard.config["pool"] = pools[shard.config["pool"]["name"]]
         assignments[shard.config["shard"]] = Assignment(
-            shard, Style.COMMAND if shard.config["submit"] else Style.SUITE
+            shard, LaunchMode.COMMAND if shard.config["submit"] else LaunchMode.SUITE
         )
     return assignments
 

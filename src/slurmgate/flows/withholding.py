@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from slurmgate.agent.secrecy import IF_A_SETTING, Secrecy, ends_like_a_secret
-from slurmgate.driver.state import Assignment, Style
+from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.flows.inputs import OF_THE_CI_JOB, RUNTIME_SETTING
 from slurmgate.model.config import ResolvedShard
 
@@ -39,7 +39,7 @@ class Withholding:
 
     def _settle(self, assignment: Assignment) -> Assignment:
         shard = assignment.resolved
-        if assignment.style not in (Style.SUITE, Style.COMMAND) or shard.config["pool"]["ssh"]:
+        if assignment.mode not in (LaunchMode.SUITE, LaunchMode.COMMAND) or shard.config["pool"]["ssh"]:
             return assignment
         unlisted = self._secrecy.variables.keys() - shard.secret_env - shard.config["workload"]["env"].keys()
         if not unlisted:

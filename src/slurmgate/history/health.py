@@ -8,10 +8,16 @@ from slurmgate.history.series import canonical
 from slurmgate.history.store import StoredShard, StoredTry
 from slurmgate.model import hostlist
 from slurmgate.model.config import Scalar
+from slurmgate.model.record import ErrorType
 
 MOST_LISTED = 20
 
-_NO_FAULT_OF_A_NODE = {"JobPreempted", "QueueTimeout", "ClusterUnreachable", "LeaseExpired"}
+_NO_FAULT_OF_A_NODE = {
+    ErrorType.JOB_PREEMPTED,
+    ErrorType.QUEUE_TIMEOUT,
+    ErrorType.CLUSTER_UNREACHABLE,
+    ErrorType.LEASE_EXPIRED,
+}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from slurmgate.history.packing import pack
 from slurmgate.history.series import observe
 from slurmgate.model.config import Scalar
 from slurmgate.model.manifest import Manifest
-from slurmgate.model.record import Error, Record, epoch_of, timestamp
+from slurmgate.model.record import Error, ErrorType, Record, epoch_of, timestamp
 
 HISTORY_VERSION = 1
 SUFFIX = ".jsonl"
@@ -92,7 +92,7 @@ def suite_folder(folder: Path, suite: str) -> Path:
 
 
 def has_reported(record: Record) -> bool:
-    return record["error"] is None or record["error"]["type"] != "NoRecord"
+    return record["error"] is None or record["error"]["type"] != ErrorType.NO_RECORD
 
 
 def stored_shard(record: Record) -> StoredShard:

@@ -7,7 +7,7 @@ from slurmgate.history.archive import Archive
 from slurmgate.history.gate import Gate
 from slurmgate.history.series import Series
 from slurmgate.history.store import span
-from slurmgate.model.record import CheckResult, Record, make_error
+from slurmgate.model.record import CheckResult, ErrorType, Record, make_error
 
 _NO_TOLERANCE = "the slurmgate that executed the shard kept no tolerance in its record"
 
@@ -43,7 +43,7 @@ def _judged(record: Record, gates: Sequence[Gate]) -> Record:
         message += f" ({len(failed)} of {len(checks)} checks failed)"
     if difference := next(filter(None, (gate.difference(judged) for gate in gates)), None):
         message += f". {difference}"
-    error = make_error("collect", "CheckFailed", message)
+    error = make_error("collect", ErrorType.CHECK_FAILED, message)
     if tries := record["tries"]:
         judged["tries"] = [*tries[:-1], {**tries[-1], "error": error}]
     return {**judged, "outcome": "failure", "error": error}

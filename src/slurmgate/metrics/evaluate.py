@@ -20,7 +20,16 @@ from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.sources import Collector
 from slurmgate.metrics.values import make_metric
 from slurmgate.model.config import MetricSource, ShardConfig
-from slurmgate.model.record import CaseCounts, CaseResult, CheckResult, Error, Metric, Record, make_error
+from slurmgate.model.record import (
+    CaseCounts,
+    CaseResult,
+    CheckResult,
+    Error,
+    ErrorType,
+    Metric,
+    Record,
+    make_error,
+)
 
 
 @dataclass
@@ -53,7 +62,7 @@ def evaluate(
     `duration_s` is for a job that had no agent. `inner` are the metrics of slurmgate calls inside the job.
     """
     if not tries:
-        return Evaluation(error=make_error("collect", "ResultInvalid", "the job never ran"))
+        return Evaluation(error=make_error("collect", ErrorType.RESULT_INVALID, "the job never ran"))
     steps = [step["name"] for step in config["workload"]["steps"]]
     outputs = Outputs(tries[-1], steps)
     killed = result["failure"] is not None if result else duration_s is None
@@ -110,7 +119,9 @@ def evaluate(
 
 def fit_for_baseline(record: Record) -> bool:
     """Whether the values are true measurements, however they compared with their bounds."""
-    return record["job_passed"] and (record["error"] is None or record["error"]["type"] == "CheckFailed")
+    return record["job_passed"] and (
+        record["error"] is None or record["error"]["type"] == ErrorType.CHECK_FAILED
+    )
 
 
 def _read_over_tries(
@@ -174,7 +185,7 @@ def _judge_cases(
         return answered, None
     logs = [f"{rules['step']}.log"] if rules else outputs.step_logs()
     evidence = f"{outputs.folder.name}/{logs[-1]}" if logs else None
-    return answered, make_error("run", "CaseFailed", reason, evidence=evidence)
+    return answered, make_error("run", ErrorType.CASE_FAILED, reason, evidence=evidence)
 
 
 def _power(

@@ -12,7 +12,7 @@ from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.results import read_results
 from slurmgate.metrics.values import CutOff, InvalidResult, LabelKey, Labels, label_key, shorten
 from slurmgate.model.config import Better, MetricSource, ShardConfig
-from slurmgate.model.record import CaseResult, CheckResult, Error, Metric, make_error
+from slurmgate.model.record import CaseResult, CheckResult, Error, ErrorType, Metric, make_error
 
 MAX_VALUES = 200_000
 _EVENT_FILES = "**/*tfevents*"
@@ -110,7 +110,7 @@ class Collector:
         is_elsewhere = name and (number or not name.endswith(".log"))
         message = (f"{place(name, number)}: " if name and is_elsewhere else "") + check["reason"] + suffix
         evidence = name and f"{self._outputs.folder.name}/{name}"
-        return make_error("collect", "CheckFailed", message, evidence=evidence, line_number=number)
+        return make_error("collect", ErrorType.CHECK_FAILED, message, evidence=evidence, line_number=number)
 
     def reject(
         self, message: str, name: str | None = None, line_number: int | None = None, folder: str | None = None
@@ -121,7 +121,7 @@ class Collector:
                 PurePosixPath(self._outputs.folder.name if folder is None else folder, name)
             )
             self.error = make_error(
-                "collect", "ResultInvalid", message, evidence=evidence, line_number=line_number
+                "collect", ErrorType.RESULT_INVALID, message, evidence=evidence, line_number=line_number
             )
 
     def reject_file(

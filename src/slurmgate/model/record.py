@@ -6,6 +6,7 @@ lines, for a shard with cases) and one folder per try, `try-N`.
 
 from collections.abc import Iterable
 from datetime import datetime, timezone
+from enum import Enum
 from typing import Any, Literal, TypedDict
 
 from slurmgate.agent.protocol import Blame, StepResult
@@ -20,26 +21,58 @@ CASES_NAME = "cases.jsonl"
 
 Stage = Literal["prepare", "submit", "queue_wait", "run", "collect"]
 
+
+class ErrorType(str, Enum):
+    """A record holds the value, and one from a later version may hold others."""
+
+    JOB_FAILED = "JobFailed"
+    SERVICE_FAILED = "ServiceFailed"
+    CASE_FAILED = "CaseFailed"
+    LOG_PATTERN_MATCHED = "LogPatternMatched"
+    IMAGE_ERROR = "ImageError"
+    JOB_TIMEOUT = "JobTimeout"
+    JOB_OUT_OF_MEMORY = "JobOutOfMemory"
+    SUBMIT_REJECTED = "SubmitRejected"
+    CHECK_FAILED = "CheckFailed"
+    RESULT_INVALID = "ResultInvalid"
+    JOB_NODE_FAIL = "JobNodeFail"
+    JOB_BOOT_FAIL = "JobBootFail"
+    JOB_PREEMPTED = "JobPreempted"
+    JOB_LOST = "JobLost"
+    JOB_LAUNCH_FAILED = "JobLaunchFailed"
+    QUEUE_TIMEOUT = "QueueTimeout"
+    CLUSTER_UNREACHABLE = "ClusterUnreachable"
+    LEASE_EXPIRED = "LeaseExpired"
+    JOB_CANCELLED = "JobCancelled"
+    INTERRUPTED = "Interrupted"
+    JOB_STALLED = "JobStalled"
+    JOB_STATUS_UNKNOWN = "JobStatusUnknown"
+    NO_RECORD = "NoRecord"
+
+    def __str__(self) -> str:
+        return self.value
+
+
 # Types that are missing here take their blame from the log's cause, and are the user's without one.
 BLAME_BY_TYPE: dict[str, Blame] = {
-    "JobTimeout": "user",
-    "JobOutOfMemory": "user",
-    "SubmitRejected": "user",
-    "CheckFailed": "user",
-    "ResultInvalid": "user",
-    "JobNodeFail": "infra",
-    "JobBootFail": "infra",
-    "JobPreempted": "infra",
-    "JobLost": "infra",
-    "JobLaunchFailed": "infra",
-    "QueueTimeout": "infra",
-    "ClusterUnreachable": "infra",
-    "LeaseExpired": "infra",
-    "JobCancelled": "cancelled",
-    "Interrupted": "cancelled",
-    "JobStalled": "unknown",
-    "JobStatusUnknown": "unknown",
-    "NoRecord": "unknown",
+    ErrorType.JOB_TIMEOUT: "user",
+    ErrorType.JOB_OUT_OF_MEMORY: "user",
+    ErrorType.SUBMIT_REJECTED: "user",
+    ErrorType.CHECK_FAILED: "user",
+    ErrorType.RESULT_INVALID: "user",
+    ErrorType.JOB_NODE_FAIL: "infra",
+    ErrorType.JOB_BOOT_FAIL: "infra",
+    ErrorType.JOB_PREEMPTED: "infra",
+    ErrorType.JOB_LOST: "infra",
+    ErrorType.JOB_LAUNCH_FAILED: "infra",
+    ErrorType.QUEUE_TIMEOUT: "infra",
+    ErrorType.CLUSTER_UNREACHABLE: "infra",
+    ErrorType.LEASE_EXPIRED: "infra",
+    ErrorType.JOB_CANCELLED: "cancelled",
+    ErrorType.INTERRUPTED: "cancelled",
+    ErrorType.JOB_STALLED: "unknown",
+    ErrorType.JOB_STATUS_UNKNOWN: "unknown",
+    ErrorType.NO_RECORD: "unknown",
 }
 
 
@@ -183,7 +216,7 @@ def make_error(
     blame = blame or BLAME_BY_TYPE.get(type, "user")
     return Error(
         stage=stage,
-        type=type,
+        type=str(type),
         message=message,
         exit_code=exit_code,
         retriable=blame != "user",

@@ -10,8 +10,8 @@ from typing import Protocol
 
 from slurmgate.agent.masking import Masker
 from slurmgate.agent.secrecy import Secrecy
-from slurmgate.driver.board import FINISHED, Row
-from slurmgate.driver.layout import numbered
+from slurmgate.outdir.boards import FINISHED, Row
+from slurmgate.outdir.layout import numbered
 from slurmgate.progress.follow import Follower
 from slurmgate.progress.plain import PlainLines
 from slurmgate.reports import github

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import TextIO
 
-from slurmgate.driver.board import FINISHED, Row
+from slurmgate.outdir.boards import FINISHED, Row
 from slurmgate.progress.table import cells, tally
 from slurmgate.reports.text import duration, joined
 

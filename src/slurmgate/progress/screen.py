@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from slurmgate.driver.board import Row
+from slurmgate.outdir.boards import Row
 from slurmgate.progress.table import aligned, most_telling, tally
 
 _STYLES = {"passed": "green", "failed": "red", "running": "cyan", "retrying": "yellow", "pending": "yellow"}

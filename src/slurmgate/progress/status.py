@@ -2,11 +2,11 @@
 
 import json
 
-from slurmgate.driver.board import FINISHED, Row, read_boards
-from slurmgate.driver.layout import OutFolder, numbered
-from slurmgate.driver.ownership import is_owned
 from slurmgate.errors import InputError
 from slurmgate.model.record import RECORD_NAME
+from slurmgate.outdir.boards import FINISHED, Row, read_boards
+from slurmgate.outdir.layout import OutFolder, numbered
+from slurmgate.outdir.locks import is_owned
 from slurmgate.reports.gather import read_records
 from slurmgate.reports.notes import failed_before
 from slurmgate.reports.validation import fill_gaps

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from slurmgate.driver.board import FINISHED, Row
+from slurmgate.outdir.boards import FINISHED, Row
 from slurmgate.reports.text import duration, for_terminal, one_line
 
 HEADER = ("shard", "state", "job", "elapsed", "detail")

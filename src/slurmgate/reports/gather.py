@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from slurmgate.model.manifest import Manifest, PlannedShard
-from slurmgate.model.record import RECORD_NAME, Record, blank_record, make_error
+from slurmgate.model.record import RECORD_NAME, ErrorType, Record, blank_record, make_error
 from slurmgate.reports.text import for_terminal
 from slurmgate.reports.validation import BadRecordError, contradiction, fill_gaps, parse_record
 from slurmgate.reports.view import RunView, ShardView
@@ -190,7 +190,7 @@ class _Gatherer:
     def _no_record(self, planned: PlannedShard, attempt: int, message: str, weight: int) -> Record:
         record = blank_record(self.manifest, planned, attempt)
         evidence = RECORD_NAME if weight == DAMAGED else None
-        record["error"] = make_error("collect", "NoRecord", message, evidence=evidence)
+        record["error"] = make_error("collect", ErrorType.NO_RECORD, message, evidence=evidence)
         return record
 
     def _other_run(self, found: Mapping[str, Any]) -> str | None:

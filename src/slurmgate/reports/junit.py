@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 
-from slurmgate.model.record import CaseResult, Error
+from slurmgate.model.record import CaseResult, Error, ErrorType
 from slurmgate.reports import notes, wording
 from slurmgate.reports.failures import location
 from slurmgate.reports.text import joined, one_line
@@ -143,7 +143,7 @@ def _case_test(shard: ShardView, case: CaseResult, name: str) -> _Test:
         return _Test(name, seconds, "skipped", message=case["message"] or "unsupported")
     outcome = _outcome(error) if error else "failure"
     fallback = "no answer" if case["status"] == "missing" else "failed"
-    return _Test(name, seconds, outcome, "CaseFailed", case["message"] or fallback)
+    return _Test(name, seconds, outcome, ErrorType.CASE_FAILED, case["message"] or fallback)
 
 
 def _text(text: str) -> str:

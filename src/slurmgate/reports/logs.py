@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
-from slurmgate.model.record import Error
+from slurmgate.model.record import Error, ErrorType
 
 Excerpt = list[tuple[int, str]]  # numbered lines
 
@@ -41,7 +41,7 @@ def log_excerpts(failures: Mapping[str, tuple[Error, Path | None]]) -> dict[str,
 
 def _log(error: Error, folder: Path | None) -> Path | None:
     evidence = error["evidence"]
-    if folder is None or not evidence or error["type"] == "NoRecord":
+    if folder is None or not evidence or error["type"] == ErrorType.NO_RECORD:
         return None
     try:
         path = (folder / evidence).resolve()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, cast
 
 from slurmgate.model.manifest import PlannedShard
-from slurmgate.model.record import RECORD_VERSION, Record, make_error
+from slurmgate.model.record import RECORD_VERSION, ErrorType, Record, make_error
 from slurmgate.model.steps import unproven_step
 
 LARGEST_VALUE = sys.float_info.max
@@ -217,4 +217,4 @@ def fill_gaps(record: Record) -> None:
         for item in filter(None, items):
             item.update({key: value for key, value in empty.items() if key not in item})
     if record["outcome"] == "failure" and record["error"] is None:
-        record["error"] = make_error("run", "JobStatusUnknown", "the record gives no verdict")
+        record["error"] = make_error("run", ErrorType.JOB_STATUS_UNKNOWN, "the record gives no verdict")

@@ -10,7 +10,15 @@ from typing import Literal, NamedTuple
 
 from slurmgate.errors import ExitCode
 from slurmgate.model.manifest import Manifest, PlannedShard
-from slurmgate.model.record import CASES_NAME, CaseResult, CheckResult, Error, Record, exit_code_for
+from slurmgate.model.record import (
+    CASES_NAME,
+    CaseResult,
+    CheckResult,
+    Error,
+    ErrorType,
+    Record,
+    exit_code_for,
+)
 from slurmgate.reports.logs import Excerpt, log_excerpts
 
 Status = Literal["success", "failure", "missing"]
@@ -33,7 +41,7 @@ class ShardView:
         error = self.record["error"]
         if error is None:
             return "success"
-        return "missing" if error["type"] == "NoRecord" else "failure"
+        return "missing" if error["type"] == ErrorType.NO_RECORD else "failure"
 
     @property
     def retries(self) -> int:

@@ -6,14 +6,19 @@ from itertools import islice
 
 from slurmgate.agent.protocol import StepResult
 from slurmgate.errors import ExitCode
-from slurmgate.model.record import CheckResult, Error, Metric, Record
+from slurmgate.model.record import CheckResult, Error, ErrorType, Metric, Record
 from slurmgate.reports.text import joined, number, pairs, plural, some
 from slurmgate.reports.view import RunView, ShardView, Status, case_counts
 
 STATE_WORDS: dict[Status, str] = {"success": "passed", "failure": "failed", "missing": "missing"}
 HIGHEST_COUNTED_ATTEMPT = 1000  # GitLab's attempts are job ids, which do not tell a first from a later one
 # With these, a step that has no exit code was ended for what it did itself.
-STEPS_OWN_FAULTS = ("JobFailed", "CaseFailed", "LogPatternMatched", "ImageError")
+STEPS_OWN_FAULTS = (
+    ErrorType.JOB_FAILED,
+    ErrorType.CASE_FAILED,
+    ErrorType.LOG_PATTERN_MATCHED,
+    ErrorType.IMAGE_ERROR,
+)
 HEADLINE_METRICS = (
     "output_throughput",
     "total_token_throughput_per_gpu",

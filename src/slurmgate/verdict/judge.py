@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from slurmgate.agent.protocol import AgentResult, Failure
-from slurmgate.model.record import BLAME_BY_TYPE, Error, make_error
+from slurmgate.model.record import BLAME_BY_TYPE, Error, ErrorType, make_error
 from slurmgate.model.steps import unproven_step
 from slurmgate.verdict.explain import Finding
 
@@ -18,32 +18,36 @@ _LAUNCH_FAILURE = 128 + 53  # how Slurm reports an output file that it could not
 
 # type, cause, message
 _BY_STATE = {
-    "TIMEOUT": ("JobTimeout", "time_limit", "Slurm ended the job at its time limit"),
+    "TIMEOUT": (ErrorType.JOB_TIMEOUT, "time_limit", "Slurm ended the job at its time limit"),
     "OUT_OF_MEMORY": (
-        "JobOutOfMemory",
+        ErrorType.JOB_OUT_OF_MEMORY,
         "host_oom",
         "Slurm killed the job or a step of it for its memory use",
     ),
-    "NODE_FAIL": ("JobNodeFail", "node_failure", "a node of the job failed"),
-    "BOOT_FAIL": ("JobBootFail", "node_failure", "a node of the job failed to boot"),
-    "PREEMPTED": ("JobPreempted", "preemption", "the job was preempted"),
-    "DEADLINE": ("QueueTimeout", None, "Slurm dropped the job, which could no longer end by its deadline"),
-    "CANCELLED": ("JobCancelled", None, "the job was cancelled by someone else"),
+    "NODE_FAIL": (ErrorType.JOB_NODE_FAIL, "node_failure", "a node of the job failed"),
+    "BOOT_FAIL": (ErrorType.JOB_BOOT_FAIL, "node_failure", "a node of the job failed to boot"),
+    "PREEMPTED": (ErrorType.JOB_PREEMPTED, "preemption", "the job was preempted"),
+    "DEADLINE": (
+        ErrorType.QUEUE_TIMEOUT,
+        None,
+        "Slurm dropped the job, which could no longer end by its deadline",
+    ),
+    "CANCELLED": (ErrorType.JOB_CANCELLED, None, "the job was cancelled by someone else"),
 }
 _STATE_BY_CAUSE = {"time_limit": "TIMEOUT", "node_failure": "NODE_FAIL", "preemption": "PREEMPTED"}
 _TYPE_BY_KIND = {
-    "exit": "JobFailed",
-    "time_limit": "JobTimeout",
-    "signal": "JobCancelled",
-    "stopped": "JobCancelled",
-    "lease": "LeaseExpired",
-    "stall": "JobStalled",
-    "pattern": "LogPatternMatched",
-    "service": "ServiceFailed",
-    "image": "ImageError",
-    "launch": "JobLaunchFailed",
-    "cases": "CaseFailed",
-    "agent": "JobStatusUnknown",
+    "exit": ErrorType.JOB_FAILED,
+    "time_limit": ErrorType.JOB_TIMEOUT,
+    "signal": ErrorType.JOB_CANCELLED,
+    "stopped": ErrorType.JOB_CANCELLED,
+    "lease": ErrorType.LEASE_EXPIRED,
+    "stall": ErrorType.JOB_STALLED,
+    "pattern": ErrorType.LOG_PATTERN_MATCHED,
+    "service": ErrorType.SERVICE_FAILED,
+    "image": ErrorType.IMAGE_ERROR,
+    "launch": ErrorType.JOB_LAUNCH_FAILED,
+    "cases": ErrorType.CASE_FAILED,
+    "agent": ErrorType.JOB_STATUS_UNKNOWN,
 }
 # The agent ended these itself, for a reason that stands whatever Slurm did next.
 _OWN_DECISIONS = ("time_limit", "lease", "stall", "pattern")
@@ -82,7 +86,9 @@ def judge(evidence: Evidence, explain: Explain) -> Error | None:
     if evidence.state == "FAILED":
         return _failed_without_saying_why(evidence, explain)
     if evidence.result and (gap := unproven_step(evidence.result["steps"], evidence.steps)):
-        return make_error("run", "JobStatusUnknown", f"the job's result {gap}", evidence="result.json")
+        return make_error(
+            "run", ErrorType.JOB_STATUS_UNKNOWN, f"the job's result {gap}", evidence="result.json"
+        )
     if evidence.result or (evidence.state == "COMPLETED" and not evidence.has_agent):
         return None
     return _unknown(evidence)
@@ -170,13 +176,15 @@ def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:
     log = next(iter(evidence.logs), None)
     if code == _LAUNCH_FAILURE and not evidence.started:
         message = "Slurm could not start the job: do the nodes see its output folder? Try `slurmgate doctor`"
-        return make_error("run", "JobStatusUnknown", message, evidence=log)
+        return make_error("run", ErrorType.JOB_STATUS_UNKNOWN, message, evidence=log)
     if evidence.has_agent and not evidence.started:
         message = f"the job {_how_it_ended(code)} before the workload started; try `slurmgate doctor`"
         return explained(
-            make_error("run", "JobStatusUnknown", message, exit_code=code, evidence=log), explain
+            make_error("run", ErrorType.JOB_STATUS_UNKNOWN, message, exit_code=code, evidence=log), explain
         )
-    error = make_error("run", "JobFailed", f"the job {_how_it_ended(code)}", exit_code=code, evidence=log)
+    error = make_error(
+        "run", ErrorType.JOB_FAILED, f"the job {_how_it_ended(code)}", exit_code=code, evidence=log
+    )
     telling = (name for name in evidence.logs if (finding := explain(name)) and finding.cause)
     return explained({**error, "evidence": next(telling, log)}, explain)
 
@@ -184,12 +192,12 @@ def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:
 def _unknown(evidence: Evidence) -> Error:
     if evidence.has_agent and evidence.accounted and not evidence.started and not evidence.state:
         message = "Slurm accepted the job and then lost it before it started, as a controller's crash can"
-        return make_error("queue_wait", "JobLost", message)
+        return make_error("queue_wait", ErrorType.JOB_LOST, message)
     if evidence.state:
         message = f"Slurm says {evidence.state}, but the job left no result of its own"
     else:
         message = "the scheduler does not know the job, and it left no result of its own"
-    return make_error("run", "JobStatusUnknown", message, evidence=next(iter(evidence.logs), None))
+    return make_error("run", ErrorType.JOB_STATUS_UNKNOWN, message, evidence=next(iter(evidence.logs), None))
 
 
 def _how_it_ended(code: int | None) -> str:
@@ -213,6 +221,6 @@ def _citing(error: Error, log: str, finding: Finding) -> Error:
 
 def _blamed(error: Error, finding: Finding) -> Error:
     says_why = finding.cause is not None or finding.blame != "user"  # Otherwise it is only a consequence.
-    if error["type"] in BLAME_BY_TYPE and not (error["type"] == "JobStalled" and says_why):
+    if error["type"] in BLAME_BY_TYPE and not (error["type"] == ErrorType.JOB_STALLED and says_why):
         return error
     return {**error, "blame": finding.blame, "retriable": finding.blame != "user"}

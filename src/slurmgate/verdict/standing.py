@@ -8,13 +8,19 @@ from pathlib import Path
 from slurmgate.agent.protocol import Failure
 from slurmgate.metrics.evaluate import Evaluation
 from slurmgate.model.config import CustomSignature
-from slurmgate.model.record import Error, make_error
+from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.verdict.explain import explain_log
 from slurmgate.verdict.failed_tests import FailedTest, failed_tests
 
 # These make healthy code fail in any way at all, so what fails beside them is nobody's for certain.
 _HARDWARE = ("gpu_hardware", "interconnect", "node_failure")
-_BLAMED_BY_LOG = ("JobFailed", "CaseFailed", "JobStalled", "LogPatternMatched", "ServiceFailed")
+_BLAMED_BY_LOG = (
+    ErrorType.JOB_FAILED,
+    ErrorType.CASE_FAILED,
+    ErrorType.JOB_STALLED,
+    ErrorType.LOG_PATTERN_MATCHED,
+    ErrorType.SERVICE_FAILED,
+)
 _MOST_EXPLAINED = 200
 
 Excuses = Callable[[str], bool]  # whether a failure's own text shows it to be the infrastructure's
@@ -37,7 +43,9 @@ def with_standing_failure(
     failed = [] if answers_carry_over else evaluation.failed_cases
     if case := next((case for case in failed if not excuses(case["message"] or "")), None):
         said = (case["message"] or "").strip().partition("\n")[0][:300]
-        own = make_error("run", "CaseFailed", f"{case['name']} failed" + (f": {said}" if said else ""))
+        own = make_error(
+            "run", ErrorType.CASE_FAILED, f"{case['name']} failed" + (f": {said}" if said else "")
+        )
         return _instead(error, {**own, "evidence": error["evidence"]}, is_certain=True)
     if evaluation.settled_check:
         return _instead(error, evaluation.settled_check, is_certain=True)
@@ -107,7 +115,10 @@ def _excuses(error: Error, signatures: Sequence[CustomSignature]) -> Excuses:
             print(text, file=file, flush=True)
             finding = explain_log(Path(file.name), signatures)
         # A lost peer, say, follows from a fault that ends processes, and not from a busy port.
-        follows = error["cause"] in _HARDWARE or error["type"] not in ("JobFailed", "CaseFailed")
+        follows = error["cause"] in _HARDWARE or error["type"] not in (
+            ErrorType.JOB_FAILED,
+            ErrorType.CASE_FAILED,
+        )
         return finding is not None and (finding.blame == "infra" or (follows and finding.cause is None))
 
     return excuses

@@ -7,10 +7,10 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterator
 
-from slurmgate.driver.launch import Launcher
-from slurmgate.driver.ledger import Past
-from slurmgate.driver.site import Site
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.launch.launcher import Launcher
 from slurmgate.errors import InputError
+from slurmgate.outdir.ledger import Past
 from slurmgate.plan.identity import slug
 
 EVERY_SHARD = "ALL"
@@ -37,8 +37,10 @@ def rival_error(what: str, attempt: int) -> InputError:
     )
 
 
-class Tenancy:
-    def __init__(self, site: Site, holders: Collection[str], shards: Collection[str], past: Past) -> None:
+class Holders:
+    def __init__(
+        self, site: PoolContext, holders: Collection[str], shards: Collection[str], past: Past
+    ) -> None:
         self._site = site
         self._holders = holders
         self._shards = set(shards)
@@ -50,7 +52,7 @@ class Tenancy:
         site, places = self._site, self._site.places
         assert site.run.folder
         [holder] = self._holders
-        before_us = site.workplace.move_in(holder, "\n".join(self._shards).encode())
+        before_us = site.workdir.move_in(holder, "\n".join(self._shards).encode())
         if holder not in before_us and not places.in_place:
             for _, attempt, shards in self._read(before_us, site.run.caller.is_same):
                 if attempt >= site.attempt and not shards.isdisjoint(self._shards):
@@ -58,8 +60,8 @@ class Tenancy:
                     raise rival_error(f"{places.root}: a shard of this run has begun", attempt)
         if places.in_place or not site.run.stages_files:
             return Launcher(site.pool, places, str(site.run.folder), site.run.secrecy.not_secrets)
-        if self._staged is None or not site.workplace.has_staged(self._staged):
-            self._staged = site.workplace.stage(site.run.folder, site.run.caller.staging, site.run.interrupt)
+        if self._staged is None or not site.workdir.has_staged(self._staged):
+            self._staged = site.workdir.stage(site.run.folder, site.run.caller.staging, site.run.interrupt)
             site.run.ledger.append("staged", pool=site.pool["name"], attempt=site.attempt, name=self._staged)
         return Launcher(site.pool, places, f"{places.root}/{self._staged}", site.run.secrecy.not_secrets)
 
@@ -84,7 +86,7 @@ class Tenancy:
         replaced = [
             name for name, attempt, shards in others if attempt < site.attempt and shards <= self._shards
         ]
-        site.workplace.move_out([*self._holders, *replaced], site.past_batches - site.shared_batches)
+        site.workdir.move_out([*self._holders, *replaced], site.past_batches - site.shared_batches)
         if not site.lingering:  # Otherwise `finalize` still has a release to confirm.
             site.run.ledger.append_all({"kind": "released", "holder": holder} for holder in self._holders)
 

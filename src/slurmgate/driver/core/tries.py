@@ -5,48 +5,16 @@ from __future__ import annotations
 import json
 import time
 from dataclasses import dataclass, field
-from enum import Enum
 from pathlib import Path
 
 from slurmgate.agent.protocol import AgentResult
-from slurmgate.driver.batch_script import UserScript
-from slurmgate.driver.layout import attempt_path, try_name
+from slurmgate.driver.assignment import Assignment, LaunchMode
+from slurmgate.driver.core.slurm_view import SlurmView
 from slurmgate.driver.names import caller_in
-from slurmgate.driver.witnesses import Witnesses
-from slurmgate.model.config import ResolvedShard
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.model.record import Error, Try
+from slurmgate.outdir.layout import attempt_path, try_name
 from slurmgate.schedulers.base import JobRef, JobStatus, Submitted
-
-
-class Style(str, Enum):
-    SUITE = "suite"  # a job of a suite, under the agent
-    SCRIPT = "script"  # a user's batch script, under the agent
-    BARE_SCRIPT = "bare_script"  # one that the agent cannot stand in for, such as an array
-    COMMAND = "command"  # `submit:`, which calls sbatch itself
-    WATCHED = "watched"  # submitted by someone else
-    WATCHED_AND_OWNED = "watched_and_owned"
-
-    @property
-    def has_agent(self) -> bool:
-        return self in (Style.SUITE, Style.SCRIPT)
-
-    @property
-    def known_by_id(self) -> bool:
-        """Others chose the job's name."""
-        return self in (Style.COMMAND, Style.WATCHED, Style.WATCHED_AND_OWNED)
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """A shard, and how to start it."""
-
-    resolved: ResolvedShard
-    style: Style
-    script: UserScript | None = None
-    watched: JobRef | None = None
-    inherited: dict[str, str] = field(default_factory=dict, repr=False)  # sealed, as they hold a secret
-    warnings: list[str] = field(default_factory=list)  # for its record
 
 
 @dataclass(eq=False)
@@ -79,7 +47,7 @@ class Batch:
     """One submission: a job, or an array with a task for each try."""
 
     name: str
-    style: Style
+    mode: LaunchMode
     at: float  # by the wall clock, as it outlasts the driver
     excluded: list[str]
     size: int
@@ -103,7 +71,7 @@ class LiveTry:
     batch: Batch
     index: int
     number: int
-    witnesses: Witnesses = field(default_factory=Witnesses)
+    slurm: SlurmView = field(default_factory=SlurmView)
     stages: dict[str, float] = field(default_factory=dict)
     started: bool = False
     started_at: float | None = None  # by the wall clock, if this driver saw it happen
@@ -143,12 +111,12 @@ class LiveTry:
 
     @property
     def has_agent(self) -> bool:
-        return self.batch.style.has_agent
+        return self.batch.mode.has_agent
 
     @property
     def is_ours(self) -> bool:
         """To cancel. A job that is only watched is left to itself."""
-        return self.batch.style is not Style.WATCHED
+        return self.batch.mode is not LaunchMode.WATCHED
 
     @property
     def jobs(self) -> list[JobRef]:
@@ -164,17 +132,17 @@ class LiveTry:
         """Slurm made an array, or several parts, of a job that the agent runs once."""
         if self.batch.size > 1 or not self.has_agent:
             return False
-        ids = [*self.witnesses.jobs, (self.result and self.result["job_id"]) or ""]
+        ids = [*self.slurm.jobs, (self.result and self.result["job_id"]) or ""]
         return any(one[:1].isdigit() and JobRef(one).parent.id != one for one in ids)
 
     @property
     def final(self) -> JobStatus | None:
-        return self.witnesses.verdict(may_requeue=not self.has_agent)
+        return self.slurm.verdict(may_requeue=not self.has_agent)
 
     @property
     def awaits_slurm(self) -> bool:
         """It is ending, and another query could add to what is known."""
-        known = self.witnesses.released and self.final and not self.awaits_accounting
+        known = self.slurm.released and self.final and not self.awaits_accounting
         return self.is_ending and self.collecting_at is None and not known
 
     @property

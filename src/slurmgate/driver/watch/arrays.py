@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from slurmgate.agent.sbatch_options import SBATCH, Request
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import LiveTry
-from slurmgate.driver.submitter import note_owed
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import LiveTry
+from slurmgate.driver.launch.submitter import note_owed
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobRef, JobStatus
 
@@ -27,20 +27,20 @@ class _FirstLook:
 
 
 class ArrayCounter:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: PoolContext) -> None:
         self._site = site
         self._looks: dict[JobRef, _FirstLook] = {}
         self._asked: set[JobRef] = set()  # accounting has told all that it has
 
     def count(self, live: LiveTry, rows: Sequence[JobStatus] = (), *, last_chance: bool = False) -> None:
         slurm = self._site.slurm
-        uncounted = live.witnesses.uncounted
+        uncounted = live.slurm.uncounted
         for job in (job for job in live.batch.jobs or () if job.id in uncounted):
             assert slurm
             if job not in self._looks:
                 own = [row for row in rows if row.job.parent.id == job.id]
                 self._looks[job] = _FirstLook(slurm.batch_script(job), self._whole(own))
-            look, seen = self._looks[job], live.witnesses.endings_seen(job.id)
+            look, seen = self._looks[job], live.slurm.endings_seen(job.id)
             endings = None if job in self._asked else self._as_accounted(job, seen, look)
             if not endings and (last_chance or job in self._asked or not slurm.has_accounting):
                 endings = _covering([Request([], look.script or "", {})], seen) or look.whole

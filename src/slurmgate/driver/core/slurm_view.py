@@ -9,7 +9,7 @@ from slurmgate.schedulers.base import JobRef, JobStatus
 _MAY_BE_REQUEUED = ("PREEMPTED", "NODE_FAIL")
 
 
-class Witnesses:
+class SlurmView:
     def __init__(self) -> None:
         self._controller: dict[str, JobStatus] = {}  # listed at the last query, or final before it
         self._accounting: dict[str, JobStatus] = {}

@@ -17,12 +17,12 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import slurmgate.agent
-from slurmgate.driver.layout import OutFolder
+from slurmgate.driver.core.tries import LiveTry
 from slurmgate.driver.names import caller_in
-from slurmgate.driver.state import LiveTry
 from slurmgate.hosts.host import Host
 from slurmgate.interrupt import Interrupt
 from slurmgate.model.config import Pool
+from slurmgate.outdir.layout import OutFolder
 
 _UPLOAD_CHUNK = 4 * 2**20
 _DEFAULT_SSH_WORKDIR = "~/.cache/slurmgate"
@@ -87,7 +87,7 @@ class Places:
         return f"{self._tries if self.in_place else tries_folder(self.root, live.batch.name)}/{live.path}"
 
 
-class Workplace:
+class Workdir:
     def __init__(self, host: Host, pool: Pool, out: OutFolder, prefix: str) -> None:
         self._host = host
         self._pool = pool
@@ -115,8 +115,8 @@ class Workplace:
 
     def stage(self, folder: Path, group: str, interrupt: Interrupt) -> str:
         """Returns the copy's name. Drivers of one group with the same files share one copy."""
-        from slurmgate.driver.staged_files import files_to_stage
-        from slurmgate.driver.staging import pack
+        from slurmgate.driver.workdir.staged_files import files_to_stage
+        from slurmgate.driver.workdir.staging import pack
 
         own = [self._out.path, *([] if self._pool["ssh"] else [Path(self.places.root).parent])]
         names = files_to_stage(folder, self._pool["stage"], own)

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from slurmgate.agent.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import LiveTry, Style
-from slurmgate.model.record import make_error
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import LiveTry
+from slurmgate.model.record import ErrorType, make_error
 
 _TAIL_BYTES = 4096
 _MOST_LOGS = 200
@@ -14,27 +15,27 @@ _MOST_NAMED = 10
 _REQUEUE_DISABLED = re.compile(rb"Requested operation is presently disabled for job ([\d_]+)")
 
 
-def take_last_look(site: Site, tries: Sequence[LiveTry]) -> None:
+def take_last_look(site: PoolContext, tries: Sequence[LiveTry]) -> None:
     for live in tries:
         if not live.has_agent and not live.imposed and (gap := _gap(live)):
-            live.imposed = make_error("run", "JobStatusUnknown", gap)
+            live.imposed = make_error("run", ErrorType.JOB_STATUS_UNKNOWN, gap)
     passing = [live for live in tries if _looks_like_a_pass(live)]
     for live in passing:
-        if live.witnesses.step_failed and _every_step_is_the_users(live):
-            jobs = _some(live.witnesses.with_failed_steps)
+        if live.slurm.step_failed and _every_step_is_the_users(live):
+            jobs = _some(live.slurm.with_failed_steps)
             live.warnings.append(f"an srun step of job {jobs} failed, although the script exited with 0")
     for live in _not_requeued(site, passing):
         remedy = (
             "A suite's job cannot be requeued: use `submit:` or `slurmgate sbatch`"
-            if live.batch.style is Style.SUITE
+            if live.batch.mode is LaunchMode.SUITE
             else "Submit it with --requeue"
         )
         message = f"the job asked to be requeued and was not, so it has not reached its end. {remedy}"
-        live.imposed = make_error("run", "JobFailed", message)
+        live.imposed = make_error("run", ErrorType.JOB_FAILED, message)
 
 
 def _gap(live: LiveTry) -> str | None:
-    witnesses = live.witnesses
+    witnesses = live.slurm
     if live.final or not witnesses.has_seen_any:
         return None
     if missing := witnesses.without_end(may_requeue=True):
@@ -57,7 +58,7 @@ def _looks_like_a_pass(live: LiveTry) -> bool:
 
 def _every_step_is_the_users(live: LiveTry) -> bool:
     """The agent ends steps of its own, such as services, and restarts or tolerates others."""
-    if live.batch.style is not Style.SUITE:
+    if live.batch.mode is not LaunchMode.SUITE:
         return True
     if live.shard.assignment is None:
         return False
@@ -65,7 +66,7 @@ def _every_step_is_the_users(live: LiveTry) -> bool:
     return not any(workload.get(key) for key in ("services", "cases", "probes", "power", "container"))
 
 
-def _not_requeued(site: Site, tries: Sequence[LiveTry]) -> list[LiveTry]:
+def _not_requeued(site: PoolContext, tries: Sequence[LiveTry]) -> list[LiveTry]:
     """By the stand-in's note or, where scontrol was called by its path, by what that said last."""
     refused, logs = [], []
     for live in tries:
@@ -81,7 +82,7 @@ def _not_requeued(site: Site, tries: Sequence[LiveTry]) -> list[LiveTry]:
     for (live, _), tail in zip(logs, tails, strict=True):
         for named in _REQUEUE_DISABLED.findall(tail or b""):
             # A task of an array also has a plain id, which no listing here shows.
-            if any(job == named.decode() or "_" in job for job in live.witnesses.jobs):
+            if any(job == named.decode() or "_" in job for job in live.slurm.jobs):
                 refused.append(live)
     return refused
 

@@ -10,7 +10,7 @@ _GATHER_S = 5.0
 _LONGEST_PAUSE_S = 30.0
 
 
-class Allowance:
+class SubmitLimit:
     def __init__(self, pool: Pool) -> None:
         self._most = pool["max_jobs"] or DEFAULT_MAX_JOBS
         self.array_size = self._most if pool["arrays"] and pool["scheduler"] == "slurm" else 1

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from slurmgate.driver.layout import OutFolder
 from slurmgate.errors import InputError
+from slurmgate.outdir.layout import OutFolder
 
 _FOLDER_BYTE = 0
 _FIRST_SHARD_BYTE = 1

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
 from slurmgate.agent import sbatch_options
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import LiveTry, Shard
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import LiveTry, Shard
 from slurmgate.model import hostlist
-from slurmgate.model.record import Error
+from slurmgate.model.record import Error, ErrorType
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.slurm import commands
 from slurmgate.schedulers.slurm.replies import read_usable_nodes
@@ -19,17 +19,17 @@ _NOT_THE_NODE = ("preemption", "download")
 _TABLE_LIFE_S = 2.0
 _SECOND_CHANCE_S = 90.0
 _SCHEDULER_SIDE = (
-    "JobNodeFail",
-    "JobBootFail",
-    "JobPreempted",
-    "JobLost",
-    "QueueTimeout",
-    "JobStatusUnknown",
+    ErrorType.JOB_NODE_FAIL,
+    ErrorType.JOB_BOOT_FAIL,
+    ErrorType.JOB_PREEMPTED,
+    ErrorType.JOB_LOST,
+    ErrorType.QUEUE_TIMEOUT,
+    ErrorType.JOB_STATUS_UNKNOWN,
 )
 
 
 class BadNodes:
-    def __init__(self, site: Site, shards: Iterable[Shard]) -> None:
+    def __init__(self, site: PoolContext, shards: Iterable[Shard]) -> None:
         self._site = site
         self._broken = dict.fromkeys(
             node
@@ -73,7 +73,11 @@ class BadNodes:
             return []
         if error["type"] in _SCHEDULER_SIDE or error["stage"] in ("submit", "queue_wait"):
             (live.shard.folder / NODE_TABLE_NAME).write_text(self._node_table(), "utf-8", "replace")
-        if error["blame"] != "infra" or error["cause"] in _NOT_THE_NODE or error["type"] == "LeaseExpired":
+        if (
+            error["blame"] != "infra"
+            or error["cause"] in _NOT_THE_NODE
+            or error["type"] == ErrorType.LEASE_EXPIRED
+        ):
             return []
         suspects = self._suspects(error, hostlist.expand(nodes))
         if len(suspects) == 1:
@@ -104,7 +108,7 @@ class BadNodes:
                 job
                 for live in batch.tries
                 if not live.started and not live.is_ending and live.has_agent
-                if all(row.phase is Phase.WAITING for row in live.witnesses.live)
+                if all(row.phase is Phase.WAITING for row in live.slurm.live)
                 for job in live.jobs
             ]
             shard = batch.tries[0].shard

@@ -3,14 +3,14 @@
 import random
 from collections.abc import Sequence
 
-from slurmgate.driver.state import LiveTry
+from slurmgate.driver.core.tries import LiveTry
 
 IDLE_S = 31.0
 _JITTER_S = 4.0  # so that the drivers of a CI matrix do not ask in step
 _SETTLE_S = 0.03  # Slurm hears of a job's end a moment after the job's last word
 
 
-class Pace:
+class Polling:
     def __init__(self, cheap: bool, now: float) -> None:
         self._cheap = cheap
         self._began = now
@@ -45,7 +45,7 @@ class Pace:
 
     def _interval(self, now: float, live: LiveTry, asked_at: float) -> float:
         age = now - live.batch.since
-        if live.batch.jobs is None or live.witnesses.more_may_come:
+        if live.batch.jobs is None or live.slurm.more_may_come:
             return 0 if max(live.batch.since, live.changed_at) > asked_at else _between(1, age / 4, 10)
         if not live.has_agent or live.requeues_itself:  # Nothing else tells of its end.
             return _between(0.5, age / 10, self._idle_s)

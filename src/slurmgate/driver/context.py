@@ -1,5 +1,6 @@
 """What the parts of a driver share: the run that they serve, and one pool's means of serving it."""
 
+import signal
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -9,16 +10,17 @@ from typing import TYPE_CHECKING
 
 from slurmgate.agent.masking import Masker
 from slurmgate.agent.secrecy import Secrecy
-from slurmgate.driver.layout import OutFolder
-from slurmgate.driver.ledger import Ledger
+from slurmgate.driver.core.tries import Batch, LiveTry
 from slurmgate.driver.names import Caller, run_prefix
-from slurmgate.driver.state import Batch, LiveTry
-from slurmgate.driver.workplace import Places, Workplace
+from slurmgate.driver.workdir.folder import Places, Workdir
 from slurmgate.hosts.connect import connect
 from slurmgate.hosts.host import Unreachable
 from slurmgate.interrupt import Interrupt
 from slurmgate.model.config import Pool
 from slurmgate.model.manifest import Manifest
+from slurmgate.model.record import ErrorType
+from slurmgate.outdir.layout import OutFolder
+from slurmgate.outdir.ledger import Ledger
 from slurmgate.schedulers.base import Scheduler
 from slurmgate.schedulers.local import LocalScheduler
 from slurmgate.schedulers.slurm.scheduler import SlurmScheduler
@@ -49,6 +51,12 @@ class Run:
         self.prefix = run_prefix(self.manifest)
         self.ledger = Ledger(self.out.ledger, lambda text: self.say(text))
         self.masker = Masker(self.secret_values)
+
+    def why_interrupted(self) -> tuple[ErrorType, str]:
+        """The error of what the interrupt ends."""
+        if self.interrupt.signal is None:
+            return ErrorType.JOB_CANCELLED, "the run was cancelled from another terminal"
+        return ErrorType.INTERRUPTED, f"slurmgate was stopped by {signal.Signals(self.interrupt.signal).name}"
 
 
 def with_secrets(
@@ -83,13 +91,13 @@ class Outages:
         return next((e for since, e in outages if e.hopeless or time.monotonic() - since > limit_s), None)
 
 
-class Site:
+class PoolContext:
     def __init__(self, run: Run, pool: Pool, attempt: int) -> None:
         self.run = run
         self.pool = pool
         self.attempt = attempt
         self.host = connect(pool, run.environ, run.secrecy.variables, run.interrupt)
-        self.workplace = Workplace(self.host, pool, run.out, run.prefix)
+        self.workdir = Workdir(self.host, pool, run.out, run.prefix)
         self.slurm = SlurmScheduler(self.host, pool) if pool["scheduler"] == "slurm" else None
         harmless = {name: value for name, value in run.environ.items() if name not in run.secrecy.variables}
         self.scheduler: Scheduler = self.slurm or LocalScheduler(harmless, run.prefix)
@@ -102,7 +110,7 @@ class Site:
 
     @property
     def places(self) -> Places:
-        return self.workplace.places
+        return self.workdir.places
 
     @property
     def live(self) -> list[LiveTry]:

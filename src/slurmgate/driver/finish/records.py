@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from slurmgate.driver.layout import CONTINUED_RECORD_NAME
-from slurmgate.driver.record_masking import mask_record
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import LiveTry, Shard, Style
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import LiveTry, Shard
+from slurmgate.driver.finish.record_masking import mask_record
 from slurmgate.files import write_atomically, write_json
 from slurmgate.model import hostlist
 from slurmgate.model.config import ShardConfig
@@ -24,13 +24,14 @@ from slurmgate.model.record import (
     blank_record,
     timestamp,
 )
+from slurmgate.outdir.layout import CONTINUED_RECORD_NAME
 
 
-def try_entry(site: Site, live: LiveTry, error: Error | None) -> Try:
+def try_entry(site: PoolContext, live: LiveTry, error: Error | None) -> Try:
     final, result = live.final, live.result
-    seen = final or next(iter(live.witnesses.live), None)
+    seen = final or next(iter(live.slurm.live), None)
     job = next(iter(live.jobs), None)
-    nodes = hostlist.whole(live.witnesses.nodes, ",".join(result["nodes"]) if result else None)
+    nodes = hostlist.whole(live.slurm.nodes, ",".join(result["nodes"]) if result else None)
     queue_wait_s, run_s = _wait_and_run(live)
     return Try(
         slurm_job_id=job.id if site.slurm and job and job.id[0].isdigit() else None,
@@ -58,7 +59,7 @@ def stages_with(live: LiveTry, ended: Try) -> dict[str, float]:
 
 
 def make_record(
-    site: Site, shard: Shard, config: ShardConfig | None, tries: list[Try], stages: dict[str, float]
+    site: PoolContext, shard: Shard, config: ShardConfig | None, tries: list[Try], stages: dict[str, float]
 ) -> Record:
     record = blank_record(site.run.manifest, shard.planned, shard.attempt)
     record.update({"runner": site.run.runner, "tries": tries, "stages": stages})
@@ -82,7 +83,7 @@ def make_record(
     return record
 
 
-def write_record(site: Site, shard: Shard, record: Record, cases: Sequence[CaseResult] = ()) -> None:
+def write_record(site: PoolContext, shard: Shard, record: Record, cases: Sequence[CaseResult] = ()) -> None:
     """The record comes last: whoever finds it finds the rest."""
     folder = shard.folder
     own = shard.assignment.warnings if shard.assignment else []
@@ -115,10 +116,10 @@ def _wait_and_run(live: LiveTry) -> tuple[float, float]:
     return (final.queue_wait_s if final else None) or 0.0, run_s
 
 
-def _launch_path(site: Site, shard: Shard) -> str:
-    style = shard.live.batch.style if shard.live else shard.assignment.style if shard.assignment else None
+def _launch_path(site: PoolContext, shard: Shard) -> str:
+    style = shard.live.batch.mode if shard.live else shard.assignment.mode if shard.assignment else None
     if style and style.known_by_id:
-        return "submit" if style is Style.COMMAND else "watch"
+        return "submit" if style is LaunchMode.COMMAND else "watch"
     if not site.slurm:
         return "local"
     return "sbatch_array" if shard.live and shard.live.batch.size > 1 else "sbatch"

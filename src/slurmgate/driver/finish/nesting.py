@@ -5,11 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slurmgate.driver.launch import INNER_FOLDER
-from slurmgate.driver.layout import CONTINUED_RECORD_NAME, OutFolder
-from slurmgate.driver.ledger import Ledger
+from slurmgate.driver.launch.launcher import INNER_FOLDER
 from slurmgate.model.config import Scalar
-from slurmgate.model.record import CASES_NAME, CaseCounts, CaseResult, Error, Metric, Record, make_error
+from slurmgate.model.record import (
+    CASES_NAME,
+    CaseCounts,
+    CaseResult,
+    Error,
+    ErrorType,
+    Metric,
+    Record,
+    make_error,
+)
+from slurmgate.outdir.layout import CONTINUED_RECORD_NAME, OutFolder
+from slurmgate.outdir.ledger import Ledger
 from slurmgate.reports.validation import BadRecordError, fill_gaps, parse_record
 
 WRAPPER_PREFIX = "batch_"
@@ -44,7 +53,9 @@ def read_inner(try_folder: Path) -> Inner:
                 inner.cases += map(json.loads, (folder / CASES_NAME).read_text("utf-8").splitlines())
         except (BadRecordError, OSError, ValueError) as problem:
             why = problem if isinstance(problem, BadRecordError) else "is missing, or lacks its cases"
-            inner.lost = inner.lost or make_error("collect", "NoRecord", f"the inner record in {place} {why}")
+            inner.lost = inner.lost or make_error(
+                "collect", ErrorType.NO_RECORD, f"the inner record in {place} {why}"
+            )
     return inner
 
 
@@ -74,9 +85,9 @@ def _fold(outer: Record, inner: list[Record]) -> None:
     wrapper_error, error = outer["error"], main["error"]
     # A wrapper that merely passed the failure on adds nothing; one that was ended from outside is the cause.
     passed_on = wrapper_error is None or wrapper_error["type"] in (
-        "JobFailed",
-        "CheckFailed",
-        "ResultInvalid",
+        ErrorType.JOB_FAILED,
+        ErrorType.CHECK_FAILED,
+        ErrorType.RESULT_INVALID,
     )
     if error and passed_on:
         outer["error"] = error

@@ -9,21 +9,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from slurmgate.driver.bad_nodes import BadNodes
+from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.canceller import stage_of
-from slurmgate.driver.collector import Collector
-from slurmgate.driver.launch import CONFIG_NAME
-from slurmgate.driver.layout import try_name
-from slurmgate.driver.ledger import Entry
-from slurmgate.driver.nesting import continue_record, read_inner
-from slurmgate.driver.records import make_record, stages_with, try_entry, write_record
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import LiveTry, Shard
+from slurmgate.driver.finish.collector import Collector
+from slurmgate.driver.finish.nesting import continue_record, read_inner
+from slurmgate.driver.finish.records import make_record, stages_with, try_entry, write_record
+from slurmgate.driver.launch.bad_nodes import BadNodes
+from slurmgate.driver.launch.launcher import CONFIG_NAME
 from slurmgate.driver.restore import apply_ending
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import LiveTry, Shard, Style
 from slurmgate.metrics.checks import RegressionGate
 from slurmgate.metrics.evaluate import Evaluation, evaluate
 from slurmgate.model.config import ShardConfig
-from slurmgate.model.record import Error, Metric, Record, make_error
+from slurmgate.model.record import Error, ErrorType, Metric, Record, make_error
+from slurmgate.outdir.layout import try_name
+from slurmgate.outdir.ledger import Entry
 from slurmgate.verdict.explain import Finding, explain_log
 from slurmgate.verdict.judge import SCHEDULER_LOG, Evidence, Explain, explained, judge
 
@@ -35,8 +36,10 @@ _NO_DEVICE = re.compile(
 )
 
 
-class Concluder:
-    def __init__(self, site: Site, collector: Collector, bad_nodes: BadNodes, waiting: deque[Shard]) -> None:
+class Finisher:
+    def __init__(
+        self, site: PoolContext, collector: Collector, bad_nodes: BadNodes, waiting: deque[Shard]
+    ) -> None:
         """A shard that is to be tried again goes to the front of `waiting`."""
         self._waiting = waiting
         self._site = site
@@ -86,11 +89,11 @@ class Concluder:
         if patient and not visible:
             return None
         config = _config_of(shard)
-        explain = _explainer(live.folder, config, suite_job=live.batch.style is Style.SUITE)
+        explain = _explainer(live.folder, config, suite_job=live.batch.mode is LaunchMode.SUITE)
         error = judge(_evidence(live, site, config), explain)
         if error is None and not visible:
             message = f"files that the job wrote were still not visible after {site.pool['file_wait_s']:g} s"
-            error = make_error("collect", "JobStatusUnknown", message)
+            error = make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, message)
         ended = try_entry(site, live, error and _relative_to_record(error, live))
         inner = read_inner(live.folder)
         evaluation = self._evaluate(live, config, None if error else ended["run_s"], inner.metrics)
@@ -131,7 +134,7 @@ class Concluder:
         run = self._site.run
         if config is None:
             return Evaluation(
-                error=make_error("collect", "JobStatusUnknown", f"the try's {CONFIG_NAME} is lost")
+                error=make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, f"the try's {CONFIG_NAME} is lost")
             )
         if not live.started and not live.final and not config["workload"]["cases"]:
             return Evaluation()
@@ -155,7 +158,7 @@ class Concluder:
             and any(check["regression"] for check in config["checks"])
         ):
             message = "the regression checks could not be made without the history"
-            evaluation.error = make_error("collect", "JobStatusUnknown", message)
+            evaluation.error = make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, message)
         return evaluation
 
     def _add_findings(self, record: Record, live: LiveTry, evaluation: Evaluation) -> None:
@@ -164,7 +167,7 @@ class Concluder:
         if live.result:
             record.update({"steps": live.result["steps"], "environment": live.result["environment"]})
             record["warnings"] += live.result.get("warnings", [])
-        if live.is_ours and live.batch.jobs and not live.witnesses.released:
+        if live.is_ours and live.batch.jobs and not live.slurm.released:
             record["warnings"].append("Slurm had not confirmed the release of the job's nodes")
         gate, error = self._site.run.gate, record["error"]
         if gate and error and _only_regressed(record) and (difference := gate.difference(record)):
@@ -178,7 +181,9 @@ class Concluder:
         if self._site.run.confirm and _only_regressed(record):
             return (None if _suspect_try(shard) else 0.0), 0
         # A second wait in the same queue would only double the bound that `queue_timeout` promises.
-        worthwhile = error["blame"] == "infra" and error["retriable"] and error["type"] != "QueueTimeout"
+        worthwhile = (
+            error["blame"] == "infra" and error["retriable"] and error["type"] != ErrorType.QUEUE_TIMEOUT
+        )
         if worthwhile and shard.retries_spent < config["retry"]["max"]:
             return config["retry"]["wait_s"], 1
         return None, 0
@@ -190,7 +195,7 @@ class Concluder:
         batch.tries.remove(live)
         self._collector.forget(live)
         litter = [f"{places.signals}/{live.signal}.{event}" for event in ("started", "done")]
-        batch.lingers |= live.is_ours and bool(batch.jobs) and not live.witnesses.released
+        batch.lingers |= live.is_ours and bool(batch.jobs) and not live.slurm.released
         site.lingering |= batch.lingers
         if not batch.tries:
             site.retire(batch)
@@ -200,7 +205,7 @@ class Concluder:
         return litter
 
 
-def _evidence(live: LiveTry, site: Site, config: ShardConfig | None) -> Evidence:
+def _evidence(live: LiveTry, site: PoolContext, config: ShardConfig | None) -> Evidence:
     final = live.final
     state = final.state if final else None
     if state is None and not live.started and live.batch.size > 1 and live.batch.known:
@@ -219,9 +224,9 @@ def _evidence(live: LiveTry, site: Site, config: ShardConfig | None) -> Evidence
         result=live.result,
         state=None if live.requeued and state == "CANCELLED" else state,  # That cancellation was ours.
         exit_code=final.exit_code if final else None,
-        step_out_of_memory=live.witnesses.step_out_of_memory,
+        step_out_of_memory=live.slurm.step_out_of_memory,
         requeued=live.requeued,
-        accounted=bool(site.slurm and site.slurm.has_accounting) and not live.witnesses.accounting_is_silent,
+        accounted=bool(site.slurm and site.slurm.has_accounting) and not live.slurm.accounting_is_silent,
         imposed=live.imposed,
         logs=[path.name for path in logs],
         steps=[step["name"] for step in config["workload"]["steps"]] if config else (),
@@ -251,7 +256,7 @@ def _explainer(folder: Path, config: ShardConfig | None, *, suite_job: bool) -> 
 
 
 def _with_cause(error: Error, live: LiveTry, explain: Explain) -> Error:
-    if error["type"] != "CaseFailed" or not error["evidence"]:
+    if error["type"] != ErrorType.CASE_FAILED or not error["evidence"]:
         return error
     log = error["evidence"].removeprefix(f"{live.folder.name}/")
     return _relative_to_record(explained({**error, "evidence": log}, explain), live)
@@ -266,7 +271,7 @@ def _with_standing(
     # A chunk that was cut short goes on, so that its other cases get their answers.
     only_answers = config["workload"]["cases"] and all(one["format"] != "junit" for one in config["metrics"])
     is_cut_short = live.result is None or failure is not None
-    carry_over = retries and bool(only_answers) and is_cut_short and error["type"] != "CaseFailed"
+    carry_over = retries and bool(only_answers) and is_cut_short and error["type"] != ErrorType.CASE_FAILED
     return with_standing_failure(
         error, evaluation, live.folder, failure, config["signatures"], answers_carry_over=carry_over
     )
@@ -283,12 +288,12 @@ def _relative_to_record(error: Error, live: LiveTry) -> Error:
 def _suspect_try(shard: Shard) -> int | None:
     """The number of the try whose regression is being confirmed."""
     types = [ended["error"] and ended["error"]["type"] for ended in shard.tries]
-    return types.index("CheckFailed") + 1 if "CheckFailed" in types else None
+    return types.index(ErrorType.CHECK_FAILED) + 1 if ErrorType.CHECK_FAILED in types else None
 
 
 def _only_regressed(record: Record) -> bool:
     failed = [check for check in record["checks"] if check["passed"] is False]
-    is_check = bool(record["error"] and record["error"]["type"] == "CheckFailed")
+    is_check = bool(record["error"] and record["error"]["type"] == ErrorType.CHECK_FAILED)
     return is_check and all(check["kind"] == "regression" for check in failed)
 
 

@@ -4,9 +4,10 @@ import json
 import time
 from collections.abc import Sequence
 
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import Batch, Style
-from slurmgate.driver.submitter import Submitter
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import Batch
+from slurmgate.driver.launch.submitter import Submitter
 from slurmgate.hosts.host import Unreachable
 from slurmgate.schedulers.base import JobRef, JobStatus
 from slurmgate.schedulers.slurm.replies import read_sbatch
@@ -16,14 +17,14 @@ SETTLE_S = 2.0
 _HUNG = "an earlier sbatch"
 
 
-def settle_doubt(site: Site, submitter: Submitter, batch: Batch, named: Sequence[JobStatus]) -> None:
+def settle_doubt(site: PoolContext, submitter: Submitter, batch: Batch, named: Sequence[JobStatus]) -> None:
     """`named` are the jobs that bear the batch's name."""
     receipt = site.host.receipt(site.places.batch(batch.name))
     if receipt is None:
         _await_submission(site, submitter, batch, named)
         return
     site.outages.end(_HUNG)
-    if batch.style is Style.COMMAND and _claim_of(site, batch) is not None:
+    if batch.mode is LaunchMode.COMMAND and _claim_of(site, batch) is not None:
         return  # It has run, and its calls tell the rest.
     said = batch.said or read_sbatch(None, receipt)
     if said.certain and not any(live.started for live in batch.tries):  # A refusal can leave a job record.
@@ -39,9 +40,11 @@ def settle_doubt(site: Site, submitter: Submitter, batch: Batch, named: Sequence
             submitter.void(batch)
 
 
-def _await_submission(site: Site, submitter: Submitter, batch: Batch, named: Sequence[JobStatus]) -> None:
+def _await_submission(
+    site: PoolContext, submitter: Submitter, batch: Batch, named: Sequence[JobStatus]
+) -> None:
     """An earlier driver's sbatch, or a submit command, still runs."""
-    if batch.style is Style.COMMAND:  # The agent bounds it, with `stall`.
+    if batch.mode is LaunchMode.COMMAND:  # The agent bounds it, with `stall`.
         return
     if named:
         site.outages.end(_HUNG)
@@ -59,12 +62,12 @@ def _parents(statuses: Sequence[JobStatus]) -> list[JobRef]:
     return list(dict.fromkeys(status.job.parent for status in statuses))
 
 
-def _claim_of(site: Site, batch: Batch) -> bytes | None:
+def _claim_of(site: PoolContext, batch: Batch) -> bytes | None:
     claims = site.host.read_whole(f"{site.places.try_folder(live)}/claim" for live in batch.tries)
     return next((claim for claim in claims if claim is not None), None)
 
 
-def _claimed(site: Site, batch: Batch) -> list[JobRef]:
+def _claimed(site: PoolContext, batch: Batch) -> list[JobRef]:
     """A job that the controller has forgotten has still left its id behind."""
     claim = _claim_of(site, batch)
     if claim is None:
@@ -75,5 +78,5 @@ def _claimed(site: Site, batch: Batch) -> list[JobRef]:
         return [JobRef(batch.name)]
 
 
-def _accounted(site: Site, batch: Batch) -> list[JobRef]:
+def _accounted(site: PoolContext, batch: Batch) -> list[JobRef]:
     return _parents(site.slurm.account_by_name(batch.name, time.time() - batch.at)) if site.slurm else []

@@ -9,11 +9,12 @@ from typing import Any
 
 from slurmgate.agent import stand_ins
 from slurmgate.agent.protocol import BatchScript, Launch, Secrets, Step, Workload
+from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.batch_script import UserScript
-from slurmgate.driver.layout import OUTER_VARIABLE
-from slurmgate.driver.state import Batch, LiveTry, Style
-from slurmgate.driver.workplace import Places
+from slurmgate.driver.core.tries import Batch, LiveTry
+from slurmgate.driver.workdir.folder import Places
 from slurmgate.model.config import Pool
+from slurmgate.outdir.layout import OUTER_VARIABLE
 from slurmgate.schedulers.base import Submission
 
 SCRIPT_NAME = "job.sh"
@@ -37,7 +38,7 @@ class Launcher:
         start = self._starting(f"{shlex.quote(folder)} {index}")
         if user is None:
             return "\n".join(["#!/bin/sh", *start, ""])
-        if batch.style.has_agent:
+        if batch.mode.has_agent:
             start = [*self._before_a_script(batch.tries[0]), *start]
         elif user.request.can_be_wrapped:
             start = self._starting(shlex.join(["unwrap", folder, f"{folder}/{SECRETS_NAME}"]))
@@ -46,13 +47,13 @@ class Launcher:
         return "\n".join(["#!/bin/bash", *user.header, *start, ""])  # dash would drop `module`.
 
     def launch(self, live: LiveTry) -> Launch:
-        folder, style, user = self.places.try_folder(live), live.batch.style, live.shard.assigned.script
+        folder, style, user = self.places.try_folder(live), live.batch.mode, live.shard.assigned.script
         env = {OUTER_VARIABLE: f"{folder}/{INNER_FOLDER}"}
-        if style is Style.COMMAND:
+        if style is LaunchMode.COMMAND:
             env = self._submit_command_environment(live)
         argv = [*user.interpreter(), f"{folder}/{USER_SCRIPT_NAME}", *user.arguments] if user else None
         return Launch(
-            scheduler="local" if style is Style.COMMAND else self.pool["scheduler"],
+            scheduler="local" if style is LaunchMode.COMMAND else self.pool["scheduler"],
             shard=live.shard.id,
             try_number=live.number,
             cwd="." if user else self.cwd,  # A script starts where its own --chdir says.
@@ -108,9 +109,9 @@ class Launcher:
         tasks = b"\0".join(os.fsencode(self.places.try_folder(live)) for live in batch.tries)
         texts = {SCRIPT_NAME: self.script(batch)}
         if self.pool["scheduler"] == "slurm":
-            own = None if batch.style is Style.SUITE else self.places.try_folder(batch.tries[0])
+            own = None if batch.mode is LaunchMode.SUITE else self.places.try_folder(batch.tries[0])
             texts[f"{stand_ins.FOLDER}/scontrol"] = stand_ins.scontrol_text(own)
-        if batch.style is Style.COMMAND:
+        if batch.mode is LaunchMode.COMMAND:
             start = self._starting(f'sbatch {shlex.quote(self.places.batch(batch.name))} "$@"')
             texts[f"{stand_ins.FOLDER}/sbatch"] = "\n".join(["#!/bin/bash", *start, ""])
         return {**{name: os.fsencode(text) for name, text in texts.items()}, "tasks": tasks, "lease": b"0"}
@@ -150,7 +151,7 @@ class Launcher:
             env=env,
             own_directives=user is not None,
             script_arguments=user.arguments
-            if user and not (batch.style.has_agent or user.request.can_be_wrapped)
+            if user and not (batch.mode.has_agent or user.request.can_be_wrapped)
             else (),
         )
 

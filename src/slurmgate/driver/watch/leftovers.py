@@ -5,10 +5,10 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.holders import rival_error
+from slurmgate.driver.launch.submitter import INTENT_NAME, JOBS_NAME
 from slurmgate.driver.names import Name, name_of, read_name
-from slurmgate.driver.site import Site
-from slurmgate.driver.submitter import INTENT_NAME, JOBS_NAME
-from slurmgate.driver.tenancy import rival_error
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobStatus
 
@@ -16,8 +16,8 @@ _CANCEL_AGAIN_S = 5.0
 _CLEANUP_S = 90.0  # A job that has been COMPLETING for this long is past its SIGKILL.
 
 
-class Strays:
-    def __init__(self, site: Site, shards: Collection[str] | None, *, refuse_rivals: bool) -> None:
+class Leftovers:
+    def __init__(self, site: PoolContext, shards: Collection[str] | None, *, refuse_rivals: bool) -> None:
         """With `shards` None, every job of the run is this driver's to end."""
         self._site = site
         self._shards = shards

@@ -6,17 +6,18 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from slurmgate.driver.allowance import Allowance
-from slurmgate.driver.bad_nodes import BadNodes
-from slurmgate.driver.launch import Launcher
-from slurmgate.driver.layout import try_name
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.submit_limit import SubmitLimit
+from slurmgate.driver.core.tries import Batch, LiveTry, Shard
+from slurmgate.driver.launch.bad_nodes import BadNodes
+from slurmgate.driver.launch.launcher import Launcher
 from slurmgate.driver.names import batch_name
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import Batch, LiveTry, Shard, Style
 from slurmgate.errors import InputError, NoVerdictError
 from slurmgate.files import write_atomically
 from slurmgate.hosts.host import Unreachable
-from slurmgate.model.record import make_error
+from slurmgate.model.record import ErrorType, make_error
+from slurmgate.outdir.layout import try_name
 from slurmgate.schedulers.base import Answer, JobRef, Submitted
 
 INTENT_NAME = "intent.json"
@@ -29,13 +30,13 @@ _EARLIER_ATTEMPT_S = 180.0
 
 
 class Submitter:
-    def __init__(self, site: Site, shards: Iterable[Shard], bad_nodes: BadNodes) -> None:
+    def __init__(self, site: PoolContext, shards: Iterable[Shard], bad_nodes: BadNodes) -> None:
         self._site = site
         self._bad_nodes = bad_nodes
         self._unintelligible = 0
         self._began = time.monotonic()
         self._out_of_patience = False
-        self.allowance = Allowance(site.pool)
+        self.allowance = SubmitLimit(site.pool)
         self.waiting = deque(shard for shard in shards if not shard.closed and shard.live is None)
 
     def has_room(self) -> bool:
@@ -46,7 +47,7 @@ class Submitter:
         site, turn_ends = self._site, time.monotonic() + _LONGEST_TURN_S
         while self.waiting and time.monotonic() < turn_ends and not site.run.interrupt.requested:
             if any(
-                batch.jobs is None and batch.style is not Style.COMMAND for batch in site.batches.values()
+                batch.jobs is None and batch.mode is not LaunchMode.COMMAND for batch in site.batches.values()
             ):
                 return
             group = self._next_group()
@@ -79,7 +80,7 @@ class Submitter:
         elif said.answer is Answer.LIMIT_REACHED and self._out_of_patience:
             self.allowance.give_up()
             message = f"a submit limit was still in the way after queue_timeout: {said.message}"
-            return self.reject(batch, message, said.message, "QueueTimeout")
+            return self.reject(batch, message, said.message, ErrorType.QUEUE_TIMEOUT)
         elif said.answer is Answer.LIMIT_REACHED:
             if self.allowance.reason is None:
                 site.say(f"waiting for a submit limit: {said.message}")
@@ -100,11 +101,11 @@ class Submitter:
             live.stages["submit"] = time.time() - batch.at
         self.allowance.accepted()
         site.outages.end(_SBATCH)
-        if batch.style is Style.COMMAND:  # For a driver that comes without this ledger.
+        if batch.mode is LaunchMode.COMMAND:  # For a driver that comes without this ledger.
             site.host.touch([f"{site.places.batch(batch.name)}/{JOBS_NAME}"], json.dumps(facts).encode())
 
     def reject(
-        self, batch: Batch, message: str, output: str | None = None, type: str = "SubmitRejected"
+        self, batch: Batch, message: str, output: str | None = None, type: str = ErrorType.SUBMIT_REJECTED
     ) -> None:
         batch.jobs = []
         for live in batch.tries:
@@ -160,7 +161,7 @@ class Submitter:
         submission = launcher.submission(batch, env)
         if assignment.watched:
             self.adopt(batch, [assignment.watched])
-        elif batch.style is Style.COMMAND:
+        elif batch.mode is LaunchMode.COMMAND:
             site.host.submit(["/bin/sh", submission.script], env, submission.cwd, submission.folder)
         else:
             batch.said = site.scheduler.submit(submission)
@@ -197,37 +198,37 @@ class Submitter:
 def plan_batch(prefix: str, group: Sequence[Shard], excluded: list[str], unique: str = "") -> Batch:
     number = len(group[0].tries) + 1
     name = batch_name(prefix, [shard.id for shard in group], group[0].attempt, number, unique)
-    batch = Batch(name, group[0].assigned.style, time.time(), excluded, len(group))
+    batch = Batch(name, group[0].assigned.mode, time.time(), excluded, len(group))
     batch.tries = [LiveTry(shard, batch, index, number) for index, shard in enumerate(group)]
-    if batch.style is Style.BARE_SCRIPT and (script := group[0].assigned.script):
+    if batch.mode is LaunchMode.BARE_SCRIPT and (script := group[0].assigned.script):
         batch.endings = script.request.endings()
-    batch.records_calls = batch.tries[0].witnesses.more_may_come = batch.style is Style.COMMAND
+    batch.records_calls = batch.tries[0].slurm.more_may_come = batch.mode is LaunchMode.COMMAND
     return batch
 
 
-def note_jobs(site: Site, batch: Batch, jobs: Sequence[JobRef]) -> None:
+def note_jobs(site: PoolContext, batch: Batch, jobs: Sequence[JobRef]) -> None:
     batch.jobs, batch.since = list(jobs), time.monotonic()
     site.scheduler.clusters.update(job.cluster for job in jobs if job.cluster)
-    if not batch.style.has_agent:
-        witnesses = batch.tries[0].witnesses
+    if not batch.mode.has_agent:
+        witnesses = batch.tries[0].slurm
         witnesses.expect(jobs)
         for job in jobs:
             witnesses.owe(job.id, batch.owed.get(job.id) or batch.endings or ())
 
 
-def note_owed(site: Site, batch: Batch, job: JobRef, endings: list[str]) -> None:
+def note_owed(site: PoolContext, batch: Batch, job: JobRef, endings: list[str]) -> None:
     site.run.ledger.append("owed", name=batch.name, job=job.id, endings=endings)
     batch.owed[job.id] = endings
-    batch.tries[0].witnesses.owe(job.id, endings)
+    batch.tries[0].slurm.owe(job.id, endings)
 
 
-def intent_entry(site: Site, batch: Batch) -> dict[str, Any]:
+def intent_entry(site: PoolContext, batch: Batch) -> dict[str, Any]:
     return {
         "kind": "intent",
         "name": batch.name,
         "pool": site.pool["name"],
         "attempt": site.attempt,
-        "style": batch.style.value,
+        "style": batch.mode.value,
         "tries": [[live.shard.id, live.number] for live in batch.tries],
         "at": batch.at,
         "excluded": batch.excluded,
@@ -239,7 +240,7 @@ def intent_entry(site: Site, batch: Batch) -> dict[str, Any]:
 def likeness(shard: Shard) -> object:
     """Equal for shards that can share an array, and None for one that cannot."""
     assignment = shard.assigned
-    if assignment.style is not Style.SUITE:
+    if assignment.mode is not LaunchMode.SUITE:
         return None
     config = assignment.resolved.config
     return config["workload"]["resources"], config["sbatch"], len(shard.tries), shard.avoid
@@ -248,7 +249,7 @@ def likeness(shard: Shard) -> object:
 def _cases_left(shard: Shard) -> list[dict[str, Any]] | None:
     cases = shard.assigned.resolved.cases
     last_error = shard.tries[-1]["error"] if shard.tries else None
-    if cases is None or last_error is None or last_error["type"] == "CheckFailed":
+    if cases is None or last_error is None or last_error["type"] == ErrorType.CHECK_FAILED:
         return cases
     from slurmgate.metrics.cases import unanswered
 

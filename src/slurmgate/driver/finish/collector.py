@@ -8,9 +8,10 @@ from pathlib import Path
 
 from slurmgate.agent.masking import Masker
 from slurmgate.agent.result_files import MaskedFiles, open_up
-from slurmgate.driver.launch import CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import LiveTry, Style
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import LiveTry
+from slurmgate.driver.launch.launcher import CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME
 from slurmgate.verdict.judge import SCHEDULER_LOG
 
 _ROUND_BYTES = 8 * 2**20
@@ -36,7 +37,7 @@ class _Copy:
 
 
 class Collector:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: PoolContext) -> None:
         self._site = site
         self._copies: dict[LiveTry, dict[str, _Copy]] = {}
         self._complete: set[LiveTry] = set()
@@ -67,7 +68,7 @@ class Collector:
             if not site.places.in_place:
                 self._plan(live, sizes)
             self._plan_job_logs(live)
-            if live.batch.style is Style.SUITE:
+            if live.batch.mode is LaunchMode.SUITE:
                 output = f"slurm-{live.index}.out"
                 self._copy_of(live, f"{site.places.batch(live.batch.name)}/{output}", SCHEDULER_LOG)
         copies = pending = [copy for live in tries for copy in self._copies.get(live, {}).values()]

@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from slurmgate.driver.layout import DEFAULT_PARENT
 from slurmgate.errors import InputError
 from slurmgate.model.config import StageRules
+from slurmgate.outdir.layout import DEFAULT_PARENT
 
 Skips = Callable[[Path], bool]  # whether a folder is left out whole
 

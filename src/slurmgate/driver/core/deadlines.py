@@ -1,6 +1,7 @@
 """When the evidence on a try is as complete as it will get. Every wait here is bounded."""
 
-from slurmgate.driver.state import LiveTry, Style
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.core.tries import LiveTry
 from slurmgate.model.config import Pool
 
 OWN_WORD_S = 30.0  # a complete result decides alone once Slurm has failed to confirm it for this long
@@ -41,14 +42,14 @@ def _result_is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
     waited = now - (live.result_at or now)
     if live.over_at is not None:
         # A script's own TERM handler may run on after the result, for as long as Slurm lets it.
-        may_run_on = live.batch.style is Style.SCRIPT and not live.announced_end
+        may_run_on = live.batch.mode is LaunchMode.SCRIPT and not live.announced_end
         long_enough = waited > _KILL_WAIT_S if may_run_on else _asked_for(live, pool, now) > _CLEANUP_S
-        return live.witnesses.released or long_enough
+        return live.slurm.released or long_enough
     return waited > own_word_s(pool) and not live.strange_at and not live.requeued
 
 
 def _wait_without_result(live: LiveTry, pool: Pool) -> float:
-    witnesses, final = live.witnesses, live.final
+    witnesses, final = live.slurm, live.final
     if not witnesses.released and (live.has_agent or not final):
         return _KILL_WAIT_S if live.has_agent and not live.requeues_itself else pool["outage_timeout_s"]
     if pool["scheduler"] == "local":

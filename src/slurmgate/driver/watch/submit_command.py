@@ -8,13 +8,13 @@ from pathlib import PurePosixPath
 
 from slurmgate.agent.protocol import AgentResult
 from slurmgate.agent.recorder import CALL_PREFIX, Call
-from slurmgate.driver.doubts import missing_for_long, settle_doubt
-from slurmgate.driver.launch import SUBMIT_STEP, withheld_warning
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import Batch, read_result
+from slurmgate.driver.launch.launcher import SUBMIT_STEP, withheld_warning
+from slurmgate.driver.launch.submitter import SUBMIT_LOG, Submitter
 from slurmgate.driver.names import name_of
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import Batch, read_result
-from slurmgate.driver.submitter import SUBMIT_LOG, Submitter
-from slurmgate.model.record import make_error
+from slurmgate.driver.watch.unconfirmed import missing_for_long, settle_doubt
+from slurmgate.model.record import ErrorType, make_error
 from slurmgate.model.states import Phase
 from slurmgate.model.steps import unproven_step
 from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submitted
@@ -37,13 +37,15 @@ class _Made:
 @dataclass(frozen=True)
 class _Fault:
     message: str
-    type: str = "SubmitRejected"
+    type: str = ErrorType.SUBMIT_REJECTED
 
 
 class SubmitCommand:
     """One try's command. `look` comes before each query, so that a query lists all that an ended one made."""
 
-    def __init__(self, site: Site, submitter: Submitter, batch: Batch, older: set[JobRef] | None) -> None:
+    def __init__(
+        self, site: PoolContext, submitter: Submitter, batch: Batch, older: set[JobRef] | None
+    ) -> None:
         """`older` are jobs from before the command. It is None if an earlier driver started the command."""
         self._site, self._submitter, self._batch, self._older = site, submitter, batch, older
         [self._live] = batch.tries
@@ -70,7 +72,7 @@ class SubmitCommand:
 
     def follow(self, named: Sequence[JobStatus], listed: Sequence[JobStatus]) -> None:
         """`named` are the jobs that bear the batch's name or run from its folder, of all those `listed`."""
-        batch, witnesses = self._batch, self._live.witnesses
+        batch, witnesses = self._batch, self._live.slurm
         if not self._began and not self._ended and batch.jobs is None:
             settle_doubt(self._site, self._submitter, batch, named)
             return
@@ -103,7 +105,7 @@ class SubmitCommand:
 
     def _judge(self, rows: Sequence[JobStatus], *, is_quiet: bool) -> None:
         """A job's own calls are judged once it has had the chance to repeat them."""
-        batch, witnesses = self._batch, self._live.witnesses
+        batch, witnesses = self._batch, self._live.slurm
         due = [made for made in self._calls.values() if is_quiet or not made.call["by_job"]]
         in_doubt = any(made.job is None and not made.was_refused for made in due) or self._unreadable
         if not in_doubt:
@@ -119,10 +121,11 @@ class SubmitCommand:
     def _fault(self, due: Sequence[_Made]) -> _Fault | None:
         if self._unreadable:
             return _Fault(
-                f"the record of an sbatch call is damaged: {min(self._unreadable)}", "JobStatusUnknown"
+                f"the record of an sbatch call is damaged: {min(self._unreadable)}",
+                ErrorType.JOB_STATUS_UNKNOWN,
             )
         if self._result is None:
-            return _Fault("the submit command left no word of how it ended", "JobStatusUnknown")
+            return _Fault("the submit command left no word of how it ended", ErrorType.JOB_STATUS_UNKNOWN)
         failure, calls = self._result["failure"], list(self._calls.values())
         repeated_until = {made.call["likeness"]: at for at, made in enumerate(calls) if made.job}
         for at, made in enumerate(calls):
@@ -131,7 +134,7 @@ class SubmitCommand:
                 self._warn(f"{what} failed, and was accepted when it was made again: {said.message}")
             elif said.answer is Answer.CONTROLLER_AWAY and (failure or (made in due and not made.job)):
                 return _Fault(
-                    f"{what} had no answer from the controller: {said.message}", "ClusterUnreachable"
+                    f"{what} had no answer from the controller: {said.message}", ErrorType.CLUSTER_UNREACHABLE
                 )
             elif made in due and not made.job:
                 return _Fault(f"{what} {'was refused' if said.certain else 'made no job'}: {said.message}")
@@ -139,7 +142,7 @@ class SubmitCommand:
             when = " after it had submitted a job" if self._batch.jobs else ""
             return _Fault(f"the submit command failed{when}: {failure['message']}")
         if gap := unproven_step(self._result["steps"], [SUBMIT_STEP]):
-            return _Fault(f"the submit command's result {gap}", "JobStatusUnknown")
+            return _Fault(f"the submit command's result {gap}", ErrorType.JOB_STATUS_UNKNOWN)
         return None if self._batch.jobs else _Fault("the submit command submitted no job with `sbatch`")
 
     def _fail(self, fault: _Fault) -> None:

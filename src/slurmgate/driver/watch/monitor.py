@@ -7,27 +7,28 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from slurmgate.agent.stand_ins import REQUEUE_ASKED
-from slurmgate.driver.arrays import ArrayCounter
-from slurmgate.driver.doubts import settle_doubt
-from slurmgate.driver.last_look import take_last_look
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import Batch, LiveTry, read_result
+from slurmgate.driver.launch.submitter import Submitter
 from slurmgate.driver.names import name_of
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import Batch, LiveTry, Style, read_result
-from slurmgate.driver.strays import Strays
-from slurmgate.driver.submitter import Submitter
+from slurmgate.driver.watch.arrays import ArrayCounter
+from slurmgate.driver.watch.last_look import take_last_look
+from slurmgate.driver.watch.leftovers import Leftovers
+from slurmgate.driver.watch.unconfirmed import settle_doubt
 from slurmgate.hosts.host import Unreachable
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobRef, JobStatus
 from slurmgate.schedulers.slurm.replies import UNNAMED
 
 if TYPE_CHECKING:
-    from slurmgate.driver.calls import SubmitCommand
+    from slurmgate.driver.watch.submit_command import SubmitCommand
 
 _ACCOUNTING = "accounting"
 
 
 class Monitor:
-    def __init__(self, site: Site, submitter: Submitter, strays: Strays) -> None:
+    def __init__(self, site: PoolContext, submitter: Submitter, strays: Leftovers) -> None:
         self._site = site
         self._submitter = submitter
         self._strays = strays
@@ -65,9 +66,7 @@ class Monitor:
     def query(self) -> None:
         """One question to the controller for all jobs, and one to accounting for those that have ended."""
         site = self._site
-        by_id = [
-            job for batch in site.batches.values() if batch.style.known_by_id for job in batch.jobs or ()
-        ]
+        by_id = [job for batch in site.batches.values() if batch.mode.known_by_id for job in batch.jobs or ()]
         self._look_at_commands()
         statuses = site.scheduler.query(by_id)
         if self._older is None:
@@ -82,7 +81,7 @@ class Monitor:
             elif batch.jobs is None:
                 settle_doubt(site, self._submitter, batch, named[batch.name])
             if batch.jobs:
-                self._hear_controller(batch, statuses if batch.style.known_by_id else named[batch.name])
+                self._hear_controller(batch, statuses if batch.mode.known_by_id else named[batch.name])
         self._strays.sweep(statuses)
         over = [live for live in site.live if live.over_at and live.collecting_at is None]
         self._hear_accounting(over)
@@ -100,8 +99,8 @@ class Monitor:
         site, earlier = self._site, self._commands
         self._commands = {}
         for batch in site.batches.values():
-            if batch.style is Style.COMMAND and batch.jobs != []:
-                from slurmgate.driver.calls import SubmitCommand
+            if batch.mode is LaunchMode.COMMAND and batch.jobs != []:
+                from slurmgate.driver.watch.submit_command import SubmitCommand
 
                 older = self._older if batch.at >= self._watching_since else None
                 self._commands[batch] = earlier.get(batch) or SubmitCommand(
@@ -112,12 +111,12 @@ class Monitor:
 
     def _note_start(self, live: LiveTry) -> None:
         live.started = True
-        if live.batch.at >= self._watching_since or live.witnesses.asked:
+        if live.batch.at >= self._watching_since or live.slurm.asked:
             live.started_at = time.time()
 
     def _hear_controller(self, batch: Batch, statuses: Sequence[JobStatus]) -> None:
         by_index = defaultdict(list)
-        if batch.style.known_by_id:
+        if batch.mode.known_by_id:
             by_index[0] = [status for status in statuses if _is_the_same_job(batch, status)]
         else:
             assert batch.jobs
@@ -130,7 +129,7 @@ class Monitor:
             self._update(live, by_index[live.index])
 
     def _update(self, live: LiveTry, rows: Sequence[JobStatus]) -> None:
-        site, witnesses, now = self._site, live.witnesses, time.monotonic()
+        site, witnesses, now = self._site, live.slurm, time.monotonic()
         ended_before = [] if live.has_agent else witnesses.ended
         witnesses.hear_controller(rows)
         if not live.has_agent:
@@ -160,14 +159,14 @@ class Monitor:
     def _note_ends(self, live: LiveTry, before: Sequence[JobStatus]) -> None:
         """A driver that resumes may find these purged, while the rest still run."""
         known = {(row.job.id, row.state) for row in before}
-        rows = [asdict(row) for row in live.witnesses.ended if (row.job.id, row.state) not in known]
-        if rows and not live.witnesses.released:
+        rows = [asdict(row) for row in live.slurm.ended if (row.job.id, row.state) not in known]
+        if rows and not live.slurm.released:
             self._site.run.ledger.append("seen", name=live.batch.name, rows=rows)
 
     def _note_requeue(self, live: LiveTry) -> None:
         site, had_asked = self._site, live.requeues_itself
-        waits = all(row.state.startswith(("PENDING", "REQUEUE")) for row in live.witnesses.live)
-        if live.batch.style is Style.SCRIPT and (waits or had_asked):
+        waits = all(row.state.startswith(("PENDING", "REQUEUE")) for row in live.slurm.live)
+        if live.batch.mode is LaunchMode.SCRIPT and (waits or had_asked):
             # The note goes when the script starts again.
             live.requeues_itself = REQUEUE_ASKED in site.host.names(site.places.try_folder(live))
         live.requeued = waits and not (had_asked or live.requeues_itself)
@@ -187,7 +186,7 @@ class Monitor:
                 by_id[job_id].append(row)
         for live in tries:
             own = [row for job in live.jobs for row in by_id[job.id] if _could_be_ours(live.batch, row)]
-            live.witnesses.hear_accounting(None if rows is None else own)
+            live.slurm.hear_accounting(None if rows is None else own)
             if not live.has_agent:
                 self._arrays.count(live, last_chance=rows is None)
             answers = bool(site.slurm and site.slurm.has_accounting) and rows is not None
@@ -204,15 +203,15 @@ class Monitor:
 
 def _may_run_again(live: LiveTry) -> bool:
     """Until Slurm has let go of a script that asked to be requeued, its result is only that of one run."""
-    return live.batch.style is Style.SCRIPT and not live.imposed and not live.witnesses.released
+    return live.batch.mode is LaunchMode.SCRIPT and not live.imposed and not live.slurm.released
 
 
 def _needs_accounting(live: LiveTry, *, has_row: bool) -> bool:
     """An array reaches accounting up to 5 s late, so its tasks wait for it only if a step has failed."""
     final = live.final
-    if live.witnesses.is_accounted_for or (final and final.state != "COMPLETED"):
+    if live.slurm.is_accounted_for or (final and final.state != "COMPLETED"):
         return False
-    return live.witnesses.step_failed or (live.batch.size == 1 and not has_row)
+    return live.slurm.step_failed or (live.batch.size == 1 and not has_row)
 
 
 def _is_the_same_job(batch: Batch, status: JobStatus) -> bool:
@@ -225,5 +224,5 @@ def _is_the_same_job(batch: Batch, status: JobStatus) -> bool:
 
 
 def _could_be_ours(batch: Batch, row: JobStatus) -> bool:
-    expected = batch.name if batch.style is Style.SUITE else batch.job_names.get(row.job.parent.id)
+    expected = batch.name if batch.mode is LaunchMode.SUITE else batch.job_names.get(row.job.parent.id)
     return expected is None or row.name in (expected, UNNAMED)

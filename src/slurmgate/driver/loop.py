@@ -10,24 +10,25 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from slurmgate.driver.bad_nodes import BadNodes
 from slurmgate.driver.canceller import Canceller
-from slurmgate.driver.collector import Collector
-from slurmgate.driver.concluder import Concluder
-from slurmgate.driver.launch import Launcher
-from slurmgate.driver.ledger import Past
-from slurmgate.driver.monitor import Monitor
-from slurmgate.driver.pacing import Pace
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.deadlines import is_ripe
+from slurmgate.driver.core.polling import Polling
+from slurmgate.driver.core.tries import Shard
+from slurmgate.driver.finish.collector import Collector
+from slurmgate.driver.finish.finisher import Finisher
+from slurmgate.driver.holders import Holders
+from slurmgate.driver.launch.bad_nodes import BadNodes
+from slurmgate.driver.launch.launcher import Launcher
+from slurmgate.driver.launch.submitter import Submitter
 from slurmgate.driver.restore import restore
-from slurmgate.driver.ripeness import is_ripe
-from slurmgate.driver.site import Site
-from slurmgate.driver.state import Shard
-from slurmgate.driver.strays import Strays
-from slurmgate.driver.submitter import Submitter
-from slurmgate.driver.tenancy import Tenancy
+from slurmgate.driver.watch.leftovers import Leftovers
+from slurmgate.driver.watch.monitor import Monitor
 from slurmgate.errors import NoVerdictError
 from slurmgate.hosts.host import Unreachable
 from slurmgate.interrupt import WIND_DOWN_S, Abandoned
+from slurmgate.model.record import ErrorType
+from slurmgate.outdir.ledger import Past
 from slurmgate.schedulers.base import ControllerAway
 
 _HOST, _CONTROLLER = "the login host", "the controller"
@@ -50,7 +51,7 @@ class Ending:
 class PoolDriver:
     def __init__(
         self,
-        site: Site,
+        site: PoolContext,
         shards: Mapping[str, Shard],
         past: Past,
         holders: Collection[str],
@@ -64,15 +65,15 @@ class PoolDriver:
         self.shards = shards
         self._ending = ending
         self._is_new = ending is None and not site.batches and not site.past_batches
-        self._tenancy = Tenancy(site, holders, shards, past)
+        self._tenancy = Holders(site, holders, shards, past)
         bad_nodes = BadNodes(site, shards.values())
         self._submitter = Submitter(site, shards.values(), bad_nodes)
-        self._strays = Strays(site, None if whole_run else shards, refuse_rivals=ending is None)
+        self._strays = Leftovers(site, None if whole_run else shards, refuse_rivals=ending is None)
         self._monitor = Monitor(site, self._submitter, self._strays)
         self._canceller = Canceller(site, bad_nodes)
         self._collector = Collector(site)
-        self._concluder = Concluder(site, self._collector, bad_nodes, self._submitter.waiting)
-        self._pace = Pace(site.scheduler.cheap_queries, time.monotonic())
+        self._concluder = Finisher(site, self._collector, bad_nodes, self._submitter.waiting)
+        self._pace = Polling(site.scheduler.cheap_queries, time.monotonic())
         self._launcher: Launcher | None = None
         self._asked = self._heard = False
         self._mirrored_at = 0.0
@@ -166,7 +167,7 @@ class PoolDriver:
     def _notice_interrupt(self) -> None:
         interrupt = self.site.run.interrupt
         if interrupt.at is not None:
-            self._ending = Ending(*interrupt.verdict(), interrupt.at + WIND_DOWN_S)
+            self._ending = Ending(*self.site.run.why_interrupted(), interrupt.at + WIND_DOWN_S)
             self._asked = True
 
     def _query_is_due(self) -> bool:
@@ -215,7 +216,9 @@ class PoolDriver:
         self._tenancy.note_successors()
         for shard in [shard for shard in waiting if shard.id in site.superseded] if site.superseded else ():
             waiting.remove(shard)
-            self._concluder.leave_open(shard, "JobCancelled", "a later attempt or `recover` took its place")
+            self._concluder.leave_open(
+                shard, ErrorType.JOB_CANCELLED, "a later attempt or `recover` took its place"
+            )
 
     def _mirror_logs(self) -> None:
         running = [live for live in self.site.live if live.started and not live.is_ending]
@@ -245,7 +248,7 @@ class PoolDriver:
                 pause = period
         if not self._finished.is_set():
             with contextlib.suppress(Unreachable, Abandoned, OSError, NoVerdictError):
-                self._canceller.end_all(*interrupt.verdict())
+                self._canceller.end_all(*self.site.run.why_interrupted())
 
     def _unconfirmed(self) -> str:
         site = self.site

@@ -1,0 +1,38 @@
+"""A shard, and the way in which it is started."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+from slurmgate.driver.batch_script import UserScript
+from slurmgate.model.config import ResolvedShard
+from slurmgate.schedulers.base import JobRef
+
+
+class LaunchMode(str, Enum):
+    SUITE = "suite"  # a job of a suite, under the agent
+    SCRIPT = "script"  # a user's batch script, under the agent
+    BARE_SCRIPT = "bare_script"  # one that the agent cannot stand in for, such as an array
+    COMMAND = "command"  # `submit:`, which calls sbatch itself
+    WATCHED = "watched"  # submitted by someone else
+    WATCHED_AND_OWNED = "watched_and_owned"
+
+    @property
+    def has_agent(self) -> bool:
+        return self in (LaunchMode.SUITE, LaunchMode.SCRIPT)
+
+    @property
+    def known_by_id(self) -> bool:
+        """Others chose the job's name."""
+        return self in (LaunchMode.COMMAND, LaunchMode.WATCHED, LaunchMode.WATCHED_AND_OWNED)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A shard, and how to start it."""
+
+    resolved: ResolvedShard
+    mode: LaunchMode
+    script: UserScript | None = None
+    watched: JobRef | None = None
+    inherited: dict[str, str] = field(default_factory=dict, repr=False)  # sealed, as they hold a secret
+    warnings: list[str] = field(default_factory=list)  # for its record

@@ -1,0 +1,1 @@
+"""From a try that has ended to its record."""

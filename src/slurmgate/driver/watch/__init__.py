@@ -1,0 +1,1 @@
+"""Turns what jobs and Slurm say into events."""
