@@ -7,8 +7,9 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
+from slurmgate.agent.globs import fits, glob_parts
+
 OUT = "out/"
-_OUT_VARIABLE = re.compile(r"^(?:\$SLURMGATE_OUT/|\$\{SLURMGATE_OUT\}/|\./)")
 
 
 class Outputs:
@@ -43,21 +44,21 @@ class Outputs:
 
     def matching(self, glob: str) -> list[str]:
         """A link to nothing is listed, so that reading it fails."""
-        parts = _parts(glob)
-        found = [name for name in self.logs if _fits([name], parts)]
-        found += [name for name in self.written if _fits(name.split("/")[1:], parts)]
-        return found or [name for name in self.written if _fits(name.split("/"), parts)]
+        parts = glob_parts(glob)
+        found = [name for name in self.logs if fits([name], parts)]
+        found += [name for name in self.written if fits(name.split("/")[1:], parts)]
+        return found or [name for name in self.written if fits(name.split("/"), parts)]
 
     def unreadable_within(self, glob: str) -> list[str]:
         """The folders in which the glob might have matched more. Ask after `matching`."""
         if not self.unreadable:
             return []
-        parts = _parts(glob)
+        parts = glob_parts(glob)
         folders = {name: name.split("/")[:-1] for name in self.unreadable if name.startswith(OUT)}
         return [name for name, path in folders.items() if _enters(path[1:], parts) or _enters(path, parts)]
 
     def links_out(self, glob: str) -> list[str]:
-        return [name for name in self._foreign if _fits(name.removeprefix(OUT).split("/"), _parts(glob))]
+        return [name for name in self._foreign if fits(name.removeprefix(OUT).split("/"), glob_parts(glob))]
 
     def _walk(self, prefix: str, *, deep: bool) -> Iterator[str]:
         folder = f"{self.folder}/{prefix}".removesuffix("/")  # a Path costs more than the listing
@@ -91,25 +92,13 @@ class Outputs:
 
 def takes_every_log(glob: str) -> bool:
     """Whether it is one like `*.log`, which says nothing of which log has the numbers."""
-    return _fits(["\0.log"], _parts(glob))
-
-
-def _parts(glob: str) -> list[str]:
-    return _OUT_VARIABLE.sub("", glob).rstrip("/").split("/")
+    return fits(["\0.log"], glob_parts(glob))
 
 
 def _enters(folder: Sequence[str], glob: Sequence[str]) -> bool:
     if not folder or not glob:
         return bool(glob)
     return glob[0] == "**" or (fnmatchcase(folder[0], glob[0]) and _enters(folder[1:], glob[1:]))
-
-
-def _fits(name: Sequence[str], glob: Sequence[str]) -> bool:
-    if not glob or not name:
-        return not glob and not name
-    if glob[0] == "**":
-        return len(glob) == 1 or _fits(name, glob[1:]) or _fits(name[1:], glob)
-    return fnmatchcase(name[0], glob[0]) and _fits(name[1:], glob[1:])
 
 
 def _natural(name: str) -> str:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from slurmgate.metrics.admissions import FIELDS
-from slurmgate.metrics.values import InvalidResult, Labels, describe, matches
+from slurmgate.metrics.values import Admitted, InvalidResult, Labels, describe, matches
 from slurmgate.model.config import Check
 
 MAX_SHAPES = 200_000
@@ -114,7 +114,7 @@ class Gaps:
                 continue
             title = describe(row.title, row.labels)
             if row.failure and not asks_for_failures:
-                yield file, InvalidResult(f"{title} calls itself failed: {row.failure}", row.line_number)
+                yield file, Admitted(f"{title} calls itself failed: {row.failure}", row.line_number)
             elif metric not in row.names and not is_unrelated and not self._is_excused(row, company):
                 example = place(having[0].file, having[0].row.line_number)
                 remedy = "narrow `file`" if row.title == FILE else "give the check a `where`"

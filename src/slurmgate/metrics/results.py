@@ -7,7 +7,15 @@ from typing import Any
 
 from slurmgate.metrics.admissions import admitted_failure
 from slurmgate.metrics.owed import Excuse, Row
-from slurmgate.metrics.values import InvalidResult, Labels, make_metric, shorten, to_label, to_number
+from slurmgate.metrics.values import (
+    Admitted,
+    InvalidResult,
+    Labels,
+    make_metric,
+    shorten,
+    to_label,
+    to_number,
+)
 from slurmgate.model.record import Metric
 
 MAX_LINE = 2**24
@@ -34,21 +42,36 @@ def read_objects(path: Path, *, killed: bool) -> Iterator[tuple[int, dict[str, A
             yield number, value
 
 
-def read_results(path: Path, *, killed: bool, has_cases: bool) -> Iterator[Metric | Row]:
+def read_results(path: Path, *, killed: bool, has_cases: bool) -> Iterator[Metric | Row | Admitted]:
     number = 0
     for number, line in read_objects(path, killed=killed):
         if has_cases and "id" in line:
-            # The agent has matched rank 0's answers to their cases. It does not listen to the other ranks.
-            if line.get("status") == "error" and not path.stem.endswith(("-0", "-0-earlier")):
-                raise InvalidResult(f"this rank says that the case {shorten(str(line['id']))} failed", number)
+            if failure := objection(line, path):
+                case = shorten(str(line["id"]))
+                yield Admitted(f"this rank says that the case {case} failed: {failure}", number, line)
             continue
         if failure := admitted_failure(line):
-            raise InvalidResult(f"the line calls itself failed: {failure}", number)
+            yield Admitted(f"the line calls itself failed: {failure}", number, line)
+            continue
         if "metrics" not in line:
             raise InvalidResult(f'the line has no "metrics"; write it as {_EXAMPLE}', number)
         yield from line_with_row(line, number)
     if not number and not killed and path.stat().st_size:
         raise InvalidResult(f"the line is blank; write it as {_EXAMPLE}", 1)
+
+
+def is_of_rank_0(results: Path) -> bool:
+    return results.stem.endswith(("-0", "-0-earlier"))
+
+
+def objection(answer: Mapping[str, Any], results: Path) -> str | None:
+    """What fails a case besides rank 0's `status`, which is all that the agent listens to."""
+    status = answer.get("status", "ok")
+    if status == "ok":
+        return admitted_failure(answer)
+    if status == "unsupported" or is_of_rank_0(results):
+        return None
+    return f"status is {shorten(json.dumps(status))}"
 
 
 def line_with_row(line: Mapping[str, Any], number: int) -> Iterator[Metric | Row]:

@@ -10,7 +10,7 @@ from slurmgate.metrics.outputs import OUT, Outputs, takes_every_log
 from slurmgate.metrics.owed import FILE, Excuse, Gaps, Row, place
 from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.results import read_results
-from slurmgate.metrics.values import CutOff, InvalidResult, LabelKey, Labels, label_key, shorten
+from slurmgate.metrics.values import Admitted, CutOff, InvalidResult, LabelKey, Labels, label_key, shorten
 from slurmgate.model.config import Better, MetricSource, ShardConfig
 from slurmgate.model.record import CaseResult, CheckResult, Error, ErrorType, Metric, make_error
 
@@ -26,12 +26,15 @@ class Collector:
         self.metrics: list[Metric] = []
         self.warnings: list[str] = []
         self.error: Error | None = None
+        self.rejections = 0
+        self.admitted: list[tuple[str, Admitted]] = []  # each with its file
         self.awaits_files = False
         self._config = config
         self._outputs = outputs
         self._killed = killed
         self._declared_better: dict[str, Better] = {}
         self._only: set[str] | None = None
+        self.files: dict[str, set[str]] = {}  # by metric: those that a source read it from
         self._logs: dict[str, str] = {}  # by metric: the last log that it was read from
         self._nulls: dict[tuple[str, LabelKey], tuple[str, int | None]] = {}  # where checked ones stand
         self._checked = {check["metric"] for check in config["checks"]}
@@ -116,6 +119,7 @@ class Collector:
         self, message: str, name: str | None = None, line_number: int | None = None, folder: str | None = None
     ) -> None:
         """`name` is within `folder` of the shard, by default the try's."""
+        self.rejections += 1
         if self.error is None:
             evidence = name and str(
                 PurePosixPath(self._outputs.folder.name if folder is None else folder, name)
@@ -127,6 +131,8 @@ class Collector:
     def reject_file(
         self, name: str | None, problem: InvalidResult | OSError, folder: str | None = None
     ) -> None:
+        if name and isinstance(problem, Admitted) and len(self.admitted) < MAX_VALUES:
+            self.admitted.append((name, problem))
         if isinstance(problem, OSError):
             dangles = isinstance(problem, FileNotFoundError) and os.path.islink(problem.filename or "")
             problem = InvalidResult(
@@ -195,6 +201,8 @@ class Collector:
             read = self._noted(self._read_file(source, name), name, source["labels"] | labels, gaps, found)
             for metric in self._guarded(read, name):
                 metric["labels"] |= labels
+                if metric["name"] in self._checked:
+                    self.files.setdefault(metric["name"], set()).add(name)
                 if name.endswith(".log"):
                     self._logs[metric["name"]] = name
                 yield metric
@@ -226,11 +234,14 @@ class Collector:
         yield from with_derived(found, serving_gpus(self._config["workload"])) if format.serving else found
 
     def _noted(
-        self, read: Iterable[Metric | Row], name: str, labels: Labels, gaps: Gaps, found: "_Found"
+        self, read: Iterable[Metric | Row | Admitted], name: str, labels: Labels, gaps: Gaps, found: "_Found"
     ) -> Iterator[Metric]:
         """The metrics alone, after noting what the file and each of its rows hold."""
         line_number = None
         for item in read:
+            if isinstance(item, Admitted):
+                self.reject_file(name, item)
+                continue
             if isinstance(item, Row):
                 line_number = item.line_number
                 self._note_row(item._replace(labels=labels | item.labels) if labels else item, name, gaps)

@@ -33,6 +33,24 @@ class CutOff(InvalidResult):
     """The output stops early: the numbers that were read are right, but others are lost."""
 
 
+class Admitted(InvalidResult):
+    """The output itself reports a bad result, which no further output could mend."""
+
+    def __init__(self, reason: str, line_number: int | None = None, row: Mapping[str, Any] = {}) -> None:
+        super().__init__(reason, line_number)
+        self.words = "\n".join(value for value in row.values() if isinstance(value, str))  # may say why
+
+
+class FailedRequests(Admitted):
+    """With no healthy run after them, so the server may have died."""
+
+
+def graver(first: InvalidResult | None, later: InvalidResult) -> InvalidResult:
+    """Damage may be the infrastructure's doing, so it must not hide a bad result."""
+    outranks = isinstance(later, Admitted) and not isinstance(first, Admitted)
+    return later if first is None or outranks else first
+
+
 def torn(text: str, line_number: int) -> InvalidResult:
     shown = shorten(" ".join(text.split()))
     return InvalidResult(f"the row is cut off or torn by other output: {shown!r}", line_number)

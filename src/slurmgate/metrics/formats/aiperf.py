@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from slurmgate.metrics.documents import dig, is_json, objects
 from slurmgate.metrics.formats.load_test import Run, serving_format
 from slurmgate.metrics.text import Line, lines
-from slurmgate.metrics.values import InvalidResult, shorten, to_number, torn
+from slurmgate.metrics.values import FailedRequests, InvalidResult, shorten, to_number, torn
 
 _TOTALS = {
     "request_count": "completed",
@@ -156,7 +156,7 @@ def _printed_runs(path: Path) -> Iterator[Run]:
     for item in _tables(path):
         if isinstance(item, Line):
             if said := _ADMISSION.search(item.text):
-                admission = admission or InvalidResult(f"aiperf says: {said[0]}", item.number)
+                admission = admission or FailedRequests(f"aiperf says: {said[0]}", item.number)
             elif before := _BEFORE.search(item.text):
                 yield from [run] if run else []
                 run, announced = None, before[1]

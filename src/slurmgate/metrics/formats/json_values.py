@@ -12,7 +12,7 @@ from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.results import line_with_row
-from slurmgate.metrics.values import InvalidResult, Labels, make_metric, to_number
+from slurmgate.metrics.values import Admitted, InvalidResult, Labels, make_metric, to_number
 from slurmgate.model.record import Metric
 
 _MAX_NAMES = 100_000
@@ -40,7 +40,7 @@ def _metrics(path: Path, numeric: Collection[str]) -> Iterator[Metric | Row]:
         yield from _Document(number, numeric).walk(document, "", {}, is_row=are_rows)
         is_whole_file = not are_rows and isinstance(document, dict) and is_json(path)
         if is_whole_file and (failure := admitted_failure(document)):
-            raise InvalidResult(f"the result calls itself failed: {failure}", number)
+            raise Admitted(f"the result calls itself failed: {failure}", number, document)
 
 
 class _Document(NamedTuple):

@@ -8,7 +8,17 @@ from pathlib import Path
 
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.owed import Doubt, Row
-from slurmgate.metrics.values import CutOff, InvalidResult, Labels, describe, make_metric, to_number
+from slurmgate.metrics.values import (
+    Admitted,
+    CutOff,
+    FailedRequests,
+    InvalidResult,
+    Labels,
+    describe,
+    graver,
+    make_metric,
+    to_number,
+)
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
 
@@ -60,7 +70,8 @@ class Run:
 
 def serving_format(read_runs: Callable[..., Iterable[Run]], *, reads_logs: bool = False) -> Format:
     def parse(path: Path, *logs: Sequence[Path]) -> Iterator[Metric | Row]:
-        invalid = cut = None
+        invalid: InvalidResult | None = None
+        cut = None
         for run in read_runs(path, *logs):
             _complete(run)
             if run.is_closed:
@@ -70,8 +81,11 @@ def serving_format(read_runs: Callable[..., Iterable[Run]], *, reads_logs: bool 
                 yield make_metric(name, value, UNITS.get(name, "ms"), run.labels)
             title, flaw = describe("the run", run.labels), _flaw(run)
             invalid = invalid or run.damage
-            if flaw and not invalid:
-                invalid = InvalidResult(f"{title} is invalid: {flaw}", run.line_number)
+            if flaw:
+                kind = FailedRequests if run.is_closed and not run.damage else InvalidResult
+                invalid = graver(invalid, kind(f"{title} is invalid: {flaw}", run.line_number))
+            elif run.is_closed and isinstance(invalid, FailedRequests):
+                invalid = Admitted(str(invalid), invalid.line_number)
             if not run.is_closed and not cut:
                 cut = CutOff(f"the result of {title} is cut off", run.line_number)
         if problem := invalid or cut:

@@ -7,7 +7,17 @@ from pathlib import Path
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.varying import drop_constant_labels
 from slurmgate.metrics.text import Line, lines
-from slurmgate.metrics.values import CutOff, InvalidResult, Labels, make_metric, shorten, to_number, torn
+from slurmgate.metrics.values import (
+    Admitted,
+    CutOff,
+    InvalidResult,
+    Labels,
+    graver,
+    make_metric,
+    shorten,
+    to_number,
+    torn,
+)
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
 
@@ -86,7 +96,7 @@ class _Output:
             raise CutOff("the run is cut off: no `Avg bus bandwidth` follows", unclosed[0])
 
     def _reject(self, problem: InvalidResult) -> None:
-        self._invalid = self._invalid or problem
+        self._invalid = graver(self._invalid, problem)
 
     def _comment(self, line: Line) -> Iterator[Metric]:
         text = line.text
@@ -105,9 +115,9 @@ class _Output:
             del self._runs[-1:], self._tables[-1:]
             yield make_metric("avg_busbw", to_number(average[1]), "GB/s", self._test)
             if average[2] == "FAILED":
-                self._reject(InvalidResult("the average bandwidth is below NCCL_TESTS_MIN_BW", line.number))
+                self._reject(Admitted("the average bandwidth is below NCCL_TESTS_MIN_BW", line.number))
         elif (verdict := _VERDICT.search(text)) and (int(verdict[1]) or verdict[2] == "FAILED"):
-            self._reject(InvalidResult(f"wrong values: {verdict[1]} are out of bounds", line.number))
+            self._reject(Admitted(f"wrong values: {verdict[1]} are out of bounds", line.number))
         elif _ROW_START.search(text):
             self._reject(torn(text, line.number))
 
@@ -152,7 +162,7 @@ class _Output:
             if not name or (name == "wrong" and not (cell != "N/A" if self._header else cell.isdigit())):
                 continue
             if name == "wrong" and to_number(cell) != 0:
-                self._reject(InvalidResult(f"{cell} wrong values at size {row[1]}", line.number))
+                self._reject(Admitted(f"{cell} wrong values at size {row[1]}", line.number))
             yield make_metric(name, to_number(cell), unit, labels)
 
 
