@@ -94,6 +94,34 @@ def test_a_match_fails_the_job_however_the_step_ends(tmp_path, ending):
     assert expected.items() <= job.failure.items()
 
 
+@pytest.mark.parametrize("blame", ["infra", None])
+def test_a_match_that_blames_the_user_outranks_an_earlier_one(tmp_path, blame):
+    rules = [pattern("flap", blame=blame), pattern("NaN", blame="user")]
+    assert Try(tmp_path, "printf 'flap\\nNaN\\n'; sleep 300", fail_on=rules).run().failure["line"] == "NaN"
+
+
+def test_a_match_ends_the_job_though_none_outranks_it(tmp_path):
+    rules = [pattern("flap", blame="infra"), pattern("NaN", blame="user")]
+    assert Try(tmp_path, "echo flap; sleep 300", fail_on=rules).run().failure["blame"] == "infra"
+
+
+@pytest.mark.parametrize(
+    ("file", "log"),
+    [("run.log", "run.log"), ("*.log", "run.log")]
+    + [(file, "out/a/b/w") for file in ("a/", "a", "out/a/*/w", "$SLURMGATE_OUT/a/b/w")],
+)
+def test_a_file_is_a_log_or_a_folder_too(tmp_path, file, log):
+    script = 'mkdir -p "$SLURMGATE_OUT/a/b"; echo FATAL | tee "$SLURMGATE_OUT/a/b/w"'
+    assert Try(tmp_path, script, fail_on=[pattern("FATAL", file)]).run().failure["log"] == log
+
+
+def test_a_file_that_never_comes_is_warned_of(tmp_path):
+    rules = [pattern("FATAL", "late.txt"), pattern("FATAL", "never.txt"), pattern("absent", "run.log")]
+    job = Try(tmp_path, "echo FATAL; touch late.txt", fail_on=rules).run()
+    assert job.code == 0
+    assert job.result["warnings"] == ["fail_on 'FATAL' watched nothing: no log or file matched 'never.txt'"]
+
+
 def test_a_command_is_not_its_own_output(tmp_path):
     assert Try(tmp_path, "true || echo FATAL", fail_on=[pattern("FATAL")]).run().code == 0
 
@@ -109,7 +137,7 @@ def test_files_that_the_workload_writes(tmp_path, folder, log):
 @pytest.mark.parametrize(
     ("script", "code"),
     [
-        ("echo FATAL", 0),
+        ("echo FATAL >other.txt", 0),
         ("echo fine >>old.log", 0),
         ("mkdir -p o/attempt-1/try-1; echo FATAL >o/attempt-1/try-1/other.log", 0),
         ("echo FATAL >>old.log", 1),

@@ -57,6 +57,13 @@ class Patterns:
             names += [command.name for command in replica_commands(service, job.workload)]
         self._watcher = Watcher(job, [f"{name}.log" for name in names], self._rules)
         self._helpers = [_Helper(job, self._watcher, set(self._rules), SHARED_BUDGET_S)]
+        # Each is withdrawn when its file turns up, so that it holds however the job ends.
+        self._warnings = {
+            index: f"fail_on '{rule['regex']}' watched nothing: no log or file matched {rule['file']!r}"
+            for index, rule in self._rules.items()
+            if index in self._watcher.without_a_file()
+        }
+        job.warnings += self._warnings.values()
         job.checks.append(self._check)
 
     def catch_up(self) -> Callable[[], bool]:
@@ -87,6 +94,9 @@ class Patterns:
             for news in helper.news():
                 if news["news"] == "caught up":
                     helper.unanswered -= 1
+                elif news["news"] == "has a file":
+                    if news["rule"] in self._warnings:
+                        self._job.warnings.remove(self._warnings.pop(news["rule"]))
                 elif news["news"] == "too slow" and helper.budget_s < OWN_BUDGET_S:
                     self._helpers.append(_Helper(self._job, self._watcher, {news["rule"]}, OWN_BUDGET_S))
                     if helper.unanswered:

@@ -25,6 +25,9 @@ _ROTATED = re.compile(r"(?:\.\d{1,4}|[.-]\d{4}-?\d\d-?\d\d[\d_T:-]*|\.old)\Z")
 
 def files_matching(folder: str, pattern: str) -> Iterator[str]:
     """With the names that rotation gives them: a file may come and go between two looks."""
+    is_folder = not glob.has_magic(pattern) and os.path.isdir(os.path.join(folder, pattern))
+    if is_folder or pattern.endswith("/"):
+        pattern = os.path.join(pattern, "**")
     name = os.path.basename(pattern)
     wider = pattern if pattern.endswith("*") else pattern + "*"
     for path in glob.iglob(os.path.join(glob.escape(folder), wider), recursive=True):

@@ -12,6 +12,7 @@ import signal
 import time
 
 from . import disk, jsonio
+from .globs import fits, glob_parts
 from .matching import Pattern
 from .tailing import Tail
 from .windows import CHUNK_BYTES
@@ -39,11 +40,18 @@ class Watcher:
         self._rules = rules
         self._patterns = {index: Pattern(rule["regex"]) for index, rule in rules.items()}
         self._budget_s = 0.0
-        self._on_logs = {index for index, rule in rules.items() if not rule["file"]}
-        self._tails = {job.path(name): (Tail(job.path(name)), set(self._on_logs)) for name in logs}
+        self._globs = {index: glob_parts(rule["file"]) for index, rule in rules.items() if rule["file"]}
+        self._tails = {
+            job.path(name): (
+                Tail(job.path(name)),
+                {i for i in rules if fits([name], self._globs.get(i, ["*"]))},
+            )
+            for name in logs
+        }
+        self._match_news: dict[str, object] | None = None
         self._list_at = 0.0
         self._leftovers = None
-        if self._patterns.keys() - self._on_logs:
+        if self._globs:
             from .watched_files import Leftovers
 
             self._leftovers = Leftovers()
@@ -51,6 +59,9 @@ class Watcher:
             for path in self._tails:
                 if not path.startswith(job.path("")):
                     self._leftovers.add(path)
+
+    def without_a_file(self) -> set[int]:
+        return set(self._globs).difference(*(watching for _, watching in self._tails.values()))
 
     def run(self, indexes: set[int], budget_s: float, requests: int) -> None:
         """Gives up a pattern that needs more than `budget_s` of CPU time for one window."""
@@ -64,7 +75,11 @@ class Watcher:
             if asked and not os.read(requests, 1):
                 return
             if asked or time.monotonic() >= self._list_at:
+                waiting = self.without_a_file()
                 self._find_files()
+                for index in waiting - self.without_a_file():
+                    _tell({"news": "has a file", "rule": index})
+            has_waited = self._match_news is not None
             for tail, watching in self._tails.values():
                 try:
                     for window in tail.windows(final=asked) if watching & self._patterns.keys() else ():
@@ -73,6 +88,10 @@ class Watcher:
                     if asked:
                         why = error.strerror or str(error)
                         _tell({"news": "unreadable", "rule": min(watching), "path": tail.path, "why": why})
+            # While a pattern that blames the user is left, it gets one more look.
+            if self._match_news and (asked or has_waited or not self._patterns):
+                _tell(self._match_news)
+                self._match_news, self._patterns = None, {}
             if asked:
                 _tell({"news": "caught up"})
 
@@ -83,9 +102,10 @@ class Watcher:
 
         began = time.thread_time()
         job = self._job
-        for index in self._patterns.keys() - self._on_logs:
-            for folder in (job.out, job.launch["cwd"]):
-                for path in files_matching(folder, self._rules[index]["file"] or ""):
+        for index in self._patterns.keys() & self._globs.keys():
+            parts, slash = self._globs[index], "/" * (self._rules[index]["file"] or "").endswith("/")
+            for folder in [job.out, job.launch["cwd"]] + [job.folder] * (parts[0] == "out"):
+                for path in files_matching(folder, "/".join(parts) + slash if any(parts) else "**"):
                     # The run's output folder often lies in the working folder, with other jobs' logs.
                     if not _IN_A_TRY.search(path, len(folder)) or path.startswith(job.path("")):
                         if path not in self._tails:
@@ -106,18 +126,15 @@ class Watcher:
             else:
                 found += [] if offset is None else [(offset, index)]
         if found:
-            offset, index = min(found)
-            number = window.line_number_at(offset)
-            _tell(
-                {
-                    "news": "match",
-                    "rule": index,
-                    "path": path,
-                    "line": self._show(window, offset),
-                    "number": number,
-                }
-            )
-            self._patterns.clear()
+            offset, index = min([one for one in found if self._blames_user(one[1])] or found)
+            line, number = self._show(window, offset), window.line_number_at(offset)
+            self._match_news = {"news": "match", "rule": index, "path": path, "line": line, "number": number}
+            # Any other match may be retried, which would hide theirs.
+            outranking = () if self._blames_user(index) else filter(self._blames_user, self._patterns)
+            self._patterns = {other: self._patterns[other] for other in outranking}
+
+    def _blames_user(self, index: int) -> bool:
+        return self._rules[index]["blame"] == "user"
 
     def _show(self, window: Window, offset: int) -> str:
         """Masked before it is shortened, so that no part of a secret is left."""
