@@ -3,6 +3,7 @@
 import json
 import shlex
 
+from support.metrics import serving_block
 from support.project import MARK
 
 NOW = {"wait": "0s"}
@@ -38,6 +39,16 @@ def bounded(reduce=None):
     return {"metrics": [source], "checks": [{"metric": "loss", "max": 1}]}
 
 
+def result(**fields):
+    return echo(json.dumps({"metrics": {"x": 1}, **fields})) + ' >> "$SLURMGATE_RESULTS"'
+
+
+def serving(first):
+    run = first_try(f"{echo(*first)}; exit 1", echo(serving_block(failed=0)))
+    return {"run": run, "metrics": [{"format": "serving"}]}
+
+
+HALF_FAILED = serving_block(failed=100)
 HIGH_LOSS = first_try(f"{echo('loss=5', STALE)}; exit 1", "echo loss=0")
 # The job, what its error then says or None for a pass after a retry, and who is blamed.
 JOBS = {
@@ -66,6 +77,35 @@ JOBS = {
         None,
         None,
     ),
+    "pattern-first": (
+        {"run": first_try(f"{echo('diverged', *TRACE, STALE)}; exit 1"), "fail_on": ["diverged"]},
+        "does not explain",
+        "user",
+    ),
+    "nan": ({"run": HIGH_LOSS.replace("=5", "=nan"), **bounded("mean")}, "not a finite", "user"),
+    "nan-twin": ({"run": HIGH_LOSS.replace("loss=5", "no loss yet"), **bounded()}, None, None),
+    "wrong-values": (
+        {
+            "run": first_try(f"{echo('8 2 float sum', '# Out of bounds values : 2 FAILED', STALE)}; exit 1"),
+            "metrics": [{"format": "nccl-tests"}],
+        },
+        "wrong values",
+        "user",
+    ),
+    "line": (
+        {"run": first_try(f"{result(error=STALE)}; {result(status='failed')}; {echo(STALE)}; exit 1")},
+        ":2: the line calls itself failed",
+        "user",
+    ),
+    "line-twin": (
+        {"run": first_try(f"{result(status='failed', why=STALE)}; {echo(STALE)}; exit 1")},
+        None,
+        None,
+    ),
+    "requests": (serving([HALF_FAILED, STALE]), "100 of 200", "user"),
+    "requests-after-the-fault": (serving([STALE, HALF_FAILED]), None, None),
+    "requests-to-a-dead-gpu": (serving([HALF_FAILED, ECC]), None, None),
+    "requests-to-a-live-gpu": (serving([HALF_FAILED, serving_block(failed=0), ECC]), "100 of 200", "infra"),
     "check": ({"run": HIGH_LOSS, **bounded()}, "loss is 5", "user"),
     "check-of-a-peak": ({"run": HIGH_LOSS, **bounded("max")}, "loss is 5", "user"),
     "check-of-an-unfinished-series": ({"run": HIGH_LOSS, **bounded("last")}, None, None),
@@ -91,6 +131,53 @@ def test_only_a_try_that_failed_nothing_by_itself_is_retried(local):
             assert says in error["message"], name
         else:
             assert (name, tries, error) == (name, 2, None)
+
+
+ACT = f"""
+import json, os, sys, time
+rank, results = os.environ.get("RANK", "0"), open(os.environ["SLURMGATE_RESULTS"], "a")
+for line in open(os.environ["SLURMGATE_CASES"]):
+    asked = json.loads(line)
+    act = asked["case"].get(rank, {{}}) if os.environ["SLURMGATE_TRY"] == "1" else {{}}
+    if act == "abort":
+        os.abort()
+    if act == "stale":
+        while os.environ.get("WORLD_SIZE") == "2" and not os.path.exists(results.name + ".done"):
+            time.sleep(0.01)
+        sys.exit({STALE!r})
+    answer = {{"id": asked["id"], "status": "ok", "metrics": {{"loss": 0}}, **act}}
+    print(json.dumps(answer), file=results, flush=True)
+open(results.name.replace("-1.jsonl", "-0.jsonl") + ".done", "w").close()
+"""
+# What each rank does with each case on the first try, how many tries it takes, and what the error says.
+CHUNKS = {
+    "abort": ([{"0": "abort"}, {}, {"0": "stale"}], 1, "SIGABRT"),
+    "abort-last": ([{}, {"0": "stale"}, {"0": "abort"}], 1, "SIGABRT"),
+    "abort-twin": ([{"0": "stale"}, {}, {"0": "stale"}], 2, None),
+    "ok-but-not": ([{"0": {"passed": False}}], 1, "passed is false"),
+    "unsupported": ([{}, {"0": {"status": "unsupported", "error": "no kernel"}}], 1, None),
+    "rank-failed": ([{"1": {"status": "failed"}}], 1, 'status is "failed"'),
+    "rank-metric": ([{"1": {"metrics": {"loss": 5}}}], 1, "run-1.jsonl: loss"),
+    "rank-twin": ([{"1": {"metrics": {}}}, {"1": {"metrics": {"loss": 1}}}], 1, None),
+    "rank-error": ([{"1": {"status": "error"}}, {"0": "stale"}], 1, "this rank says"),
+    "rank-error-twin": ([{"1": {"status": "error", "message": STALE}}, {"0": "stale"}], 2, None),
+}
+
+
+def test_no_rank_and_no_start_of_a_chunk_is_forgotten(local):
+    local.write("act.py", ACT)
+    jobs = {}
+    for name, (acts, _, _) in CHUNKS.items():
+        local.write(f"{name}.json", json.dumps([{"name": f"c{n}", **act} for n, act in enumerate(acts)]))
+        jobs[name] = {"run": "python3 act.py", "cases": f"{name}.json", "tasks": 1 + ("rank" in name)}
+        jobs[name] |= {"retry": NOW, "checks": [{"metric": "loss", "max": 1}]}
+    local.suite("\n".join(f"{name}: {json.dumps(job)}" for name, job in jobs.items()))
+    local.run().expect(1)
+    records = {record["job"]: record for record in local.records()}
+    for name, (_, tries, says) in CHUNKS.items():
+        error = records[name]["error"]
+        assert (name, len(records[name]["tries"]), bool(error)) == (name, tries, bool(says))
+        assert not says or says in error["message"], name
 
 
 SERVE = """

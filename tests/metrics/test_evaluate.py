@@ -250,6 +250,12 @@ def test_a_retry_of_a_finished_chunk_gets_the_cases_that_caused_it(tmp_path, cra
     assert "".join(case["id"] for case in unanswered([folder], CASES)) == asked
 
 
+def test_a_retry_gets_a_case_that_another_rank_failed(tmp_path):
+    first = answered({"a": "ok", "b": "ok"})
+    first["results/run-1.jsonl"] = json_lines({"id": "a", "status": "ok"}, {"id": "b", "status": "error"})
+    assert unanswered([write(tmp_path, first)], CASES) == CASES[1:]
+
+
 def test_a_case_without_a_name_is_shown_with_its_settings(tmp_path):
     files = answered({"a": "error"}, asked=[{"id": "a", "case": {"type": "gemm", "args": {"m": 8}}}])
     assert judge(tmp_path, WITH_CASES, files).case_results[0]["name"] == "a type=gemm m=8"

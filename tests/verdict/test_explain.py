@@ -15,9 +15,11 @@ from slurmgate.verdict import lines
 from slurmgate.verdict.excerpt import excerpt
 from slurmgate.verdict.explain import explain_log
 from slurmgate.verdict.scan import scan
+from slurmgate.verdict.tracebacks import traceback_at
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 STALE = "OSError: [Errno 116] Stale file handle"
+PORT = "OSError: [Errno 98] Address already in use"
 BUSY = "requests.exceptions.HTTPError: 503 Server Error: Unavailable for url: https://huggingface.co/a"
 FABRIC = "n1:7:9 [2] NCCL WARN NET/IB : Got completion from peer 10.0.0.2<4> with error 12"
 WATCHDOG = "[rank0]:[E101 ProcessGroupNCCL.cpp:6] Watchdog caught collective operation timeout"
@@ -52,6 +54,8 @@ LOGS = {
     "an exception of any name": (traceback("a.BadShape: 3"), "user_code", "3"),
     "an unknown prefix": (traceback("KeyError: 1", "<a> ", "raise E(GPU is lost)"), "user_code", "Error: 1"),
     "quoted source": (traceback("KeyError: 1", source="fail(GPU is lost)"), "user_code", "KeyError: 1"),
+    "an exception after a busy port": ([PORT, "on port 2", *traceback("ValueError: 3")], "user_code", "3"),
+    "a server without its port": ([PORT, *traceback("RuntimeError: no server")], "port_in_use", PORT),
     "the end of a chain": (
         [*traceback("KeyError: 1"), *CHAIN, *traceback("ValueError: 2")],
         "user_code",
@@ -281,3 +285,24 @@ def test_the_command_takes_signatures_from_a_suite(tmp_path):
 def test_the_command_refuses_a_missing_log(tmp_path):
     done = run(tmp_path / "none")
     assert (done.returncode, "does not exist" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("cause", "given", "blame"),
+    [
+        ("gpu_hardware", None, "infra"),
+        ("gpu_hardware", "user", "user"),
+        ("download", None, "user"),
+        ("mine", None, "user"),
+    ],
+)
+def test_a_signatures_cause_brings_its_blame(write, cause, given, blame):
+    assert explain_log(write(["too hot"]), [{"regex": "hot", "cause": cause, "blame": given}]).blame == blame
+
+
+def test_a_traceback_is_its_own_lines_and_its_chain(write):
+    chain = [*traceback("KeyError: 1", "0: "), f"0: {CHAIN[1]}", *traceback(STALE, "0: ")]
+    log = write([*traceback("ValueError: 2", "0: "), "0:   diverged", chain[0], "1: other", *chain[1:]])
+    assert traceback_at(log, 1).splitlines() == traceback("ValueError: 2", "0: ")
+    assert traceback_at(log, 5) == ""
+    assert traceback_at(log, 6).splitlines() == traceback_at(log, 15).splitlines() == chain

@@ -48,8 +48,9 @@ def test_pytest(tmp_path, flags):
     assert "0.41" in found["TestModel.test_accuracy[a b]"]
 
 
-def test_unittest(tmp_path):
-    found = read(tmp_path, run(tmp_path, UNITTEST, "unittest"))
+@pytest.mark.parametrize("flags", [[], ["-v"]])
+def test_unittest(tmp_path, flags):
+    found = read(tmp_path, run(tmp_path, UNITTEST, "unittest", *flags))
     assert {name: "Stale" in text for name, text in found.items()} == {
         "test_load": True,
         "test_accuracy": False,
@@ -61,6 +62,14 @@ def test_unittest(tmp_path):
     [
         ("test_a.py::test_x FAILED    [ 10%]\ntest_a.py::test_y ", {"test_x"}),
         ("0: [gw1] [ 10%] FAILED test_a.py::test_x \n", {"test_x"}),
+        ("test_a (m.T.test_a) ... FAIL\ntest_b (m.T.test_b) ... ", {"test_a"}),
+        ("F\n", {"a test"}),
+        ("..E.   [ 50%]\n", {"a test"}),
+        ("2 failed, 1 passed in 0.12s\n", {"a test"}),
+        ("FAILED (errors=1)\n", {"a test"}),
+        ("FAILED t.py::test_x - a\n=== 2 failed in 1.0s ===\n", {"test_x", "a test"}),
+        ("0: F\n1: F\n" + "FAILED t.py::test_x - a\n1 failed in 1.0s\n" * 2, {"test_x"}),
+        ("..x.\nE\n3 passed, 1 xfailed in 0.1s\nOK (expected failures=1)\n", set()),
         ("test_a.py ..F.", {"a test of test_a.py"}),
         ("test_a.py ..sx.   [100%]\ntest_a.py::test_FAILED PASSED\nERROR: no such host\n", set()),
         ("[ RUN      ] A.b\nFailure\n[  FAILED  ] A.b (0 ms)\n[ RUN      ] A.c\n[       OK ] A.c\n", {"A.b"}),

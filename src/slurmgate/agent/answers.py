@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from .job import Job
     from .protocol import Answer
 
+    class Crash(Answer):
+        log_bytes: list[int]  # where the output of the start that it ended begins and ends in the step's log
+
+
 STATUSES = ("ok", "unsupported", "error")
 LONGEST_LINE = 16 << 20
 
@@ -37,10 +41,11 @@ class Answers:
         self._append(answers)
         return [answer["id"] for answer in answers]
 
-    def add_error(self, case: str, message: str, duration_s: float) -> None:
+    def add_error(self, case: str, message: str, duration_s: float, log_bytes: list[int]) -> None:
         if case not in self.answered:
             self.answered.add(case)
-            self._append([_answer(case, "error", message, round(duration_s, 4))])
+            crash: Crash = {**_answer(case, "error", message, round(duration_s, 4)), "log_bytes": log_bytes}
+            self._append([crash])
 
     def _new_lines(self, final: bool) -> list[bytes]:
         try:

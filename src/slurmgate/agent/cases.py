@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from . import disk, jsonio
@@ -39,8 +40,9 @@ class CaseRunner:
         self._heard_at = 0.0
         self._has_answered = False  # since the last start
         self._starts = 0
+        self._log_offset = 0  # at the last start
         self._works = False
-        self._suspects: list[tuple[str, str, float]] = []
+        self._suspects: list[tuple[str, str, float, list[int]]] = []
         self._fruitless = 0
 
     def run(self) -> Exit:
@@ -66,9 +68,8 @@ class CaseRunner:
 
     def _lose_case_in_hand(self, ending: Exit | None) -> None:
         what = str(ending) if ending else f"gave no answer within {duration(self._allowance_s())}"
-        self._suspects.append(
-            (self._ids[self._in_hand], f"the command {what}", time.monotonic() - self._heard_at)
-        )
+        taken_s, output = time.monotonic() - self._heard_at, [self._log_offset, self._log_size()]
+        self._suspects.append((self._ids[self._in_hand], f"the command {what}", taken_s, output))
         self._in_hand += 1
         if self._has_answered:
             self._convict_suspects()
@@ -105,6 +106,7 @@ class CaseRunner:
         self._command.env["SLURMGATE_CASES"] = path
         self._answers.set_aside_results()
         self._has_answered, self._heard_at = False, time.monotonic()
+        self._log_offset = self._log_size()
         task = self._launcher.start(self._command)
         try:
             while not self._job.wait(task.exit, POLL_S):
@@ -132,6 +134,13 @@ class CaseRunner:
             self._heard_at, self._fruitless = time.monotonic(), 0
             self._has_answered = self._works = True
             self._convict_suspects()
+
+    def _log_size(self) -> int:
+        self._job.loop.drain()
+        try:
+            return os.path.getsize(self._job.log(self._command.name).path)
+        except OSError:  # then the crash has no output to excuse it
+            return self._log_offset
 
     def _allowance_s(self) -> float:
         between_cases = self._has_answered and self._in_hand < len(self._ids)

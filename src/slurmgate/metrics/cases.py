@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurmgate.metrics.owed import Row
-from slurmgate.metrics.results import line_metrics, read_objects
+from slurmgate.metrics.results import is_of_rank_0, line_metrics, objection, read_objects
 from slurmgate.metrics.values import InvalidResult, shorten, to_label, to_number
 from slurmgate.model.record import CaseCounts, CaseResult, Metric
 
@@ -22,9 +22,20 @@ class Answered:
     results: list[CaseResult] = field(default_factory=list)
     metrics: list[Metric] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)  # answered, but never asked
-    # Both name their files from the shard's folder, since answers come from every try.
+    # These name their files from the shard's folder, since answers come from every try.
     rows: list[tuple[str, Row]] = field(default_factory=list)  # of the `ok` answers
+    of_other_ranks: dict[str, list[Metric]] = field(default_factory=dict)
     damaged: list[tuple[str, InvalidResult | OSError]] = field(default_factory=list)
+
+
+class Crash(NamedTuple):
+    """Or a hang: a case that failed by the agent's word."""
+
+    name: str
+    message: str
+    log: Path
+    output: range  # of the start that it ended, in the log's bytes
+    is_asked_again: bool  # by a retry
 
 
 class _Answer(NamedTuple):
@@ -57,9 +68,42 @@ def crashed(tries: Sequence[Path]) -> set[str]:
     found: set[str] = set()
     for folder in tries:
         answers = _objects(folder / ANSWERS)
-        own = {str(line.get("id")) for path in folder.glob("results/*.jsonl") for line in _objects(path)}
+        own = {str(line["id"]) for path, line in _written_answers(folder) if is_of_rank_0(path)}
         found = (found - {str(answer.get("id")) for answer in answers}) | (_errors(answers) - own)
     return found
+
+
+def crashes_in(folder: Path, step: str, cases: Iterable[CaseResult]) -> list[Crash]:
+    """Of one try, in their order."""
+    names, ids, settled = {case["id"]: case["name"] for case in cases}, crashed([folder]), _settled(folder)
+    return [
+        Crash(names[id], str(answer.get("message")), folder / f"{step}.log", range(*span), id not in settled)
+        for answer in _objects(folder / ANSWERS)
+        if (id := str(answer.get("id"))) in ids and id in names and (span := answer.get("log_bytes"))
+    ]
+
+
+def add_other_ranks(folder: Path, answered: Answered) -> None:
+    for path, line in _written_answers(folder, rank_0=False):
+        if line.get("status", "ok") == "ok":
+            name = f"{folder.name}/results/{path.name}"
+            try:
+                answered.of_other_ranks.setdefault(name, []).extend(_metrics_of(str(line["id"]), line))
+            except InvalidResult as problem:
+                answered.damaged.append((name, problem))
+
+
+def _written_answers(folder: Path, *, rank_0: bool = True) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for path in sorted(folder.glob("results/*.jsonl")):
+        if rank_0 or not is_of_rank_0(path):
+            yield from ((path, line) for line in _objects(path) if "id" in line)
+
+
+def _metrics_of(case: str, answer: Mapping[str, Any]) -> list[Metric]:
+    metrics = line_metrics(answer, None)
+    for metric in metrics:
+        metric["labels"]["case"] = case
+    return metrics
 
 
 def _errors(answers: Iterable[Mapping[str, Any]]) -> set[str]:
@@ -70,12 +114,14 @@ def _settled(folder: Path) -> set[str]:
     answers = _objects(folder / ANSWERS)
     ids = [str(answer.get("id")) for answer in answers]
     errors, crashes = _errors(answers), crashed([folder])
+    # An objection that let the try be retried was the infrastructure's doing.
+    disputed = {str(line["id"]) for path, line in _written_answers(folder) if objection(line, path)} - errors
     if any(result.get("failure", "") is None for result in _objects(folder / "result.json")):
         # It went through its whole chunk, so it is retried only because infrastructure failed these cases.
-        return set(ids) - (crashes or errors)
+        return set(ids) - (crashes or errors) - disputed
     while ids and ids[-1] in crashes:
         ids.pop()
-    return set(ids)
+    return set(ids) - disputed
 
 
 def read_answers(tries: Sequence[Path]) -> Answered:
@@ -157,15 +203,13 @@ def _judge(case: Mapping[str, Any], answer: Mapping[str, Any] | None) -> tuple[C
     try:
         if answer.get("status") not in _STATUSES:
             raise InvalidResult(f"the status {answer.get('status')!r} is none of {', '.join(_STATUSES)}")
-        metrics = line_metrics(answer, None) if answer["status"] == "ok" else []
+        metrics = _metrics_of(case["id"], answer) if answer["status"] == "ok" else []
     except InvalidResult as invalid:
         result["status"], result["message"] = "error", str(invalid)
         return result, []
     result["status"] = answer["status"]
     result["message"] = None if answer.get("message") is None else str(answer["message"])
     result["duration_s"] = to_number(answer.get("duration_s"))
-    for metric in metrics:
-        metric["labels"]["case"] = case["id"]
     return result, metrics
 
 

@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from slurmgate.agent.protocol import AgentResult
 from slurmgate.metrics.cases import (
     Answered,
+    Crash,
+    add_other_ranks,
     count_cases,
     crashed,
+    crashes_in,
     read_answers,
     still_counting,
     why_cases_fail,
@@ -18,7 +22,7 @@ from slurmgate.metrics.formats import find_format
 from slurmgate.metrics.outputs import Outputs
 from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.sources import Collector
-from slurmgate.metrics.values import make_metric
+from slurmgate.metrics.values import Admitted, FailedRequests, label_key, make_metric
 from slurmgate.model.config import MetricSource, ShardConfig
 from slurmgate.model.record import (
     CaseCounts,
@@ -32,6 +36,14 @@ from slurmgate.model.record import (
 )
 
 
+class Admission(NamedTuple):
+    """A result that says itself that it is bad."""
+
+    error: Error
+    words: str  # in which it may say why
+    may_have_lost_its_server: bool
+
+
 @dataclass
 class Evaluation:
     metrics: list[Metric] = field(default_factory=list)
@@ -43,7 +55,8 @@ class Evaluation:
     awaits_files: bool = False  # a declared file is absent, and may only be late
     # For a try that did not get to its end:
     failed_cases: list[CaseResult] = field(default_factory=list)  # by the workload's own word
-    has_crashes: bool = False  # a case failed by the agent's word
+    crashes: list[Crash] = field(default_factory=list)
+    admissions: list[Admission] = field(default_factory=list)
     settled_check: Error | None = None  # one that no further output could have mended
 
 
@@ -78,11 +91,12 @@ def evaluate(
     partial: dict[str, str] = {}
     for source in config["metrics"]:
         if source["format"] != "junit":
-            known = len(collector.metrics)
+            known, rejections = len(collector.metrics), collector.rejections
             _read_over_tries(config, source, collector, earlier)
-            if how := _how_partial(source, collector):
+            if how := _how_partial(source, collector.rejections > rejections):
                 partial.update({metric["name"]: how for metric in collector.metrics[known:]})
     answered, case_error = _judge_cases(config, tries, outputs, collector)
+    of_ranks = answered.of_other_ranks if answered else {}
 
     metrics = collector.metrics + (answered.metrics if answered else [])
     metrics += inner
@@ -96,17 +110,30 @@ def evaluate(
     case_results = answered.results if answered else []
     case_ids = {case["id"] for case in case_results}
     checks = Checker(config, metrics, collector.better, suite_folder, gate, case_ids).run()
-    failed = (check for check in checks if check["passed"] is False and check["metric"] in measured)
-    settled = (
-        check for check in failed if _is_settled(check, partial.get(check["metric"]), collector, result)
-    )
-    crashes = crashed(tries) if config["workload"]["cases"] and case_error else set()
+    finished = _finished_files(result)
+    unfinished = {name for name, files in collector.files.items() if not files <= finished}
+    settled = [
+        check
+        for check in _failed_values(checks, metrics)
+        if check["metric"] in measured
+        and _is_settled(check, partial.get(check["metric"]), check["metric"] not in unfinished)
+    ]
+    for name, values in of_ranks.items():
+        # Rank 0 answers, so the others owe nothing and have no history. What they do report must hold.
+        theirs = Checker(config, values, collector.better, suite_folder, None, case_ids).run()
+        for check in _failed_values(theirs, values):
+            check["reason"] = f"{name.partition('/')[2]}: {check['reason']}"
+            checks.append(check)
+            settled.append(check)
+    rules = config["workload"]["cases"]
+    crashes = crashed(tries) if rules and case_error else set()
     return Evaluation(
         failed_cases=[
             case for case in case_results if case["status"] == "error" and case["id"] not in crashes
         ],
-        has_crashes=bool(crashes),
-        settled_check=next((collector.check_error(check, "") for check in settled), None),
+        crashes=crashes_in(tries[-1], rules["step"], case_results) if rules and crashes else [],
+        admissions=[_admission(outputs, name, problem, finished) for name, problem in collector.admitted],
+        settled_check=collector.check_error(settled[0], "") if settled else None,
         metrics=metrics,
         checks=checks,
         cases=count_cases(case_results) if answered else None,
@@ -136,36 +163,58 @@ def _read_over_tries(
     for outputs in earlier:
         before = Collector(config, outputs, killed=True)
         before.read_source(each)
-        values += [] if _how_partial(each, before) else before.metrics
+        values += [] if _how_partial(each, before.rejections > 0) else before.metrics
     known = len(collector.metrics)
     collector.read_source(each)
     values += collector.metrics[known:]
     collector.metrics[known:] = reduced(values, source["reduce"]) if source["reduce"] else values
 
 
-def _how_partial(source: MetricSource, collector: Collector) -> str | None:
+def _how_partial(source: MetricSource, is_rejected: bool) -> str | None:
     """Why the source's values may be untrue of a try that broke off: its `reduce`, or `invalid`."""
     format = find_format(source["format"]) if source["format"] else None
-    return "invalid" if format and format.serving and collector.error else source["reduce"]
+    return "invalid" if format and format.serving and is_rejected else source["reduce"]
 
 
-def _is_settled(
-    check: CheckResult, how: str | None, collector: Collector, result: AgentResult | None
-) -> bool:
+def _finished_files(result: AgentResult | None) -> set[str]:
+    return {
+        f"{step['name']}.log" for step in (result["steps"] if result else ()) if step["status"] == "passed"
+    }
+
+
+def _failed_values(checks: list[CheckResult], metrics: list[Metric]) -> list[CheckResult]:
+    """The failed checks of values that are there, if only as NaN."""
+    failed = [check for check in checks if check["passed"] is False and check["kind"] != "count"]
+    nulls = {(one["name"], label_key(one["labels"])) for one in metrics if failed and one["value"] is None}
+    return [
+        check
+        for check in failed
+        if check["value"] is not None or (check["metric"], label_key(check["labels"])) in nulls
+    ]
+
+
+def _is_settled(check: CheckResult, how: str | None, is_finished: bool) -> bool:
     value = check["value"]
-    if value is None or how == "invalid":
-        return False
-    if how in (None, "first"):
+    if how in (None, "first", "invalid"):
+        return how != "invalid"
+    if is_finished:
         return True
-    if (how == "max" and value > check.get("max", value)) or (
+    if value is None:
+        return how != "last"  # NaN spoils every other reduction for good
+    return (how == "max" and value > check.get("max", value)) or (
         how == "min" and value < check.get("min", value)
-    ):
-        return True
-    log = Path(collector.check_error(check, "")["evidence"] or "").name
-    return any(
-        log == f"{step['name']}.log" and step["status"] == "passed"
-        for step in (result["steps"] if result else ())
     )
+
+
+def _admission(outputs: Outputs, name: str, problem: Admitted, finished: set[str]) -> Admission:
+    error = make_error(
+        "collect",
+        ErrorType.RESULT_INVALID,
+        problem.at(name),
+        evidence=f"{outputs.folder.name}/{name}",
+        line_number=problem.line_number,
+    )
+    return Admission(error, problem.words, isinstance(problem, FailedRequests) and name not in finished)
 
 
 def _judge_cases(
@@ -176,6 +225,8 @@ def _judge_cases(
     if not rules and tests is None:
         return None, None
     answered = read_answers(tries) if rules else Answered()
+    if rules and config["checks"]:
+        add_other_ranks(tries[-1], answered)
     for name, problem in answered.damaged:
         collector.reject_file(name, problem, folder="")
     collector.require_checked_metrics(answered.rows)

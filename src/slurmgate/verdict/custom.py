@@ -17,6 +17,7 @@ from slurmgate.model.config import CustomSignature
 from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.lines import decode, shorten
 from slurmgate.verdict.scan import scan
+from slurmgate.verdict.signatures import blame_of
 
 # A pattern's allowance of processor time: a second, and more for each byte that it has got through.
 _GRACE_S = 1.0
@@ -113,7 +114,7 @@ class _Patterns:
             start, position = at - len(before), at + len(after) + 1
             if self.is_harmless(window.text[start:position]) or _ECHO.match(window.text, start):
                 continue
-            blame = pattern.signature["blame"] or "user"
+            blame = pattern.signature["blame"] or blame_of(pattern.signature["cause"])
             shown = shorten(decode((before + after).encode()), len(before)).strip()
             number, node = window.line_number_at(at), pattern.node(window, match, start)
             return Finding(pattern.signature["cause"], blame, blame != "user", shown, number, node)

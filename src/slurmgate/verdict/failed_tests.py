@@ -4,21 +4,28 @@ It reads pytest, unittest, GoogleTest and CTest, and takes a bare assertion for 
 """
 
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmgate.metrics.text import Line, lines
 
-_NEAR = ("FAILED", "FAIL: ", "ERROR", "_ ", "Assertion", "***", ".py ")
+_NEAR = ("FAIL", "ERROR", "_ ", "Assertion", "***", ".py ", " failed", " error", "%]")
+_NEAR_MARKS = ("F\n", "F.", ".F", "Fs", "Fx", "FX", "FE", "E.", ".E")
 _MOST_TESTS = 200
+_MOST_COUNTED = 100_000
 _MOST_LINES = 100  # of one test's output
 _PYTEST_SECTION = re.compile(r"_+ (?:ERROR (?:at \w+ of|collecting) )?([^_ ].*?) _+")
 _PYTEST_SUMMARY = re.compile(r"(?:\[gw\d+\] \[ *\d+%\] )?(?:FAILED|ERROR) \S+?::(.+?)(?: - (.*))?")
-_PYTEST_PROGRESS = re.compile(
-    r"\S+?::(.+?) (?:FAILED|ERROR)(?: +\[.*\])?|(\S+\.py) [.sxX]*[FE][.sxXFE]*(?: +\[.*\])?"
+_PYTEST_PROGRESS = re.compile(r"\S+?::(.+?) (?:FAILED|ERROR)(?: +\[.*\])?")
+# A letter for each test. A lone E is also a line of pytest's report.
+_MARKS = re.compile(r"(?:(\S+\.py) |(?!E+$))([.sxX]*[FE][.sxXFE]*)(?: +\[.*\])?")
+_UNITTEST_PROGRESS = re.compile(r"(?: *(\w+) \(\S+\).*|.+) \.\.\. (?:FAIL|ERROR)")
+_COUNT = re.compile(
+    r"(?:=+ )?\d+ [a-z ]+(?:, \d+ [a-z ]+)* in [\d.]+ ?s.*|FAILED \((?:failures|errors)=\d+.*\)"
 )
+_COUNTED = re.compile(r"(\d+) (?:failed|error)|(?<!expected )(?:failures|errors)=(\d+)")
 _HEADING = re.compile(r"(?:FAIL|ERROR): (\w+) \(\S+\).*|.*Test +#\d+: (\S+) .*\*\*\*(?:Failed|Exception).*")
 _GTEST = re.compile(r"\[ +(RUN|OK|FAILED) +\] (\S+?\.\S+?),?(?: .*)?")
 _SECTION_END = re.compile(r"={3,} .* ={3,}|Ran \d+ tests? in .*|.*(?:Test +#|Start +)\d+: .*")
@@ -40,12 +47,16 @@ def failed_tests(log: Path) -> list[FailedTest]:
             break
     described = {test.name for test in reader.failed}
     mentioned = [test for name, test in reader.mentioned.items() if name not in described]
-    return [*reader.failed, *mentioned] or reader.files
+    named = sum(test.name is not None for test in reader.failed)
+    named += sum(reader.summarized[test.name] or 1 for test in mentioned)
+    # What is only marked or counted has no output that could excuse it.
+    unnamed = [tests[-1] for tests in (reader.marked, reader.counted) if len(tests) > named]
+    return [*reader.failed, *mentioned, *unnamed[:1]]
 
 
 def _lines_of(log: Path) -> Iterator[Line]:
     try:
-        yield from lines(log, _NEAR)
+        yield from lines(log, _NEAR + _NEAR_MARKS)
     except OSError:  # What cannot be read explains nothing either, so it earns no retry.
         return
 
@@ -54,7 +65,9 @@ class _Reader:
     def __init__(self) -> None:
         self.failed: list[FailedTest] = []
         self.mentioned: dict[str, FailedTest] = {}  # in pytest's progress or summary, by its section's name
-        self.files: list[FailedTest] = []  # with an F among pytest's dots
+        self.summarized: Counter[str | None] = Counter()  # once by each rank that runs it
+        self.marked: deque[FailedTest] = deque(maxlen=_MOST_COUNTED)  # in the progress
+        self.counted: deque[FailedTest] = deque(maxlen=_MOST_COUNTED)  # in a run's last line
         self._open: FailedTest | None = None
         self._is_pytest = False
 
@@ -70,12 +83,20 @@ class _Reader:
                 self.failed.append(FailedTest(match[2], line, self._open.output))
             self._open, self._is_pytest = FailedTest(match[2], line) if match[1] == "RUN" else None, False
         elif match := _PYTEST_SUMMARY.fullmatch(text):
-            self._mention(match[1], line).output.append(match[2] or "")
+            test = self._mention(match[1], line)
+            test.output.append(match[2] or "")
+            self.summarized[test.name] += 1
         elif match := _PYTEST_PROGRESS.fullmatch(text):
-            if match[1]:
-                self._mention(match[1], line)
-            else:
-                self.files = self.files or [FailedTest(f"a test of {match[2]}", line)]
+            self._mention(match[1], line)
+        elif not self._open and (match := _MARKS.fullmatch(text)):
+            test = FailedTest(f"a test of {match[1]}" if match[1] else "a test", line)
+            self.marked += [test] * (match[2].count("F") + match[2].count("E"))
+        elif not self._open and (match := _UNITTEST_PROGRESS.fullmatch(text)):
+            self.marked.append(FailedTest(match[1] or "a test", line))
+        elif _COUNT.fullmatch(text):
+            count = sum(int(first or second) for first, second in _COUNTED.findall(text))
+            self.counted += [FailedTest("a test", line)] * min(count, _MOST_COUNTED)
+            self._open = None
         elif _SECTION_END.fullmatch(text):
             self._open = None
         elif self._open and not self._is_pytest:

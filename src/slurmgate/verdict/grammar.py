@@ -80,6 +80,11 @@ FINISHED = re.compile(
     r"|(?:completed|finished) successfully|all tests passed|^=* ?\d+ passed(?!.*(?:error|fail))|^done\W*$",
     re.IGNORECASE | re.MULTILINE,
 )
+NOT_SERVING = re.compile(
+    r"server|service|engine|\bport\b|\bbind|socket|connect|listen|start|launch|\bready|health|\bexit|\bdied"
+    r"|terminat|timed? ?out|\binit|process|worker|https?:",
+    re.IGNORECASE,
+)
 SHUTTING_DOWN = re.compile(r"Exception ignored (?:in|on)\b")
 TRACEBACK = "Traceback (most recent call last)"
 CHAINED = re.compile(r"During handling of the above exception|The above exception was the direct cause")

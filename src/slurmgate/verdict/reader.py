@@ -209,6 +209,10 @@ def _replaces(later: _Failure, first: _Failure) -> bool:
     if later.signature is _ASSERTION and first.signature.blame == "infra":
         # Infrastructure that only complained, and left the job able to reach an assertion.
         return not first.ends_traceback and first.signature.cause in ("download", "port_in_use", "container")
+    if first.signature.cause == "port_in_use" and not first.ends_traceback and later.ends_traceback:
+        # A busy port explains a server that is not there, and no other exception.
+        is_related = first.chained or grammar.NOT_SERVING.search(later.line.body)
+        return later.signature.blame == "user" and not is_related
     if later.line.speaker != first.line.speaker or first.signature.weight is not Weight.GENERIC:
         return False
     continues_message = first.spoken <= 2 and first.line.text.endswith(":")

@@ -1,16 +1,19 @@
 """What a try that infrastructure ended has already failed by itself. A retry would hide that."""
 
 import functools
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from slurmgate.agent.protocol import Failure
-from slurmgate.metrics.evaluate import Evaluation
+from slurmgate.metrics.cases import Crash
+from slurmgate.metrics.evaluate import Admission, Evaluation
 from slurmgate.model.config import CustomSignature
 from slurmgate.model.record import Error, ErrorType, make_error
-from slurmgate.verdict.explain import explain_log
+from slurmgate.verdict.explain import Finding, explain_log
 from slurmgate.verdict.failed_tests import FailedTest, failed_tests
+from slurmgate.verdict.tracebacks import traceback_at
 
 # These make healthy code fail in any way at all, so what fails beside them is nobody's for certain.
 _HARDWARE = ("gpu_hardware", "interconnect", "node_failure")
@@ -21,7 +24,11 @@ _BLAMED_BY_LOG = (
     ErrorType.LOG_PATTERN_MATCHED,
     ErrorType.SERVICE_FAILED,
 )
+_ENDED_BY_ITSELF = (ErrorType.JOB_FAILED, ErrorType.CASE_FAILED)
 _MOST_EXPLAINED = 200
+_LONGEST_OUTPUT = 1 << 20  # of a start that crashed, in bytes from its end
+_OWN_SIGNAL = re.compile(r"\(SIG(?:ABRT|SEGV|FPE|ILL)\)")
+_WAS_STOPPED = re.compile(r"cancel|interrupt|abort|kill|incomplete|partial|preempt|sigterm", re.IGNORECASE)
 
 Excuses = Callable[[str], bool]  # whether a failure's own text shows it to be the infrastructure's
 
@@ -47,16 +54,19 @@ def with_standing_failure(
             "run", ErrorType.CASE_FAILED, f"{case['name']} failed" + (f": {said}" if said else "")
         )
         return _instead(error, {**own, "evidence": error["evidence"]}, is_certain=True)
+    if crash := _own_crash(error, evaluation.crashes, signatures, excuses, answers_carry_over):
+        message = f"{crash.name} failed: {crash.message}"
+        own = make_error("run", ErrorType.CASE_FAILED, message, evidence=f"{folder.name}/{crash.log.name}")
+        return _instead(error, own, is_certain=True)
+    for admission in evaluation.admissions:
+        if not _explains(error, admission, excuses):
+            return _instead(error, admission.error, is_certain=True)
     if evaluation.settled_check:
         return _instead(error, evaluation.settled_check, is_certain=True)
-    if (
-        failure
-        and _matched_after_the_fault(error, failure, folder, signatures)
-        and not excuses(failure["line"] or "")
-    ):
-        return _instead(error, {**error, "message": "the match comes after the fault"}, is_certain=False)
+    if failure and (matched := _with_match(error, failure, folder, signatures, excuses)):
+        return matched
     by_log = error["type"] in _BLAMED_BY_LOG and not (failure and failure["blame"])
-    for log, test in _reported(folder, error, assertions=by_log or evaluation.has_crashes):
+    for log, test in _reported(folder, error, assertions=by_log or bool(evaluation.crashes)):
         if not excuses("\n".join(test.output)):
             own = make_error(
                 "run",
@@ -74,14 +84,73 @@ def with_standing_failure(
     return error
 
 
-def _matched_after_the_fault(
-    error: Error, failure: Failure, folder: Path, signatures: Sequence[CustomSignature]
-) -> bool:
-    """A `fail_on` pattern such as `Traceback` matches before the line that names its cause."""
-    if failure["kind"] != "pattern" or failure["blame"] or not failure["log"] or error["cause"] in _HARDWARE:
-        return False
-    fault = explain_log(folder / failure["log"], signatures)
-    return fault is not None and fault.line_number < (failure["line_number"] or 0)
+def _ends_processes(error: Error) -> bool:
+    return error["cause"] in _HARDWARE or error["type"] not in _ENDED_BY_ITSELF
+
+
+def _own_crash(
+    error: Error,
+    crashes: Sequence[Crash],
+    signatures: Sequence[CustomSignature],
+    excuses: Excuses,
+    carry_over: bool,
+) -> Crash | None:
+    """Each start is a process of its own, so only its own output excuses it."""
+    for crash in crashes:
+        output = _output_of(crash)
+        if excuses(output):
+            if error["cause"] in _HARDWARE:
+                return None  # The fault outlasts the process.
+        elif crash.is_asked_again and error["type"] not in _ENDED_BY_ITSELF:
+            # What ends a job from outside may first kill or hang the program, and leave no word of it.
+            finding = _explain_text(output, signatures) if error["cause"] == "preemption" else None
+            if _OWN_SIGNAL.search(crash.message) or (finding and finding.cause):
+                return crash
+        elif crash.is_asked_again or not carry_over:
+            return crash
+    return None
+
+
+def _output_of(crash: Crash) -> str:
+    part = crash.output[-_LONGEST_OUTPUT:]
+    try:
+        with crash.log.open("rb") as log:
+            log.seek(part.start)
+            return log.read(len(part)).decode("utf-8", "replace")
+    except OSError:
+        return ""
+
+
+def _explains(error: Error, admission: Admission, excuses: Excuses) -> bool:
+    own = admission.error
+    if admission.may_have_lost_its_server:
+        precedes = error["evidence"] == own["evidence"] and 0 < (error["line_number"] or 0) < (
+            own["line_number"] or 0
+        )
+        return precedes or _ends_processes(error)
+    was_stopped = error["type"] not in _BLAMED_BY_LOG and _WAS_STOPPED.search(admission.words)
+    return bool(was_stopped) or excuses(admission.words)
+
+
+def _with_match(
+    error: Error, failure: Failure, folder: Path, signatures: Sequence[CustomSignature], excuses: Excuses
+) -> Error | None:
+    """None unless a `fail_on` match stands: one that is neither the fault nor part of its traceback."""
+    if failure["kind"] != "pattern" or failure["blame"] or not failure["log"]:
+        return None
+    log, number = folder / failure["log"], failure["line_number"]
+    fault = explain_log(log, signatures)
+    if excuses(failure["line"] or "") or (number and excuses(traceback_at(log, number))):
+        return None
+    if not (fault and number):
+        return _instead(error, {**error, "message": "the match may precede the fault"}, is_certain=False)
+    if number < fault.line_number:
+        message = "the match comes before the fault" if error["cause"] in _HARDWARE else error["message"]
+        own: Error = {**error, "message": message, "cause": None, "blame": "user", "retriable": False}
+        return _instead(error, own, is_certain=True)
+    if number == fault.line_number or error["cause"] in _HARDWARE:
+        return None
+    return _instead(error, {**error, "message": "the match comes after the fault"}, is_certain=False)
 
 
 def _instead(error: Error, own: Error, *, is_certain: bool) -> Error:
@@ -106,19 +175,20 @@ def _reported(folder: Path, error: Error, *, assertions: bool) -> Iterator[tuple
                 yield log.name, test
 
 
+def _explain_text(text: str, signatures: Sequence[CustomSignature]) -> Finding | None:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace") as file:
+        print(text, file=file, flush=True)
+        return explain_log(Path(file.name), signatures)
+
+
 def _excuses(error: Error, signatures: Sequence[CustomSignature]) -> Excuses:
     @functools.cache
     def excuses(text: str) -> bool:
         if not text.strip() or excuses.cache_info().currsize >= _MOST_EXPLAINED:
             return False
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace") as file:
-            print(text, file=file, flush=True)
-            finding = explain_log(Path(file.name), signatures)
+        finding = _explain_text(text, signatures)
         # A lost peer, say, follows from a fault that ends processes, and not from a busy port.
-        follows = error["cause"] in _HARDWARE or error["type"] not in (
-            ErrorType.JOB_FAILED,
-            ErrorType.CASE_FAILED,
-        )
+        follows = _ends_processes(error)
         return finding is not None and (finding.blame == "infra" or (follows and finding.cause is None))
 
     return excuses
