@@ -3,6 +3,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support import metrics as shards
 from support.history import Nightly
 from support.runs import check, metric, planned
 
@@ -187,6 +188,23 @@ def test_a_second_try_fails_only_the_series_that_the_first_did_not_clear(nightly
     second = [metric(*one) for one in zip("abcde", (80, 80, 80, 80, None), strict=True)]
     verdicts = [gate.confirming(first)(CONFIG, one, 0.03, "higher")["passed"] for one in second]
     assert verdicts == [False, True, False, False, False]
+
+
+@pytest.mark.parametrize(("second", "passes"), [("a=100 b=100", True), ("a=100", True), ("b=100", False)])
+def test_a_second_try_owes_the_series_that_regressed(nightly, tmp_path, second, passes):
+    for _ in range(5):
+        nightly.keep(nightly.record(*(metric("tps", 100, op=op) for op in "ab")))
+    gate = open_gate(nightly.folder, nightly.manifest())
+    shard = (
+        shards.config(
+            metrics=[shards.source(regex=r"(?P<label_op>\w)=(?P<tps>\d+)", better="higher")],
+            checks=[shards.check("tps", regression=0.03)],
+        )
+        | CONFIG
+    )
+    first = shards.judge(tmp_path / "first", shard, {"run.log": "a=50 b=100"}, gate=gate)
+    error = shards.judge(tmp_path, shard, {"run.log": second}, gate=gate.confirming(first.checks)).error
+    assert error is None if passes else "tps (op=a) regressed in the try before" in error["message"]
 
 
 def test_confirming_narrows_the_margin_for_regressions_alone(nightly):

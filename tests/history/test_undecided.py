@@ -71,6 +71,15 @@ def test_the_check_is_the_one_that_execute_would_have_made(pipeline, value):
     assert pipeline.summarize().records[0]["checks"] == pipeline.nightly.record(value, night=10)["checks"]
 
 
+@pytest.mark.parametrize(("values", "code"), [((50, 100), 1), ((100, 50), 1), ((100, 101), 0)])
+def test_every_undecided_copy_of_an_attempt_is_judged(pipeline, values, code):
+    pipeline.nightly.run(*[100] * 6)
+    for folder, value in zip("ab", values, strict=True):
+        store(pipeline.root / "shards" / folder, pipeline.lost.record(value, night=10))
+    view = pipeline.summarize()
+    assert (view.exit_code, len(view.shards), view.undecided) == (code, 1, {})
+
+
 def test_a_steady_value_turns_the_badge_green(pipeline):
     pipeline.nightly.run(*[100] * 5)
     pipeline.execute(100)

@@ -5,7 +5,7 @@ import os
 
 import pytest
 from support.healthy_results import EVENT_FILE_HEADER, scalar_event
-from support.metrics import check, config, json_lines, judge, source, write
+from support.metrics import check, config, json_lines, judge, serving_block, source, values, write
 
 TPS = [check("tps", min=5)]
 GOOD = '{"tps": 10, "calls": 3}'
@@ -319,3 +319,117 @@ def test_a_run_owes_the_checked_metric_that_the_others_have(tmp_path):
         tmp_path, files, source(format="serving", file="r.jsonl"), checks=[check("interactivity")]
     )
     assert agrees(found, "ResultInvalid out/r.jsonl:2: the run lacks interactivity")
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ('\r 33%|###   | 1/3 [00:01<00:02,  1.50it/s]{"tps": 1}', "CheckFailed"),
+        ('INFO:root:{"step": 2, "tps": 1}', "CheckFailed"),
+        ('INFO:root:{"tps": 1, "step": 2}', "CheckFailed"),
+        ('{"step": 2, "tps": 10}{"step": 3, "tps": 1}', "CheckFailed"),
+        ('{\'lr\': 1} {"step": 3, "tps": 1}', "CheckFailed"),
+        ('INFO:root:{"step": 2, "tp', "ResultInvalid run.log:2: the row is cut off"),
+        ('{"status": "failed", "why": "nan"}', "ResultInvalid run.log:2: the result calls itself failed"),
+        ('{"status": "failed"}\n{"step": 2, "tps": 10}', None),
+        ('INFO:root:{"step": 2, "tps": 10}', None),
+        ('limits: {"tps": 1}', None),
+        ('+ echo \'{"step": 2, "tps": 1}\'', None),
+    ],
+)
+def test_a_log_has_json_rows_in_the_middle_of_lines(tmp_path, line, expected):
+    files = {"run.log": f'{{"step": 1, "tps": 10}}\n{line}\n'}
+    assert agrees(verdict(tmp_path, files, source(format="json")), expected)
+
+
+@pytest.mark.parametrize(
+    ("document", "is_invalid"),
+    [
+        ({"tps": 10, "error": {"type": "OOM"}}, True),
+        ({"tps": 10, "error": {"code": 500, "message": "no memory"}}, True),
+        ({"tps": 10, "error": ["no memory"]}, True),
+        ({"tps": 10, "error": {"norm": "l2", "value": 0.1}}, False),
+        ({"tps": 10, "error": {"type": None, "message": ""}}, False),
+        ([{"tps": 10}, None], True),
+        ([{"tps": 10, "samples": [1, None]}], False),
+        ([{"tps": 10}, {"tps": 10, "error_occurred": True}], True),
+        ([{"tps": 10}, {"tps": 10, "error_occurred": False}], False),
+    ],
+)
+def test_other_shapes_of_a_failed_json_result(tmp_path, document, is_invalid):
+    found = verdict(tmp_path, {"out/r.json": json.dumps(document)}, source(format="json", file="r.json"))
+    assert agrees(found, "ResultInvalid" if is_invalid else None)
+
+
+@pytest.mark.parametrize(
+    ("regex", "line", "value"),
+    [
+        (r"t=(?P<t>[\d.]+)", "t=1.5e+06", 1.5e6),
+        (r"t=(?P<t>[\d.]+).*us", "t=1.5e+06 us", 1.5e6),
+        (r"(?P<t>[\d.]+) us", "1.5e+06 us", 1.5e6),
+        (r"t=(?P<t>\d+)", "t=12.75", 12.75),
+        (r"(?P<t>[\d.]+) dB", "gain -5 dB", -5),
+        (r"t=(?P<t>[\d.]+)", "t=1,234.5", None),
+        (r"(?P<t>\d+) ms", "run-5 ms", 5),
+        (r"(?P<t>\d+) ms", "loading...5 ms", 5),
+        (r"t=(?P<t>\d+)", "t=12. Done", 12),
+        (r"t=(?P<t>\d+)", "t=12,34", 12),
+        (r"t=(?P<t>\d+),(?P<u>\d+)", "t=128,256", 128),
+        (r"v1\.(?P<t>\d+)", "v1.5", 5),
+    ],
+)
+def test_a_group_never_reads_a_part_of_a_number(tmp_path, regex, line, value):
+    found = judge(tmp_path, config(metrics=[source(regex=regex)]), {"run.log": f"{line}\n"})
+    assert values(found.metrics, "t") == ([] if value is None else [value])
+    assert (found.error is None) == (value is not None)
+
+
+@pytest.mark.parametrize(("how", "value"), [("first", 50), ("last", 1)])
+def test_a_glob_reads_logs_in_the_order_of_the_steps(tmp_path, how, value):
+    read = source(regex=r"tps=(?P<tps>\S+)", file="*.log", reduce=how)
+    files = {"warmup.log": "tps=50\n", "bench.log": "tps=1\n"}
+    found = judge(tmp_path, config(metrics=[read], steps=("warmup", "bench")), files)
+    assert values(found.metrics, "tps") == [value]
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    [
+        ('<testcase name="b"><failure/></testcase>', "CaseFailed"),
+        ('<testcase name="a"><failure/></testcase>', None),
+        ('<testcase name="b"/>', None),
+    ],
+)
+def test_a_failure_beside_the_declared_report_counts_unless_it_was_run_again(tmp_path, case, expected):
+    files = {"out/t.xml": REPORT, "out/other.xml": f"<testsuite>{case}</testsuite>"}
+    assert agrees(verdict(tmp_path, files, source(format="junit", file="t.xml"), checks=[]), expected)
+
+
+@pytest.mark.parametrize(("second", "expected"), [("", None), ("<failure/>", "CaseFailed 1 of 2")])
+def test_a_todo_test_of_node_may_fail(tmp_path, second, expected):
+    todo = '<testcase name="a"><skipped type="todo"/><failure/></testcase>'
+    report = f'<testsuite failures="1">{todo}<testcase name="b">{second}</testcase></testsuite>'
+    assert agrees(verdict(tmp_path, {"out/t.xml": report}, checks=[]), expected)
+
+
+@pytest.mark.parametrize(("better", "expected"), [("lower", "CheckFailed tps cannot be"), ("higher", None)])
+def test_a_baseline_and_its_check_agree_on_what_is_better(tmp_path, better, expected):
+    entries = [{"metric": "tps", "value": 1, "better": "higher"}]
+    write(tmp_path, {"b.json": json.dumps({"schema_version": 1, "entries": entries})})
+    checks = [check("tps", baseline="b.json", better=better)]
+    assert agrees(verdict(tmp_path, {"run.log": GOOD}, source(format="json"), checks=checks), expected)
+
+
+def test_where_on_a_column_of_numbers_is_explained(tmp_path):
+    files, checks = {"out/r.csv": "size,tps\n8,50\n"}, [check("tps", where={"size": 8})]
+    assert "size holds numbers" in verdict(tmp_path, files, source(format="csv", file="r.csv"), checks=checks)
+
+
+@pytest.mark.parametrize("trial", ["initial single prompt test run", "warmup with 1 sequences"])
+def test_a_serving_run_that_dies_before_its_main_run(tmp_path, trial):
+    start, main = f"Starting {trial}...\n", "Completed. Starting main benchmark run...\n"
+    whole = start + main + serving_block(failed=0)
+    together = start * 2 + main * 2 + serving_block(failed=0) * 2
+    for log, fails in (whole * 2, False), (together, False), (whole + start, True), (start + whole, True):
+        found = verdict(tmp_path, {"run.log": log}, source(format="serving"), checks=[])
+        assert "has no result" in found if fails else found is None

@@ -5,6 +5,7 @@ import shutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.project import Project
 from support.runs import check, counts, manifest_of, metric, planned, record_of, store
 
 from slurmgate.model.record import make_error
@@ -215,3 +216,37 @@ def test_a_damaged_attempt_numbered_by_a_gitlab_job_id_hides_an_older_pass(tmp_p
         json.dumps(record_of(ONE, A, attempt=11_000_000_002))[:-40]
     )
     assert statuses(gather(ONE, tmp_path)) == ["missing"]
+
+
+@pytest.mark.parametrize(
+    ("failed", "later", "folder", "status"),
+    [
+        ("call a", "call a", "other", "success"),
+        ("call a", "call b", "other", "failure"),
+        ("call a", "call b", "first", "success"),
+        ("x in pipeline 1", "y in pipeline 1", "first", "failure"),
+        (None, "call b", "other", "success"),
+    ],
+)
+def test_a_later_attempt_replaces_only_its_own_call(tmp_path, failed, later, folder, status):
+    store(tmp_path / "first", record_of(ONE, A, FAILED, ci_job=failed))
+    store(tmp_path / folder, record_of(ONE, A, attempt=3, ci_job=later))
+    assert [record["outcome"] for _, record in latest(read_records(tmp_path))] == [status]
+    assert statuses(gather(ONE, tmp_path)) == [status]
+    (tmp_path / "lost/shards/a-1/attempt-2").mkdir(parents=True)
+    assert statuses(gather(ONE, tmp_path)) == [status]
+
+
+def test_a_rerun_of_one_key_leaves_the_failure_of_another(tmp_path):
+    project = Project(tmp_path)
+    project.write("slurmgate.yaml", "jobs: {a: {run: exit $CODE}}")
+    ci = {"GITHUB_RUN_ID": "7", "GITHUB_JOB": "bench", "GITHUB_REPOSITORY": "o/r"}
+    path, artifacts = tmp_path / "m.json", tmp_path / "artifacts"
+    project.call("plan", "--manifest", str(path), env=ci).expect(0)
+    manifest = json.loads(path.read_bytes())
+    execute = ("execute", "--manifest", str(path), "--shard", manifest["shards"][0]["id"])
+    calls = [("A", 1, "failure"), ("B", 0, "failure"), ("A", 0, "success")]
+    for attempt, (key, code, status) in enumerate(calls, 1):
+        env = ci | {"GITHUB_RUN_ATTEMPT": str(attempt), "RUNNER_NAME": f"r{attempt}", "CODE": str(code)}
+        project.call(*execute, "--key", key, "--out", str(artifacts / str(attempt)), env=env).expect(code)
+        assert statuses(gather(manifest, artifacts)) == [status]

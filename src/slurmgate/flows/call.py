@@ -71,7 +71,12 @@ class Call:
         variant = _digest(self.definition, settings)
         id = job[:8] + _digest(variant, rest)[:8]
         is_retriable = identity.ci == "github" or bool(own_name)
-        return Caller(id, is_retriable, own_name, f"-{variant[:8] if shares_staging else id}")
+        return Caller(
+            id,
+            is_retriable,
+            own_name or f"call {_digest(identity.ci_job, self.definition[-1])}",
+            f"-{variant[:8] if shares_staging else id}",
+        )
 
     def choose(self, slots: Mapping[int, Slot], attempt: str | None) -> int | None:
         """The slot that holds this very call, or else one to which it brings a later attempt."""

@@ -14,7 +14,7 @@ from slurmgate.history.environment import Environment, changes, environment_of
 from slurmgate.history.series import FIT, Series, canonical, qualified
 from slurmgate.history.store import suite_folder
 from slurmgate.metrics.bounds import show
-from slurmgate.metrics.checks import RegressionGate
+from slurmgate.metrics.checks import RegressionGate, SecondTry
 from slurmgate.model.config import Better, ShardConfig
 from slurmgate.model.manifest import Manifest
 from slurmgate.model.record import CheckResult, Metric, Record
@@ -89,7 +89,7 @@ class Gate:
                 )
             return result
 
-        return gate
+        return SecondTry(gate, [check for check in judged if check["passed"] is False])
 
     def difference(self, record: Record) -> str | None:
         """How the record's environment differs from that of the last good run; None without such a run."""

@@ -12,7 +12,7 @@ _BAD_STATES = frozenset(
 ) | {"aborted", "cancelled", "canceled", "interrupted", "incomplete", "partial", "invalid"}
 _MUST_BE_TRUE = frozenset(("success", "succeeded", "ok", "passed", "complete", "completed", "is_complete"))
 _MUST_BE_FALSE = frozenset(
-    ("failed", "error", "aborted", "cancelled", "canceled", "was_cancelled", "incomplete")
+    ("failed", "error", "error_occurred", "aborted", "cancelled", "canceled", "was_cancelled", "incomplete")
 )
 _MESSAGES = frozenset(("error", "exception"))
 _NO_MESSAGE = frozenset(("", "-", "none", "null", "n/a", "na", "no", "false", "ok", "success", "no error"))
@@ -22,15 +22,27 @@ FIELDS = _STATES | _MUST_BE_TRUE | _MUST_BE_FALSE | _MESSAGES
 def admitted_failure(row: Mapping[str, Any]) -> str | None:
     """The field that says so. A number never does: `error` may be a distance, and `failed` a count."""
     for key, value in row.items():
-        if key.lower() in FIELDS and isinstance(value, str | bool) and _says_failed(key.lower(), value):
+        if key.lower() in FIELDS and _says_failed(key.lower(), value):
             return f"{key} is {shorten(json.dumps(value, ensure_ascii=False))}"
     return None
 
 
-def _says_failed(key: str, value: str | bool) -> bool:
+def _says_failed(key: str, value: object) -> bool:
+    if key in _MESSAGES and isinstance(value, dict | list):
+        return any(isinstance(part, str) and _says_failed(key, part) for part in _wording(value))
+    if not isinstance(value, str | bool):
+        return False
     word = str(value).strip().lower()
     if key in _MESSAGES:
         return word[:1].isalpha() and word not in _NO_MESSAGE and to_number(word) is None
     if key in _STATES:
         return word in _BAD_STATES
     return word == ("false" if key in _MUST_BE_TRUE else "true")
+
+
+def _wording(error: dict[str, Any] | list[Any]) -> list[Any]:
+    """Beside a number, as in {"norm": "l2", "value": 0.1}, only what is called a message is one."""
+    parts = list(error.values()) if isinstance(error, dict) else error
+    if all(to_number(part) is None for part in parts):
+        return parts
+    return [error.get(key) for key in ("message", "msg", "reason")] if isinstance(error, dict) else []

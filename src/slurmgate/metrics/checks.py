@@ -6,11 +6,30 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurmgate.metrics.bounds import in_range, near, no_worse, outcome, show
-from slurmgate.metrics.values import describe, make_metric, matches
+from slurmgate.metrics.values import describe, label_key, make_metric, matches
 from slurmgate.model.config import Better, Check, ShardConfig
 from slurmgate.model.record import CheckResult, Metric
 
 RegressionGate = Callable[[ShardConfig, Metric, float, Better], CheckResult]
+
+
+@dataclass(frozen=True)
+class SecondTry:
+    """The gate of a try that is to confirm regressions. It owes a value for each of them."""
+
+    gate: RegressionGate
+    regressed: Sequence[CheckResult]
+
+    def __call__(self, config: ShardConfig, metric: Metric, tolerance: float, better: Better) -> CheckResult:
+        return self.gate(config, metric, tolerance, better)
+
+    def unanswered(self, metrics: Sequence[Metric]) -> Iterator[CheckResult]:
+        owed = {(check["metric"], label_key(check["labels"])): check for check in self.regressed}
+        for metric in metrics:
+            owed.pop((metric["name"], label_key(metric["labels"])), None)
+        for check in owed.values():
+            absent = make_metric(check["metric"], None, None, check["labels"])
+            yield outcome(absent, False, "regressed in the try before, and has no value in this one")
 
 
 @dataclass
@@ -27,7 +46,10 @@ class Checker:
         for metric in self.metrics:
             by_name[metric["name"]].append(metric)
         checks = self.config["checks"]
-        return [result for check in checks for result in self._apply(check, by_name[check["metric"]])]
+        results = [result for check in checks for result in self._apply(check, by_name[check["metric"]])]
+        if isinstance(self.gate, SecondTry):
+            results += self.gate.unanswered(self.metrics)
+        return results
 
     def _apply(self, check: Check, named: list[Metric]) -> Iterator[CheckResult]:
         chosen = [metric for metric in named if matches(metric["labels"], check["where"])]
@@ -77,6 +99,13 @@ class Checker:
 
     def _what_there_is(self, check: Check, named: list[Metric]) -> str:
         if named:
+            labels = {label for metric in named for label in metric["labels"]}
+            numbers = (check["where"].keys() - labels) & {metric["name"] for metric in self.metrics}
+            if numbers:
+                return (
+                    f"{min(numbers)} holds numbers, so it is a metric, and `where` chooses by labels. Write "
+                    f"its values as text, such as n8, or read it with a regex group label_{min(numbers)}"
+                )
             found = list(dict.fromkeys(describe(metric["name"], metric["labels"]) for metric in named))
         else:
             from difflib import get_close_matches

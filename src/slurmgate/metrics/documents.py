@@ -16,6 +16,11 @@ MAX_KEPT = 2**25  # characters of one document, less its bulk
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 _SPACE = re.compile(r"\s*")
 _FIRST_KEY = re.compile(r'\s*\[?\{(?:\s*$|[^"]*"([^"]*)("?))')
+_FIRST_WHOLE_KEY = re.compile(r'\[?\{"[^"]*":')
+_LINE_START = re.compile(r"\s*(?=\[?\{)")
+_WITHIN_LINE = re.compile(r'(?=\[?\{")')
+_NO_ROWS = re.compile(r'\++ |\s*"')  # the trace of `set -x`, or a member of a larger object
+_BAR_END = re.compile(r"(?:/s|s/\w+)(?:,[^\]]*)?\]$")  # tqdm leaves its line open
 _MAX_KINDS = 1000
 _DECODER = json.JSONDecoder()
 
@@ -60,27 +65,63 @@ def syntax_problem(error: json.JSONDecodeError) -> str:
 
 
 def _printed(path: Path) -> Iterator[tuple[int, Any]]:
-    """A log has braces of all sorts: what cannot be read counts only if it begins as a whole object does."""
+    """A log has braces of all sorts: what is broken or follows other text counts only if it is like a row."""
     whole: set[str] = set()
     broken: dict[tuple[str, str], InvalidResult] = {}  # by first key, and its closing quote
-    for number, text in _candidates(path):
+    rows: set[tuple[str, ...]] | None = None  # few logs need this second reading
+    for number, text, value, stands_alone in _pieces(path):
         start = _FIRST_KEY.match(text)
-        try:
-            value, _ = _DECODER.raw_decode(text.lstrip())
-        except (ValueError, RecursionError):
-            if start and len(broken) < _MAX_KINDS and not text.lstrip().startswith(("{'", "[{'")):
-                broken.setdefault((start[1] or "", start[2] or ""), torn(text[:200], number))
-            continue
-        if start and len(whole) < _MAX_KINDS:
-            whole.add(start[1] or "")
-        yield number, value  # whatever another writer has put after it on its line
+        if value is None:
+            if start and len(broken) < _MAX_KINDS and not text.startswith(("{'", "[{'")):
+                broken.setdefault((start[1] or "", start[2] or ""), torn(text, number))
+        elif stands_alone:
+            if start and len(whole) < _MAX_KINDS:
+                whole.add(start[1] or "")
+            yield number, value
+        else:
+            rows = _kinds_of_row(path) if rows is None else rows
+            keys = _keys(value)
+            if any(row[0] == keys[0] or set(row) <= set(keys) for row in rows):
+                yield number, value
     for (key, quote), problem in broken.items():
         if key in whole if quote else any(other.startswith(key[:1]) for other in whole):
             raise problem
 
 
+def _kinds_of_row(path: Path) -> set[tuple[str, ...]]:
+    kinds: set[tuple[str, ...]] = set()
+    for _, _, value, stands_alone in _pieces(path):
+        if value and stands_alone and len(kinds) < _MAX_KINDS:
+            kinds.add(_keys(value))
+    return kinds - {()}
+
+
+def _keys(value: Any) -> tuple[str, ...]:
+    return tuple(value[0] if isinstance(value, list) else value)
+
+
+def _pieces(path: Path) -> Iterator[tuple[int, str, Any, bool]]:
+    """The line, how the value begins, the value or None, and whether no other text leads up to it."""
+    for number, text in _candidates(path):
+        end, start = 0, _LINE_START.match(text) or _WITHIN_LINE.search(text)
+        while start:
+            at = start.end()
+            before = text[end:at].strip(", \t")
+            try:
+                value, end = _DECODER.raw_decode(text, at)
+            except (ValueError, RecursionError):
+                if not before or _FIRST_WHOLE_KEY.match(text, at):
+                    yield number, text[at : at + 200], None, False
+                if text.startswith(('{"', '[{"'), at):  # What follows may lie inside it.
+                    break
+                start = _WITHIN_LINE.search(text, at)
+                continue
+            yield number, text[at : at + 200], value, not before or bool(_BAR_END.search(before[-200:]))
+            start = _WITHIN_LINE.search(text, end)
+
+
 def _candidates(path: Path) -> Iterator[tuple[int, str]]:
-    """Objects on a line of their own, or indented from a `{` down to the `}` below it."""
+    """Lines with an object, and objects indented from a `{` down to the `}` below it."""
     held: dict[str, _Indented] = {}  # by rank
     for line in lines(path):
         text, block = line.text.removesuffix(","), held.get(line.rank)
@@ -94,7 +135,7 @@ def _candidates(path: Path) -> Iterator[tuple[int, str]]:
                 yield block.number, "".join(held.pop(line.rank).lines)
         elif line.text.lstrip() == "{":
             held[line.rank] = _Indented(line.number, [line.text])
-        elif text.lstrip().startswith(("{", "[{")):
+        elif text.lstrip().startswith(("{", "[{")) or ('{"' in text and not _NO_ROWS.match(text)):
             yield line.number, text
     yield from ((block.number, "".join(block.lines)) for block in held.values())
 

@@ -77,7 +77,7 @@ class _Reader:
     def __init__(self, reports: Reports, line: Callable[[], int]) -> None:
         self.line = line
         self._suites: list[_Suite] = []  # those that are open
-        self._in_pytest = self._ctest_did_not_run = False
+        self._in_pytest = self._ctest_did_not_run = self._is_todo = False
         self.is_report = self.admits_failures = self.shows_failures = False
         self._reports = reports
         self._case: CaseResult | None = None
@@ -102,11 +102,14 @@ class _Reader:
             self._start_case(attributes)
         elif self._case is None:
             self.admits_failures |= tag in ("failure", "error")
+        elif tag == "failure" and self._is_todo:  # Node counts it in its suite, and passes the run.
+            self.shows_failures = True
         elif tag in ("failure", "error", "skipped") and self._case["status"] != "error":
             # CTest fails a test that it could not start, and yet reports it as skipped.
             is_skip = tag == "skipped" and (
                 not self._ctest_did_not_run or attributes.get("message", "").startswith(("SKIP_", "Disabled"))
             )
+            self._is_todo = is_skip and attributes.get("type") == "todo"
             self._case["status"] = "unsupported" if is_skip else "error"
             self._case["message"] = attributes.get("message", "")[:MAX_MESSAGE] or None
             self._wants_text = self._case["message"] is None
@@ -121,7 +124,7 @@ class _Reader:
             if self._case["status"] == "ok" and self._verdict:
                 self._case["status"], self._case["message"] = "error", self._verdict
             self.shows_failures |= self._case["status"] == "error"
-            self._case = None
+            self._case, self._is_todo = None, False
         elif tag in _ROOTS:
             suite = self._suites.pop()
             if (held := len(self._reports.cases) - suite.cases_before) < suite.promised:

@@ -45,7 +45,10 @@ class Outputs:
     def matching(self, glob: str) -> list[str]:
         """A link to nothing is listed, so that reading it fails."""
         parts = glob_parts(glob)
-        found = [name for name in self.logs if fits([name], parts)]
+        steps = self.step_logs()
+        in_order = iter(steps)  # as they ran, for `first` and `last`
+        logs = [next(in_order) if name in steps else name for name in self.logs]
+        found = [name for name in logs if fits([name], parts)]
         found += [name for name in self.written if fits(name.split("/")[1:], parts)]
         return found or [name for name in self.written if fits(name.split("/"), parts)]
 

@@ -20,6 +20,12 @@ LABEL_PREFIX = "label_"
 ALLOWANCE_S = 10.0  # of processor time for a file
 ALLOWANCE_PER_CHARACTER_S = 2e-6  # on top of that
 
+_IN_NUMBERS = frozenset("0123456789.,eE+-")
+_PRINTED_NUMBER = re.compile(
+    r"(?:(?<![\w.-])-)?(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?([eE][-+]?\d+)?",
+    re.ASCII,
+)
+_LONGEST_NUMBER = 40
 _EVERYTHING = [{f"CATEGORY_{name}", f"CATEGORY_NOT_{name}"} for name in ("SPACE", "DIGIT", "WORD")]
 
 
@@ -123,4 +129,31 @@ def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
                 f"Narrow the group, or name it {LABEL_PREFIX}{name} to make it a label",
                 window.line_number_at(start_of(match.start(), match[0])),
             )
+        if whole := _longer_number(match, name):
+            if whole.count(",") > text.count(","):
+                raise InvalidResult(
+                    f"the regex read {text!r} of {whole!r} for {name}. Let the group take the comma if "
+                    "that is one number, or write the comma beside the group if it is several",
+                    window.line_number_at(match.start(name)),
+                )
+            value = to_number(whole)
         yield make_metric(name, value, None, labels)
+
+
+def _longer_number(match: "regex.Match[str]", name: str) -> str | None:
+    """The number of which the group took a part, unless the pattern itself takes it apart."""
+    text, (start, end) = match.string, match.span(name)
+    start = end - len(match[name].lstrip())
+    end = start + len(match[name].strip())
+    if text[start - 1 : start] not in _IN_NUMBERS and text[end : end + 1] not in _IN_NUMBERS:
+        return None
+    for number in _PRINTED_NUMBER.finditer(text, max(0, start - _LONGEST_NUMBER), end + _LONGEST_NUMBER):
+        first, last = number.span()
+        if first <= start and end <= last and (first, last) != (start, end):
+            is_shared = any(
+                first <= match.start(other) < last for other in match.groupdict() if other != name
+            )
+            sticks_out = first < match.start() or match.end() < last
+            loses_exponent = number[1] and "e" not in match[name].lower()
+            return number[0] if not is_shared and (sticks_out or loses_exponent) else None
+    return None

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 from slurmgate.metrics.derived import serving_gpus, with_derived
@@ -67,8 +68,10 @@ class Collector:
         """The tests of the JUnit reports, or None where there is no report."""
         declared = [source for source in self._config["metrics"] if source["format"] == "junit"]
         files = [(name, source["file"]) for source in declared for name in self._files_of(source)]
-        if not declared and not self._config["workload"]["cases"]:
-            files = [(name, None) for name in self._outputs.written if name.endswith(".xml")]
+        has_cases = self._config["workload"]["cases"]
+        written = [] if has_cases else [name for name in self._outputs.written if name.endswith(".xml")]
+        if not declared and not has_cases:
+            files = [(name, None) for name in written]
             for folder in self._outputs.unreadable_within(_REPORTS):
                 self.warnings.append(f"{folder} cannot be read, so no test report in it was seen")
         if not files:
@@ -90,6 +93,14 @@ class Collector:
             self.reject(f"the format junit found no test report in {files[0][0]}", files[0][0])
         if hollow and reports.cases:
             self.reject(f"{hollow[0]}: the format junit found no test in it", hollow[0])
+        beside = Reports()
+        for name in [name for name in written if name not in named] if named else ():
+            with suppress(InvalidResult, OSError):
+                beside.read(self._outputs.folder / name)
+        # A test that the declared reports have too was run again, and they hold its result.
+        known = {case["id"] for case in reports.cases}
+        failed = [case for case in beside.cases if case["status"] == "error"]
+        reports.cases += [case for case in failed if case["id"].rsplit(" #", 1)[0] not in known]
         return reports.cases if reports.found else None
 
     def require_checked_metrics(self, answers: Iterable[tuple[str, Row]]) -> None:

@@ -15,6 +15,7 @@ from slurmgate.errors import InputError
 from slurmgate.plan.identity import words
 from slurmgate.plan.scope import Scope
 from slurmgate.plan.testlists import parse_testlist, read_source
+from slurmgate.suite.document import Text
 from slurmgate.suite.problems import Place, quote
 from slurmgate.suite.sections import Cases
 
@@ -59,6 +60,7 @@ class Testlists:
         self._cases: dict[str, list[Any]] = {}
         self._groups: dict[tuple[Any, ...], list[Group]] = {}
         self._taken: dict[str, dict[str, set[int]]] = {}  # by job and file: the cases that some point takes
+        self._matched: dict[str, dict[tuple[Text, str], bool]] = {}  # by job: each key and value of `where`
 
     def files(self, rules: Cases, scope: Scope) -> list[str]:
         """Relative to the suite's folder."""
@@ -90,16 +92,34 @@ class Testlists:
             for name in files:
                 self._sort_into(groups, name, self._take(job, name, where, defaults, scope), rules, scope)
             self._groups[key] = list(groups.values())
+            self._note_matches(job, files, rules, scope)
         return self._groups[key]
 
     def excluded(self, job: str) -> int:
         return sum(len(self._cases[name]) - len(taken) for name, taken in self._taken.get(job, {}).items())
+
+    def unmatched(self, job: str) -> list[str]:
+        """Beside a value of `where` that matches, a mistyped one would drop its cases unnoticed."""
+        return [
+            f"{key.place}: `cases.where` of the job {job} asks for {key} {quote(value)}, which no case has"
+            for (key, value), matched in self._matched.get(job, {}).items()
+            if not matched
+        ]
 
     def digest(self, suite_digest: str, names: Iterable[str]) -> str:
         digest = suite_digest
         for name in sorted(set(names)):
             digest = hashlib.sha256(f"{digest}\0{read_source(self._folder / name)}".encode()).hexdigest()
         return digest
+
+    def _note_matches(self, job: str, files: list[str], rules: Cases, scope: Scope) -> None:
+        matched, defaults = self._matched.setdefault(job, {}), scope.table(rules.defaults)
+        for key, wanted in rules.where.items():
+            for value in scope.each(wanted):
+                spellings = _spellings([value])
+                matched[key, value] = matched.get((key, value)) or any(
+                    _value(case, key, defaults) in spellings for name in files for case in self._cases[name]
+                )
 
     def _read(self, name: str, scope: Scope) -> list[Any]:
         if name not in self._cases:

@@ -72,7 +72,7 @@ def make_plan(
         ),
         "jobs": jobs,
         "shards": sorted(shards, key=lambda shard: -shard["priority"]),
-        "warnings": unlisted_values(suite, shards, planner.overrides.values, environ),
+        "warnings": [*unlisted_values(suite, shards, planner.overrides.values, environ), *planner.warnings],
     }
 
 
@@ -106,6 +106,7 @@ class _Planner:
     ) -> None:
         self.globs = globs
         self.overrides = overrides
+        self.warnings: list[str] = []
         self._suite = suite
         self._scope = scope
         self._pool = pool
@@ -118,7 +119,9 @@ class _Planner:
         jobs = {}
         shards: list[PlannedShard] = []
         for name, job in self._suite.jobs.items():
-            if self._is_wanted(name, job) and (own := list(self._job_shards(name, job))):
+            seen: list[Point] = []
+            if self._is_wanted(name, job) and (own := list(self._job_shards(name, job, seen))):
+                self.warnings += [*self._never_on(name, job, seen), *self._testlists.unmatched(name)]
                 description = self._scope.maybe(job.description)
                 jobs[name] = PlannedJob(
                     description=description, excluded_cases=self._testlists.excluded(name)
@@ -173,9 +176,23 @@ class _Planner:
         )
         return may_use_pool and self.globs.may_select(name, f"{_id_prefix(name)}-")
 
-    def _job_shards(self, name: str, job: Job) -> Iterator[PlannedShard]:
+    def _never_on(self, name: str, job: Job, seen: list[Point]) -> Iterator[str]:
+        """Each value of an `if` may be in the matrix, and yet no point have them together."""
+        if not self.overrides.values.keys().isdisjoint(job.variables):
+            return  # Points were left out on purpose.
+        # Apart from the plan's scope, which keeps every variable that it reads.
+        suite, environ = self._suite, self._scope.environment.environ
+        scope = Scope(Environment(environ, suite.secret_names, suite.not_secrets), Problems(), {})
+        for part in job.switchables:
+            if isinstance(part.if_, dict) and not any(scope.at(point).is_on(part) for point in seen):
+                place = next(iter(part.if_)).place
+                yield f"{place}: this `if` matches no point of the job {name}, so what it is on never applies"
+
+    def _job_shards(self, name: str, job: Job, seen: list[Point]) -> Iterator[PlannedShard]:
+        """`seen` is left with the job's points, selected or not."""
         switchables = job.switchables
         for point, chunks in self._points(name, job):
+            seen.append(point)
             scope = self._scope.at(point)
             for pool in self._pools(job, scope):
                 self._count(job, len(chunks))

@@ -11,28 +11,30 @@ from slurmgate.history.series import observe
 from slurmgate.history.store import has_reported, suite_folder
 from slurmgate.history.trends import Trends, trends_of
 from slurmgate.history.undecided import awaits_history, judge_undecided
+from slurmgate.reports.gather import weight_of
 from slurmgate.reports.text import joined, one_line, plural, some
-from slurmgate.reports.view import RunView
+from slurmgate.reports.view import RunView, ShardView
 
 MAX_GROUPS = 10
 MAX_NAMED = 4  # series of each
 
 
 def against_history(view: RunView, folder: Path) -> tuple[RunView, Trends | None]:
-    manifest = view.manifest
+    manifest, copies = view.manifest, [*view.shards, *view.rivals]
     try:
         archive = read_archive(suite_folder(folder, manifest["suite"]))
     except SlurmgateError as error:
-        if any(map(awaits_history, view.records)):
+        if any(awaits_history(shard.record) for shard in copies):
             raise
         # No verdict rests on it, so a history that cannot be read does not cost the run its reports.
         return replace(view, warnings=[*view.warnings, f"report.html has no trends: {error}"]), None
-    judged = judge_undecided([*view.records, *view.earlier], archive, folder)
-    records, earlier = judged[: len(view.shards)], judged[len(view.shards) :]
-    shards = [
-        shard if record is shard.record else replace(shard, record=record)
-        for shard, record in zip(view.shards, records, strict=True)
-    ]
+    judged = judge_undecided([*(shard.record for shard in copies), *view.earlier], archive, folder)
+    worst: dict[str, ShardView] = {}
+    for shard, record in zip(copies, judged, strict=False):
+        if shard.id not in worst or weight_of(record) > weight_of(worst[shard.id].record):
+            worst[shard.id] = shard if record is shard.record else replace(shard, record=record)
+    shards, earlier = list(worst.values()), judged[len(copies) :]
+    records = [shard.record for shard in shards]
     reported = [record for record in records if has_reported(record)]
     seen = observe(reported)
     breaks = find_breaks(

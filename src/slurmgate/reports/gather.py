@@ -19,6 +19,7 @@ from slurmgate.reports.view import RunView, ShardView
 MAX_RECORD_BYTES = 256 * 2**20
 ATTEMPT_FOLDER = re.compile(r"attempt-([0-9]{1,18})")
 TRY_FOLDER = re.compile(r"try-[0-9]+")
+CALL = re.compile(r"call [0-9a-f]+")  # a record's `ci_job` anywhere but on GitLab
 IDENTITY = {"run_id": "run", "source_sha": "commit", "suite": "suite", "project": "project"}
 
 
@@ -38,17 +39,34 @@ def read_records(folder: Path, warn: Callable[[str], None] = _warn) -> Iterator[
 
 
 def latest(found: Iterable[tuple[Path, Record]]) -> list[tuple[Path, Record]]:
-    """Each shard's highest attempt in each run. Of two copies of one attempt, a failure wins."""
-    chosen: dict[tuple[object, ...], tuple[Path, Record]] = {}
+    """Each shard's highest attempt in each run. A failure that no retry replaced wins."""
+    shards: dict[tuple[object, ...], list[tuple[Path, Record]]] = {}
     for path, record in found:
         key = (record["shard"], *(record.get(name) for name in IDENTITY))
-        if key not in chosen or _lateness(record) > _lateness(chosen[key][1]):
-            chosen[key] = path, record
-    return list(chosen.values())
+        shards.setdefault(key, []).append((path, record))
+    return [
+        max(
+            (one for one in own if not any(_replaces(*other, *one) for other in own)),
+            key=lambda one: (one[1]["outcome"] != "success", one[1]["run_attempt"]),
+        )
+        for own in shards.values()
+    ]
 
 
-def _lateness(record: Record) -> tuple[int, bool]:
-    return record["run_attempt"], record["outcome"] != "success"
+def _replaces(place: Path, record: Record, other_place: Path, other: Record) -> bool:
+    """Another call's higher number makes it no retry, unless it took over the same output folder.
+
+    GitLab's jobs go by name, and their artifacts are unpacked into one folder.
+    """
+    if record["run_attempt"] <= other["run_attempt"]:
+        return False
+    calls = {call for call in (record.get("ci_job"), other.get("ci_job")) if call}
+    took_over = _shard_folder(place) == _shard_folder(other_place) is not None
+    return len(calls) < 2 or (took_over and all(map(CALL.fullmatch, calls)))
+
+
+def _shard_folder(path: Path) -> Path | None:
+    return path.parent.parent if ATTEMPT_FOLDER.fullmatch(path.parent.name) else None
 
 
 def _attempt_folders(root: Path, warn: Callable[[str], None]) -> Iterator[tuple[Path, bool]]:
@@ -91,12 +109,21 @@ class _Candidate:
     shard: ShardView
 
     def replaces(self, other: "_Candidate") -> bool:
-        """A sibling CI job's higher number makes it no retry."""
-        jobs = {self.shard.record.get("ci_job"), other.shard.record.get("ci_job")} - {None}
-        return self.attempt > other.attempt and len(jobs) < 2
+        return _replaces(*self._found, *other._found)
+
+    @property
+    def _found(self) -> tuple[Path, Record]:
+        assert self.shard.folder
+        return self.shard.folder / RECORD_NAME, self.shard.record
 
 
-NO_FILE, PASS, DAMAGED, FAILURE, WORKLOAD_FAILURE = range(5)
+NO_FILE, PASS, UNDECIDED, DAMAGED, FAILURE, WORKLOAD_FAILURE = range(6)
+
+
+def weight_of(record: Record) -> int:
+    if error := record["error"]:
+        return WORKLOAD_FAILURE if error["blame"] == "user" else FAILURE
+    return UNDECIDED if any(check["passed"] is None for check in record["checks"]) else PASS
 
 
 def gather(manifest: Manifest, artifacts: Path) -> RunView:
@@ -156,23 +183,24 @@ class _Gatherer:
             self.warnings.append(
                 f"records of another run, commit, suite or plan left out: {self.foreign_count}"
             )
-        chosen = {name: _choose(candidates) for name, candidates in self.candidates.items()}
+        standing = {name: _standing(candidates) for name, candidates in self.candidates.items()}
+        chosen = {name: own[0] for name, own in standing.items()}
+        rivals = [one.shard for own in standing.values() for one in own[1:] if one.weight == UNDECIDED]
         shards = [
             chosen[name].shard if name in chosen else self._absent(planned)
             for name, planned in self.planned.items()
         ]
         earlier = [record for (name, attempt), record in self.sound.items() if attempt < chosen[name].attempt]
         left_out = [record for _, record in latest(self.left_out)]
-        return RunView(self.manifest, self.artifacts, shards, self.warnings, earlier, left_out)
+        return RunView(self.manifest, self.artifacts, shards, self.warnings, earlier, left_out, rivals=rivals)
 
     def _offer_record(self, planned: PlannedShard, found: Record, folder: Path) -> None:
         record = blank_record(self.manifest, planned, found["run_attempt"])
         record.update(found)
         fill_gaps(record)
-        self.sound[planned["id"], record["run_attempt"]] = record
-        error = record["error"]
-        weight = PASS if error is None else WORKLOAD_FAILURE if error["blame"] == "user" else FAILURE
-        self._offer(_Candidate(record["run_attempt"], weight, ShardView(planned, record, folder)))
+        key = planned["id"], record["run_attempt"]
+        self.sound[key] = max(record, self.sound.get(key, record), key=weight_of)
+        self._offer(_Candidate(record["run_attempt"], weight_of(record), ShardView(planned, record, folder)))
 
     def _offer_gap(self, planned: PlannedShard, attempt: int, folder: Path, weight: int, why: str) -> None:
         record = self._no_record(planned, attempt, f"the record of attempt {attempt} {why}", weight)
@@ -218,9 +246,17 @@ class _Gatherer:
         return self._foreign_folders[out]
 
 
-def _choose(candidates: list[_Candidate]) -> _Candidate:
-    standing = (one for one in candidates if not any(other.replaces(one) for other in candidates))
-    return max(standing, key=lambda candidate: candidate.weight)
+def _standing(candidates: list[_Candidate]) -> list[_Candidate]:
+    """Those that no retry replaced, the heaviest first."""
+    if len(candidates) == 1:
+        return candidates
+
+    def unreplaced(by: list[_Candidate]) -> list[_Candidate]:
+        return [one for one in candidates if not any(other.replaces(one) for other in by)]
+
+    # A gap does not say whose it is, so once it is replaced itself, it hides nothing.
+    sound = [one for one in candidates if one.weight not in (NO_FILE, DAMAGED)]
+    return sorted(unreplaced(sound + unreplaced(candidates)), key=lambda one: -one.weight)
 
 
 def _manifest_in(out: Path) -> dict[str, Any]:

@@ -113,6 +113,7 @@ class RunView:
     left_out: list[Record] = field(default_factory=list)  # the latest of other suites' and unplanned shards
     alerts: list[str] = field(default_factory=list)  # about the run as a whole
     fail_undecided: bool = False
+    rivals: list[ShardView] = field(default_factory=list)  # other copies, which a history may yet fail
 
     @cached_property
     def records(self) -> list[Record]:

@@ -67,8 +67,15 @@ def _results(
     for key, entry in entries.items():
         within = parse_tolerance(entry.get("within")) or fallback
         assert within
-        comparison = _Comparison(check, entry, within, entry.get("better") or check["better"])
-        yield from comparison.results(measured.get(key, []))
+        better = entry.get("better") or check["better"]
+        if check["better"] in (None, better):
+            yield from _Comparison(check, entry, within, better).results(measured.get(key, []))
+        else:
+            says = (
+                f"cannot be checked: {check['baseline']} says that {better} is better, "
+                f"and the suite {check['better']}; correct one"
+            )
+            yield outcome(make_metric(check["metric"], None, None, entry.get("labels")), False, says)
     for key, unexpected in measured.items():
         if key not in entries:
             says = (

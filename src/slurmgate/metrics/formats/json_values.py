@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slurmgate.metrics.admissions import admitted_failure
+from slurmgate.metrics.admissions import FIELDS, admitted_failure
 from slurmgate.metrics.documents import documents, is_json
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, step_key, step_label
@@ -29,7 +29,7 @@ def _parse(path: Path) -> Iterator[Metric | Row]:
 
 
 def _metrics(path: Path, numeric: Collection[str]) -> Iterator[Metric | Row]:
-    found = documents(path)
+    found = documents(path) if is_json(path) else _heeding_last_word(documents(path))
     are_rows = path.suffix in (".jsonl", ".ndjson")
     start = list(islice(found, 0 if are_rows else 2))
     are_rows |= len(start) > 1
@@ -43,11 +43,27 @@ def _metrics(path: Path, numeric: Collection[str]) -> Iterator[Metric | Row]:
             raise Admitted(f"the result calls itself failed: {failure}", number, document)
 
 
+def _heeding_last_word(found: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """A log's last object speaks for the whole, unless it is one more row."""
+    keys: set[str] = set()
+    last: dict[str, Any] = {}
+    number = 0
+    for number, document in found:
+        if len(keys) < _MAX_NAMES:
+            keys.update(last)
+        last = document if isinstance(document, dict) else document[0]
+        yield number, document
+    if keys and keys & last.keys() <= FIELDS and (failure := admitted_failure(last)):
+        raise InvalidResult(f"the result calls itself failed: {failure}", number)
+
+
 class _Document(NamedTuple):
     line_number: int
     numeric: Collection[str]
 
     def walk(self, value: Any, name: str, labels: Labels, *, is_row: bool) -> Iterator[Metric | Row]:
+        if value is None and is_row:
+            yield Row(self.line_number, frozenset(), labels, group=name)
         if isinstance(value, dict):
             yield from self._object(value, name, labels, is_row=is_row)
         elif isinstance(value, list):

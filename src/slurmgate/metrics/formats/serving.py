@@ -15,10 +15,11 @@ from slurmgate.metrics.values import CutOff, to_number, torn
 
 _TITLE = "Serving Benchmark Result"
 _START = "Starting main benchmark run"
+_TRIAL = re.compile(r"Starting (?:initial single prompt test run|warmup with \d+ sequences)")
 _ARGUMENTS = re.compile(r"(?:benchmark_args=)?(?:Namespace|TrafficArgs)\(")
 _WORDS = (_TITLE, _START, "oncurrency", "Namespace(", "TrafficArgs(")
 # Each word costs a pass over the log. These are in all of the above; TrafficArgs has `max_concurrency`.
-_NEAR = ("enchmark ", "oncurrency", "Namespace(")
+_NEAR = ("enchmark ", "oncurrency", "Namespace(", "prompt test")
 _CLOSING = re.compile(r"^[= ]+$|={50}")  # the latter where another writer shares its line
 _ROW = re.compile(r"\s*([A-Za-z][^:]{0,60}):\s*(\S+|not set)")
 _LATENCY_ROW = re.compile(r"(\w+|p[\d.]+) (ttft|tpot|itl|e2el|e2e latency) \(ms\)")
@@ -133,11 +134,18 @@ def _saved_run(number: int, result: dict[str, Any]) -> Run:
 def _printed_runs(path: Path, started: list[int]) -> Iterator[Run]:
     """`started` is left with the lines of the runs that began and printed no block."""
     ranks: dict[str, _Blocks] = {}
+    on_trial = 0  # of those that started: the ones that have not reached their main run
     for line in lines(path, near=_NEAR):
-        if _START in line.text:
+        if _TRIAL.search(line.text):
+            started.append(line.number)
+            on_trial += 1
+        if _START in line.text and on_trial:
+            on_trial -= 1
+        elif _START in line.text:
             started.append(line.number)
         if _TITLE in line.text:
             del started[-1:]
+            on_trial = min(on_trial, len(started))
         if line.rank not in ranks and any(word in line.text for word in _WORDS):
             ranks[line.rank] = _Blocks()
         if line.rank and "" in ranks and _TITLE in line.text:
