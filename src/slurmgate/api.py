@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Literal
 
 from slurmgate.driver.finalize import CLEANUP_TIMEOUT_S
-from slurmgate.errors import ExitCode, InputError, NoVerdictError, SlurmgateError
+from slurmgate.errors import ExitCode, InputError, NoVerdictError, SlurmgateError, full_disk_is_no_verdict
 from slurmgate.flows.cleanup import finalize_run
-from slurmgate.flows.conduct import Work
+from slurmgate.flows.conduct import NOTHING_RAN, Work, conduct
 from slurmgate.flows.options import Options
 from slurmgate.flows.pools import DEFAULT_SUITE
-from slurmgate.flows.suite import plan_work, run_work
+from slurmgate.flows.suite import admit, plan_work
 from slurmgate.model.config import Scalar
 from slurmgate.model.manifest import Manifest
 from slurmgate.model.record import Metric, Record
@@ -97,6 +97,7 @@ class Result:
         return f"<Result: {tally}; {shard}: {error['type']}: {error['message']}>"
 
 
+@full_disk_is_no_verdict()
 def run(
     suite: PathLike = DEFAULT_SUITE,
     *,
@@ -123,7 +124,7 @@ def run(
     if attempt is not None and attempt != "next" and not (isinstance(attempt, int) and attempt > 0):
         raise InputError(f"attempt is {attempt!r}: give a number from 1 up, or 'next'")
     options = Options(
-        environ={**os.environ, **(env or {})},
+        environ=_environ(env),
         out=_path(out),
         key=key,
         run_id=run_id,
@@ -139,10 +140,13 @@ def run(
     work = plan_work(Path(suite), options, _globs(select), _overrides(matrix), image)
     if out is None and (run_id or ci_run_id(options.environ)):
         work = _in_a_folder_of_its_own(work)
-    exit_code, folder = run_work(work, options)
-    return _result(replace(work, out=folder), int(exit_code), options.history)
+    work = admit(work, options)
+    is_replay = work.call.is_replay(work.slot, options.attempt)
+    result = _result(work, int(conduct(work, options)), options.history)
+    return replace(result, summary=f"{result.summary}\n{NOTHING_RAN}") if is_replay else result
 
 
+@full_disk_is_no_verdict()
 def plan(
     suite: PathLike = DEFAULT_SUITE,
     *,
@@ -156,7 +160,7 @@ def plan(
     env: Mapping[str, str] | None = None,
 ) -> Manifest:
     """The suite's shards, also written to the file `manifest` if one is given. No cluster is asked."""
-    environ = {**os.environ, **(env or {})}
+    environ = _environ(env)
     loaded = load_suite(Path(suite), _path(pools))
     identity = detect_identity(environ, loaded.folder, run_id=run_id, source_sha=source_sha)
     planned = make_plan(
@@ -203,6 +207,16 @@ def _in_a_folder_of_its_own(work: Work) -> Work:
 
 def _coordinates(record: Record, metric: Metric) -> dict[str, Scalar]:
     return {"job": record["job"], **record["labels"], **record["point"], **metric["labels"]}
+
+
+def _environ(env: Mapping[str, str] | None) -> dict[str, str]:
+    given: Iterable[tuple[object, object]] = (env or {}).items()
+    for name, value in given:
+        if not isinstance(name, str) or not name or "=" in name or "\0" in name:
+            raise InputError(f"env: {name!r} is no name for a variable")
+        if not isinstance(value, str) or "\0" in value:  # It may be a secret, so it is not shown.
+            raise InputError(f"env: the value of {name} must be text, without NUL")
+    return {**os.environ, **(env or {})}
 
 
 def _path(path: PathLike | None) -> Path | None:

@@ -1,5 +1,8 @@
 """Exit codes, and the errors that end a command with a message instead of a traceback."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 
 
@@ -28,3 +31,16 @@ class NoVerdictError(SlurmgateError):
     """The run cannot go on for now and jobs may be live. The same command resumes."""
 
     exit_code = ExitCode.NO_VERDICT
+
+
+@contextmanager
+def full_disk_is_no_verdict() -> Iterator[None]:
+    """A path that cannot be written is bad usage, unless there is only no room."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError) or cause.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        text = f"{cause.filename or 'cannot write'}: {cause.strerror}" if cause is error else error
+        raise NoVerdictError(f"{text}. Make room, and repeat the command") from None

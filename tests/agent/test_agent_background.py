@@ -1,5 +1,6 @@
 """What a command leaves behind: work that is killed is a warning, and output that is late is still seen."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -15,12 +16,32 @@ BUFFERING_TEE = "exec > >(sed s/^/-/)\n"  # prints nothing until its input ends
 
 
 def with_short_filter_wait(job):
+    return with_changed(job, "commands.py", "FILTER_WAIT_S = 10", "FILTER_WAIT_S = 1")
+
+
+def with_changed(job, module, old, new):
     agent = Path(shutil.copytree(START.parent, job.root / "agent"))
-    source = (agent / "commands.py").read_text()
-    assert "FILTER_WAIT_S = 10" in source
-    (agent / "commands.py").write_text(source.replace("FILTER_WAIT_S = 10", "FILTER_WAIT_S = 1"))
+    source = (agent / module).read_text()
+    assert old in source
+    (agent / module).write_text(source.replace(old, new))
     job.argv[3] = str(agent / "start.py")
     return job
+
+
+@pytest.mark.parametrize(
+    ("work", "wait_s", "said"),
+    [
+        ("sleep 0.5", 60, None),
+        ("sleep 1; exit 3", 60, "exited with code 3"),
+        ("sleep 300", 0.1, "still running"),
+    ],
+)
+def test_a_submit_commands_background_work_must_end_well(tmp_path, work, wait_s, said):
+    job = Try(tmp_path, f"({work}) &")
+    config = job.folder / "config.json"
+    config.write_text(json.dumps({**json.loads(config.read_text()), "submit": "it"}))
+    with_changed(job, "background.py", "SUBMITTER_WAIT_S = 60", f"SUBMITTER_WAIT_S = {wait_s}").run()
+    assert said in job.failure["message"] if said else job.failure is None
 
 
 def test_killed_work_is_named_with_its_step(tmp_path):

@@ -295,3 +295,24 @@ def test_the_agent_runs_from_a_copy_under_any_name(tmp_path):
     job = Try(tmp_path, "true")
     job.argv[3] = str(shutil.copytree(START.parent, tmp_path / "agent-0.a b") / "start.py")
     assert job.run().code == 0
+
+
+@pytest.mark.parametrize(
+    ("env", "passes"),
+    [({"BASH_ENV": "exits"}, False), ({"SHELLOPTS": "noexec"}, False), ({"BASH_ENV": "sets"}, True)],
+)
+def test_a_step_that_bash_never_begins_is_no_pass(tmp_path, env, passes):
+    job = Try(tmp_path, '[ "$SET$LINENO" = x1 ]')
+    (job.cwd / "exits").write_text("exit 0")
+    (job.cwd / "sets").write_text("SET+=x")
+    job.env.update(env)
+    failure = job.run().failure
+    assert failure is None if passes else failure["kind"] == "exit" and "$BASH_ENV" in failure["message"]
+
+
+def test_too_few_nodes_are_the_suites_fault(tmp_path):
+    job = Try(tmp_path, {**step("true"), "tasks": 1})
+    path = job.folder / "config.json"
+    path.write_text(path.read_text().replace('"nodes": 1', '"nodes": 2'))
+    assert job.run().failure["kind"] == "exit"
+    assert "needs 2 nodes and the job was given 1" in job.failure["message"]

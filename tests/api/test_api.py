@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from slurmgate import api
+from slurmgate.cli.main import exit_code_of
 
 SUITE = """\
 jobs:
@@ -120,3 +122,28 @@ def test_the_example_passes_on_slurm(cluster):
     argv = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", example]
     done = subprocess.run(argv, env={**os.environ, "POOL": "slurm"}, capture_output=True, text=True)
     assert "6 passed" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("env", [{"RC": 3}, {"RC": None}, {"RC": "a\0"}, {"A=B": "c"}, {1: "c"}])
+def test_a_variable_that_no_process_can_have_is_refused(env):
+    for call in (api.run, api.plan):
+        with pytest.raises(api.InputError, match="env: "):
+            call(select="good", env=env)
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"), [(errno.ENOSPC, api.NoVerdictError), (errno.EACCES, api.InputError)]
+)
+def test_a_full_disk_is_no_bad_usage(monkeypatch, code, kind):
+    def refuse(*_):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("slurmgate.plan.manifest.write_json", refuse)
+    with pytest.raises(kind, match=r"manifest\.json: cannot be written"):
+        api.run(select="good")
+    assert exit_code_of(["run", "--select", "good"]) == kind.exit_code
+
+
+def test_a_replayed_verdict_says_that_nothing_ran():
+    said = [api.run(select="good", out="out").summary for _ in range(2)]
+    assert ["Nothing ran" in summary for summary in said] == [False, True]

@@ -67,16 +67,43 @@ def test_a_key_tells_identical_calls_apart(local):
     assert len(local.marks) == 2
 
 
-def test_a_program_that_git_ignores_counts_where_a_command_names_it(local):
-    local.write(".gitignore", "build/\n")
-    local.write("build/bench", "#!/bin/sh\ntrue\n").chmod(0o755)
-    local.job("./build/bench")
-    subprocess.run(["git", "init", "-q"], cwd=local.folder, check=True)
-    local.run().expect(0)
-    local.write("build/cache", "x")
-    local.run().expect(0)
-    local.write("build/bench", "#!/bin/sh\nfalse\n")
+def in_a_checkout(project):
+    project.write(".gitignore", "build/\n")
+    project.write("build/bench", "#!/bin/sh\ntrue\n").chmod(0o755)
+    subprocess.run(["git", "init", "-q"], cwd=project.folder, check=True)
+
+
+def test_a_rebuilt_program_that_git_ignores_is_neither_replayed_nor_mixed(local):
+    in_a_checkout(local)
+    local.write("build/bench", "#!/bin/sh\ntest $1 = 1\n")
+    local.job("cd build && ./bench $x", matrix={"x": [1, 2]})
+    assert "Nothing ran" not in local.run().expect(1).stderr
+    assert "Nothing ran" in local.run().expect(1).stderr
+    local.write("build/bench", "#!/bin/sh\ntest $1 = 2\n")
     assert "build/bench has changed" in local.run().expect(2).stderr
+    assert "Nothing ran" not in local.run("--attempt", "next").expect(1).stderr
+
+
+def test_what_appeared_without_a_driver_lets_a_call_resume_once(local):
+    in_a_checkout(local)
+    local.write("build/checkpoint", "old")
+    local.job(f"cd build; date | dd of=checkpoint; {MARK}; {HOLD}")
+    finish_unwatched(local, local.start_run())
+    local.write("test_more.py", "assert False")
+    assert "although build/checkpoint has changed, test_more.py is new" in local.run().expect(0).stderr
+    assert "test_more.py is new" in local.run().expect(2).stderr
+    assert len(local.marks) == 1
+
+
+def test_a_batch_script_that_starts_in_another_folder_is_another_call(slurm):
+    script = slurm.write("job.sh", '#!/bin/bash\n[ "${PWD##*/}" = good ]\n')
+    for workspace, name, code in (("a", "good", 0), ("b", "good", 0), ("b", "bad", 1)):
+        slurm.folder = slurm.root / workspace / name
+        slurm.folder.mkdir(parents=True)
+        env = {**GITHUB, "GITHUB_WORKSPACE": str(slurm.folder.parent)}
+        said = slurm.call("sbatch", "--out", slurm.out, script, env=env).expect(code).stderr
+        assert ("Nothing ran" in said) == ((workspace, name) == ("b", "good"))
+        assert "does not plan" not in said
 
 
 def test_an_unfinished_call_resumes_from_a_new_shell_but_not_with_what_it_reads_changed(local):

@@ -145,3 +145,24 @@ def test_a_launch_inside_a_batch_job_continues_the_outer_record(slurm, ending):
     assert (record["error"]["exit_code"], record["metrics"][0]["value"]) == (6, 2)
     assert "ValueError: inner" in slurm.beside_record(record["error"]["evidence"]).read_text()
     assert said.count("::error") == 1
+
+
+def test_a_script_reads_the_input_that_it_asks_for(slurm):
+    slurm.write("cases.txt", "3\n")
+    slurm.write("job.sh", "#!/bin/bash\n#SBATCH --input=cases.txt\nread code; exit ${code:-0}\n")
+    sbatch(slurm, "job.sh").expect(1)
+    assert slurm.error["exit_code"] == 3
+
+
+def test_an_inner_call_that_is_refused_fails_the_job_that_swallows_its_code(local):
+    local.job(f"{SLURMGATE} $command || true", matrix={"command": ["run missing.yaml", "status"]})
+    local.run().expect(1)
+    errors = {record["point"]["command"]: record["error"] for record in local.records()}
+    assert errors["status"] is None
+    assert "`slurmgate run` exited with code 2" in errors["run missing.yaml"]["message"]
+
+
+def test_a_submitter_in_the_background_is_waited_for(slurm):
+    slurm.suite("one: {submit: '(sleep 1; sbatch --wrap \"exit 4\") & sbatch --wrap true'}")
+    slurm.run().expect(1)
+    assert (slurm.error["type"], slurm.error["exit_code"]) == ("JobFailed", 4)

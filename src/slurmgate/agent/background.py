@@ -13,7 +13,7 @@ import time
 
 from . import disk, processes
 from .commands import FILTER_WAIT_S
-from .failures import Exit
+from .failures import Ended, Exit, duration
 from .notes import some
 from .tasks import LAST_OUTPUT_WAIT_S
 
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 POLL_S = 0.05
 PRINTING_WAIT_S = 2.0
 SHORT_FILTER_WAIT_S = 2.0  # for a service, whose workers may read pipes too, and after a failure
+SUBMITTER_WAIT_S = 60
 LONGEST_COMMAND = 80
 _SHELLS = ("bash", "sh", "dash", "zsh")
 
@@ -75,6 +76,20 @@ class Background:
         for pid in left():
             self._commands[pid] = step, self._show(pid)
             loop.orphan_codes[pid] = None
+
+    def see_out(self) -> None:
+        """What a submit command leaves running may have jobs yet to submit, so it must end, and end well."""
+        job, loop = self._job, self._job.loop
+        if not job.wait(lambda: not loop.orphans(), SUBMITTER_WAIT_S):
+            commands = some(map(self._show, _without_waiting_shells(sorted(loop.orphans()))))
+            raise Ended(
+                "exit",
+                f"its background work was still running {duration(SUBMITTER_WAIT_S)} after it: {commands}. "
+                "Let the command `wait` for that, or end it",
+            )
+        for pid, (_, command) in self._commands.items():
+            if code := loop.orphan_codes[pid]:
+                raise Ended("exit", f"its background work {Exit(code)}: {command}", exit_code=code)
 
     def stop(self, grace_s: float, warn: bool) -> None:
         """Ends all but the filters and lets those finish. The caller ends what is left then."""

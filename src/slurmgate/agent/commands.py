@@ -64,7 +64,7 @@ fi
 echo "${{killed}}end $code" >>"$slurmgate_note"
 exit "$status"
 """
-_NOTE_START = 'echo started >"$SLURMGATE_NOTES"\n'
+_NOTE_START = 'echo started >"$SLURMGATE_NOTES"'
 
 # srun's flags that can change how many tasks there are, or where. Slurm takes any unambiguous start of one.
 _SIZING_FLAGS = ("--nt", "--nod", "--dist", "--exclude", "--rel")
@@ -107,6 +107,11 @@ class Command:
     def ranks(self) -> int:
         return len(self.nodes) * (self.tasks or 1)
 
+    @property
+    def notes_its_start(self) -> bool:
+        """A service shows that it began by staying alive."""
+        return bool(self.image) or not self.is_service
+
 
 def step_command(step: Step, workload: Workload) -> Command:
     command = Command(step["name"], step["run"], step["image"], dict(step["env"]))
@@ -140,10 +145,12 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
         status = "code ? code : 1" if command.is_service else "code"  # a service must not end at all
         wrapper = preamble + _RANK.format(bash=_STRICT_BASH, status=status) + _END_LEFTOVERS
         return ["bash", "-c", wrapper, command.name, command.run]
-    preamble += _NOTE_START if command.image else ""
+    preamble += f"{_NOTE_START}\n" if command.image else ""
     if preamble:
         return ["bash", "-c", f"{preamble}exec {_STRICT_BASH}", command.name, command.run]
-    return ["bash", "-e", "-o", "pipefail", "-c", command.run, command.name]
+    # On the script's first line, so that its line numbers stay.
+    run = f"{_NOTE_START}; {command.run}" if command.notes_its_start else command.run
+    return ["bash", "-e", "-o", "pipefail", "-c", run, command.name]
 
 
 def helper_argv(*arguments: str) -> list[str]:

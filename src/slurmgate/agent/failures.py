@@ -50,6 +50,7 @@ class Exit:
         *,
         lost: str | None = None,
         started: bool = True,
+        may_be_the_node: bool = True,
     ) -> None:
         self.at: float | None = None  # by the monotonic clock
         self.code = code
@@ -60,6 +61,7 @@ class Exit:
         self.ranks_owed: int | None = None
         self.ranks_passed: int | None = None
         self._remark = remark
+        self._may_be_the_node = may_be_the_node
 
     def __str__(self) -> str:
         # A shell reports a signal as 128+N, which `exit` can imitate, so the code comes first.
@@ -68,7 +70,8 @@ class Exit:
         return f"exited with code {self.code}{signal}{where}{self._remark}"
 
     def launch_failure(self, who: str, log: str | None = None) -> Ended:
-        return Ended("launch", f"{who}: {self.lost}", log=log, node=self.node)
+        kind: FailureKind = "launch" if self._may_be_the_node else "exit"
+        return Ended(kind, f"{who}: {self.lost}", log=log, node=self.node)
 
 
 def signal_name(number: int) -> str:

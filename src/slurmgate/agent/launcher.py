@@ -9,7 +9,7 @@ from .commands import bash_argv, helper_argv, may_resize, own_srun_flags, shell_
 from .failures import Ended
 from .output import Stream
 from .secrecy import NOT_SECRETS_VARIABLE
-from .tasks import ContainedTask, Task
+from .tasks import NotedTask, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Launcher:
         children, notes = [], []
         for rank in range(command.ranks):
             ranked = {**own, "RANK": str(rank), "LOCAL_RANK": str(rank)} if command.tasks else own
-            if command.image:
+            if command.notes_its_start:
                 notes.append(self._new_notes())
                 ranked = {**ranked, "SLURMGATE_NOTES": notes[-1]}
             _, prefix, env = self._in_image(command, self.variables(command.name, ranked, rank))
@@ -102,7 +102,7 @@ class Launcher:
             children.append(self.spawn(argv, env, out, err, whole_lines=command.ranks > 1))
         self.name_groups(command.name, children)
         if notes:
-            return ContainedTask(self.job, children, bool(command.tasks), notes)
+            return NotedTask(self.job, children, bool(command.tasks), notes, bool(command.image))
         return Task(self.job, children, has_ranks=bool(command.tasks))
 
     def name_groups(self, name: str, children: Sequence[Child]) -> None:
@@ -125,11 +125,12 @@ class Launcher:
         err: Sink | None = None,
         whole_lines: bool = False,
         masker: Masker | None = None,
+        keeps_input: bool = False,
     ) -> Child:
         job = self.job
         streams = [Stream(sink, masker or job.masker, whole_lines) for sink in (out, err) if sink]
         try:
-            return job.loop.spawn(argv, {**job.environ, **env}, *streams)
+            return job.loop.spawn(argv, {**job.environ, **env}, *streams, keeps_input=keeps_input)
         except OSError as error:
             message = f"cannot start {argv[0]}: {error.strerror}"
             raise Ended("agent", message, node=job.allocation.here) from None

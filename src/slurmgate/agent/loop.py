@@ -62,14 +62,21 @@ class Loop:
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
 
     def spawn(
-        self, argv: Sequence[str], env: Mapping[str, str], out: Stream, err: Stream | None = None
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        out: Stream,
+        err: Stream | None = None,
+        *,
+        keeps_input: bool = False,
     ) -> Child:
         streams = [out, err] if err else [out]
-        actions = [
+        actions: list[tuple[int | str, ...]] = [
             (os.POSIX_SPAWN_DUP2, out.child_fd, 1),
             (os.POSIX_SPAWN_DUP2, (err or out).child_fd, 2),
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
         ]
+        if not keeps_input:
+            actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         try:
             pid = os.posix_spawnp(

@@ -59,7 +59,7 @@ def run_try(batch: str, index: int) -> int:
     if not _claim(folder, allocation.job_id, batch):
         return EXIT_NOT_STARTED
     job = Job(folder, config["workload"], config["launch"], allocation, environ, started)
-    run = Run(job)
+    run = Run(job, is_submit_command=bool(config.get("submit")))
     _attempt(job, lambda: _begin(job, batch, key))
     if not job.failure:
         _attempt(job, run.run)

@@ -6,7 +6,7 @@ import os
 import time
 
 from . import disk, survey
-from .commands import step_command
+from .commands import replica_commands, step_command
 from .failures import Ended
 from .launcher import Launcher
 from .tasks import Task
@@ -24,8 +24,9 @@ FINAL_MATCH_WAIT_S = 60.0
 
 
 class Run:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, is_submit_command: bool) -> None:
         self.job = job
+        self._is_submit_command = is_submit_command
         self.launcher = Launcher(job)
         self.environment: dict[str, dict[str, str]] = {}
         self.steps: list[StepResult] = [
@@ -59,6 +60,7 @@ class Run:
 
     def _prepare(self) -> None:
         job, workload = self.job, self.job.workload
+        self._refuse_too_few_nodes()
         survey.survey_nodes(self.launcher, self.environment)
         if workload["container"]:
             from .contained import Images
@@ -80,6 +82,18 @@ class Run:
             self._services.start()
         if job.loop.orphans():
             self.launcher.background.before_steps()
+
+    def _refuse_too_few_nodes(self) -> None:
+        workload, given = self.job.workload, len(self.job.allocation.nodes)
+        commands = [step_command(step, workload) for step in workload["steps"]]
+        commands += [one for service in workload["services"] for one in replica_commands(service, workload)]
+        for command in commands:
+            if (needed := max(command.nodes) + 1) > given:
+                raise Ended(
+                    "exit",
+                    f"{command.name} needs {needed} nodes and the job was given {given}: "
+                    "an `sbatch` flag overrides its `nodes`",
+                )
 
     def _run_step(self, step: Step, result: StepResult) -> None:
         job, power = self.job, self.job.workload["power"]
@@ -104,6 +118,8 @@ class Run:
         result["ranks_passed"] = ending.ranks_passed
         if job.loop.orphans():
             self.launcher.background.after_step(step["name"], ended)
+        if self._is_submit_command and not ending.code and job.loop.orphans():
+            self.launcher.background.see_out()
         self._judge(step, ending)
         result["status"] = "failed" if job.failure else "passed"
         if meter:
@@ -155,7 +171,9 @@ class Run:
         env = self.launcher.variables(step["name"], step["env"])
         # Where both go to one file, one pipe keeps their order.
         err = None if os.path.sameopenfile(1, 2) else lambda data: tee(2, data)
-        job.loop.forward_to = self.launcher.spawn(script["argv"], env, lambda data: tee(1, data), err)
+        job.loop.forward_to = self.launcher.spawn(
+            script["argv"], env, lambda data: tee(1, data), err, keeps_input=True
+        )
         self.launcher.name_groups(step["name"], [job.loop.forward_to])
         return Task(job, [job.loop.forward_to])
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .loop import Child
 
 LAST_OUTPUT_WAIT_S = 0.25
+_SHELL_HINT = ". Look for an `exit` in the file that $BASH_ENV names, or `noexec` in $SHELLOPTS"
 
 
 class Task:
@@ -74,12 +75,15 @@ class Task:
         self._job.loop.wait(lambda: all(stream.closed for stream in streams), LAST_OUTPUT_WAIT_S)
 
 
-class ContainedTask(Task):
-    """A container's runtime can exit 0 without running its command, so each child leaves a note in it."""
+class NotedTask(Task):
+    """Bash or a container's runtime can exit 0 without running the script, so each child leaves a note."""
 
-    def __init__(self, job: Job, children: list[Child], has_ranks: bool, notes: list[str]) -> None:
+    def __init__(
+        self, job: Job, children: list[Child], has_ranks: bool, notes: list[str], is_contained: bool
+    ) -> None:
         super().__init__(job, children, has_ranks)
         self._notes = notes
+        self._is_contained = is_contained
 
     def exit(self, any_rank: bool = False) -> Exit | None:
         ending = super().exit(any_rank)
@@ -88,8 +92,9 @@ class ContainedTask(Task):
         silent = [rank for rank, note in enumerate(self._notes) if not _says_started(note)]
         if silent:
             which = f" in rank {silent[0]}" if self._has_ranks else ""
-            lost = f"the container exited with code 0{which}, but the script left no note of having started"
-            ending = Exit(1, self._job.allocation.here, lost=lost)
+            who, hint = ("the container", "") if self._is_contained else ("bash", _SHELL_HINT)
+            lost = f"{who} exited with code 0{which}, but the script left no note of having started{hint}"
+            ending = Exit(1, self._job.allocation.here, lost=lost, may_be_the_node=self._is_contained)
         ending.ranks_owed, ending.ranks_passed = len(self._notes), len(self._notes) - len(silent)
         return ending
 

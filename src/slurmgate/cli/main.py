@@ -1,6 +1,5 @@
 """The `slurmgate` command. A subcommand's module is imported only when it runs, so help stays quick."""
 
-import errno
 import importlib
 import io
 import os
@@ -11,7 +10,7 @@ from contextlib import suppress
 import click
 
 from slurmgate.cli.repeats import refusing_repeats
-from slurmgate.errors import ExitCode, SlurmgateError
+from slurmgate.errors import ExitCode, SlurmgateError, full_disk_is_no_verdict
 from slurmgate.version import __version__
 
 # Each is `command` in the module of that name.
@@ -41,6 +40,7 @@ COMMANDS = {
     "repair-workspace": "Mend a damaged CI checkout",
     "lab": "Start a real Slurm cluster on this machine, to try things on",
 }
+_NESTING = ("run", "execute", "sbatch", "watch")  # Inside a job, these continue its record.
 
 
 class LazyGroup(click.Group):
@@ -77,12 +77,24 @@ def slurmgate() -> None:
 def main() -> None:
     _prepare_streams()
     code = exit_code_of(sys.argv[1:])
+    if code in (ExitCode.USAGE, ExitCode.INTERNAL) and sys.argv[1:2] and sys.argv[1] in _NESTING:
+        _tell_outer_job(sys.argv[1], code)
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
         except OSError:  # Python would try once more as it exits, and replace the verdict with 120.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     sys.exit(code)
+
+
+def _tell_outer_job(command: str, code: int) -> None:
+    from slurmgate.outdir.layout import OUTER_VARIABLE
+
+    if folder := os.environ.get(OUTER_VARIABLE):
+        from slurmgate.driver.finish.nesting import note_failed_call
+
+        with suppress(OSError):
+            note_failed_call(folder, command, code)
 
 
 def _prepare_streams() -> None:
@@ -99,8 +111,9 @@ def _prepare_streams() -> None:
 
 def exit_code_of(arguments: list[str]) -> int:
     try:
-        code = _invoke(arguments)
-        sys.stdout.flush()
+        with full_disk_is_no_verdict():
+            code = _invoke(arguments)
+            sys.stdout.flush()
         return code
     except click.ClickException as error:
         with suppress(OSError):
@@ -113,8 +126,8 @@ def exit_code_of(arguments: list[str]) -> int:
         return error.exit_code
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except Exception as error:
-        return _explain_unexpected(error)
+    except Exception:
+        return _explain_unexpected()
 
 
 def _invoke(arguments: list[str]) -> int:
@@ -126,10 +139,7 @@ def _invoke(arguments: list[str]) -> int:
         return ending.exit_code
 
 
-def _explain_unexpected(error: Exception) -> int:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        _complain(f"{error.filename or 'cannot write'}: {error.strerror}. Make room, and repeat the command")
-        return ExitCode.NO_VERDICT
+def _explain_unexpected() -> int:
     import traceback
 
     _complain(f"{traceback.format_exc()}This is a fault in slurmgate itself; please report it.")

@@ -27,7 +27,12 @@ CALL_VERSION = 1
 _MOST_NAMED = 5
 
 
-class Stored(TypedDict):
+class _LaterFields(TypedDict, total=False):
+    start: str  # a digest of `Call.start`
+    made: dict[str, str]  # other files that appeared while it ran, with their size and time at its end
+
+
+class Stored(_LaterFields):
     schema_version: int
     ci_job: str | None
     runner: str | None  # where it tells siblings apart
@@ -35,7 +40,7 @@ class Stored(TypedDict):
     plan: str
     settings: str  # needs no key, so it can be compared anywhere
     inputs: Snapshot
-    outputs: list[str]  # files in the suite's folder that the call wrote
+    outputs: list[str]  # logs and the like that the call wrote, which never count
     finished: bool
 
 
@@ -59,6 +64,7 @@ class Call:
     inputs: Inputs
     planned: Mapping[str, str] = field(default_factory=dict)  # the variables that shaped the plan
     outer_shard: str | None = None  # inside another slurmgate's job
+    start: str = ""  # the folder in which a batch script starts
     number: int = 1  # among the calls that would have had one output folder, or one shard id
 
     def caller(self, *, shares_staging: bool) -> Caller:
@@ -96,20 +102,30 @@ class Call:
                 later.append(number)
         return next(iter(later), None)
 
-    def compare(self, slot: Slot, *, is_driven: bool = False) -> Comparison:
-        """An unfinished call is excused what it cannot help, so that a lost terminal costs no job."""
+    def compare(self, slot: Slot, *, is_driven: bool = False, is_later: bool = False) -> Comparison:
+        """An unfinished call is excused what it cannot help, so that a lost terminal costs no job.
+
+        A later attempt has no job to lose, and is excused no file.
+        """
         found = Comparison([], [])
         kept = _stored(slot)
         for stored in kept:
             if stored is None:
                 found.differences.append(f"what it began with is damaged in {slot.out.calls}")
                 continue
-            excuses = () if stored["finished"] else ("job",) if is_driven else ("job", "shell")
+            allowed = {"job": not is_later, "shell": not is_driven}
             for text, excuse in self._differences(stored):
-                (found.excused if excuse in excuses else found.differences).append(text)
+                is_excused = excuse and allowed[excuse] and not stored["finished"]
+                (found.excused if is_excused else found.differences).append(text)
         if not kept:
             found.differences.extend(_differences_from_tries(slot))
         return found
+
+    def is_replay(self, slot: Slot, attempt: str | None) -> bool:
+        kept = _stored(slot)
+        return (
+            bool(kept) and all(one and one["finished"] for one in kept) and not self._is_later(slot, attempt)
+        )
 
     def claim(self, slot: Slot) -> None:
         """Before anything runs, so that a call beside this one sees whose the slot is."""
@@ -118,7 +134,7 @@ class Call:
 
     def begin(self, slot: Slot, attempt: int, is_new: bool) -> Comparison:
         """A new attempt may have other inputs, and then keeps nothing of the earlier ones."""
-        found = self.compare(slot)
+        found = self.compare(slot, is_later=is_new and bool(_past(slot).latest_attempt(set(slot.shards))))
         if found.differences and not is_new:
             raise refusal(slot, found.differences)
         stored = None if found.differences else next(iter(_stored(slot)), None)
@@ -137,7 +153,8 @@ class Call:
     def finish(self, slot: Slot) -> None:
         stored = _read(_path(slot.out, slot.scope))
         if stored and not stored["finished"]:
-            stored["outputs"] = sorted({*stored["outputs"], *self.inputs.written_since(stored["inputs"])})
+            outputs, stored["made"] = self.inputs.written(stored["inputs"], stored.get("made", {}))
+            stored["outputs"] = sorted({*stored["outputs"], *outputs})
             stored["finished"] = True
             self._store(slot, stored)
 
@@ -150,7 +167,9 @@ class Call:
             yield Difference("a variable that it reads differs", None)
         if stored["plan"] != _digest(self.planned):
             yield Difference("a variable that shaped the plan differs", None)
-        yield from self.inputs.differences(stored["inputs"], stored["outputs"])
+        if stored.get("start", _digest(self.start)) != _digest(self.start):
+            yield Difference("it started in another folder", None)
+        yield from self.inputs.differences(stored["inputs"], stored["outputs"], stored.get("made", {}))
 
     def _is_later(self, slot: Slot, attempt: str | None) -> bool:
         latest = _past(slot).latest_attempt(set(slot.shards))
@@ -171,6 +190,7 @@ class Call:
             ci_job=self.identity.ci_job,
             runner=self._runner,
             definition=_digest(self.definition),
+            start=_digest(self.start),
             plan=_digest(self.planned),
             settings=_digest(self._settings),
             inputs=self.inputs.snapshot,

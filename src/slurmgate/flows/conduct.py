@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from slurmgate.driver.assignment import Assignment
@@ -23,8 +23,13 @@ from slurmgate.plan.manifest import read_manifest, write_manifest
 from slurmgate.progress.display import open_display
 from slurmgate.reports import github
 from slurmgate.reports.text import for_terminal, plural
+from slurmgate.reports.view import RunView
 
 _MOST_REPORTED_WHEN_STOPPING = 2000  # shards; the reports of more would not fit in the time left
+NOTHING_RAN = (
+    "Nothing ran: this call had already finished, and that is its earlier verdict. "
+    "To run it again, use another --key and --out."
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Work:
 def conduct(work: Work, options: Options) -> int:
     """Returns the exit code."""
     run = _make_run(work, options)
+    is_replay = work.call.is_replay(work.slot, options.attempt)
     if github.in_github(options.environ) and not options.outer:
         _tell(options, *github.mask_commands(run.secret_values))
 
@@ -93,6 +99,8 @@ def conduct(work: Work, options: Options) -> int:
         exit_code = _report(work, run, outcome, options)
         if not _exit_code_if_cut_short(run, outcome):
             work.call.finish(work.slot)
+            if is_replay:
+                _tell(options, NOTHING_RAN)
     for problem in outcome.problems:
         resume = "\nThe same command resumes." if isinstance(problem, NoVerdictError) else ""
         lines = run.masker.mask_text(f"{problem}{resume}").split("\n")
@@ -130,7 +138,6 @@ def _warm_up() -> None:
 
 def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> int:
     from slurmgate.reports.console import describe_run
-    from slurmgate.reports.gather import gather
     from slurmgate.reports.publish import summarize
 
     cut_short = _exit_code_if_cut_short(run, outcome)
@@ -141,10 +148,6 @@ def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> int:
     ):
         unfinished = make_error("collect", ErrorType.NO_RECORD, "")
         return cut_short or exit_code_for(one.error if one.closed else unfinished for one in outcome.shards)
-    own: Manifest = {
-        **work.manifest,
-        "shards": [one for one in work.manifest["shards"] if one["id"] in work.assignments],
-    }
     view = None
     if work.reports:
         view = summarize(
@@ -159,13 +162,27 @@ def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> int:
             fail_undecided=options.fail_undecided,
         )
     if view is None or not work.whole:
-        view = gather(own, work.out.path)
+        view = _own_view(work)
         if github.in_github(options.environ):
             _tell(options, *github.annotations(view.records), *github.warnings(view))
     _tell(options, "", describe_run(view))
     if work.reports:
         _tell(options, for_terminal(f"Report: {_short(work.out.path / 'report.html')}"))
     return cut_short or view.exit_code
+
+
+def _own_view(work: Work) -> RunView:
+    """The records of the other calls that share the folder are neither this call's nor strays."""
+    from slurmgate.reports.gather import gather
+
+    manifest = _current_manifest(work) if work.reports else work.manifest
+    view = gather(manifest, work.out.path)
+    return replace(
+        view,
+        manifest={**manifest, "shards": [one for one in manifest["shards"] if one["id"] in work.assignments]},
+        shards=[one for one in view.shards if one.id in work.assignments],
+        earlier=[record for record in view.earlier if record["shard"] in work.assignments],
+    )
 
 
 def _current_manifest(work: Work) -> Manifest:

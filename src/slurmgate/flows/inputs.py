@@ -7,30 +7,30 @@ import fnmatch
 import hashlib
 import os
 import re
-import stat
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
-from slurmgate.driver.workdir.staged_files import included_files, matches, walk
-from slurmgate.errors import InputError
+from slurmgate.flows.visible_files import LOG, MAX_FILES, Listing, VisibleFiles, is_program
 from slurmgate.model.config import StageRules
-from slurmgate.outdir.layout import OutFolder
 
 IGNORE_VARIABLE = "SLURMGATE_IGNORE"
-MAX_FILES = 50_000
 _MOST_READ_FILES, _MOST_READ_BYTES = 2000, 32 * 2**20  # The rest are known by their size and time.
 
-# They describe the terminal, the login or slurmgate itself, and differ between any two shells.
+# They describe the terminal, the login or the job around the call, and differ between any two shells.
 _OF_THE_SHELL = re.compile(
-    r"_|SHLVL|(OLD)?PWD|(COLOR)?TERM(_\w+)?|LINES|COLUMNS|DISPLAY|STY|WINDOW(ID)?|TMUX(_PANE)?|GPG_TTY|TMPDIR"
-    r"|HOSTNAME|KRB5CCNAME|INVOCATION_ID|JOURNAL_STREAM|(SSH|XDG|DBUS|VSCODE|PYTEST|SLURMGATE|SLURMD?)_\w+"
+    r"_|SHLVL|(OLD)?PWD|(COLOR)?TERM|LINES|COLUMNS|DISPLAY|STY|WINDOW(ID)?|TMUX(_PANE)?|GPG_TTY|TMPDIR"
+    r"|HOSTNAME|KRB5CCNAME|INVOCATION_ID|JOURNAL_STREAM|SSH_(AUTH_SOCK|AGENT_PID|CLIENT|CONNECTION|TTY)"
+    r"|XDG_(SESSION_\w+|RUNTIME_DIR)|DBUS_SESSION_\w+|PYTEST_(CURRENT_TEST|XDIST_\w+)"
+    r"|SLURMD_\w+|SLURM_(JOB|STEP|ARRAY|SUBMIT|NODE|NNODES|NTASKS|PROCID|LOCALID|TASK|CPU|GPU|MEM)\w*"
+    r"|SLURMGATE_(OUT|OUTER|RESULTS|SHARD|TRY|CASES|REPLICA|CONFIG|EXCLUDE|NOTES|JOB_ID)"
 )
+# Most of these are of the shell too, but not one that a suite names, such as SSH_HOST.
+_LIKE_THE_SHELL = re.compile(r"(TERM|SSH|XDG|DBUS|VSCODE|PYTEST|SLURMGATE|SLURM)_\w+")
 # They differ between the steps and retries of one CI job.
 OF_THE_CI_JOB = re.compile(
     r"(GITHUB|ACTIONS|GITLAB|JENKINS|HUDSON)_\w+|CI_(JOB|RUNNER|CONCURRENT|PROJECT|BUILDS?|SERVER)_\w+"
@@ -43,12 +43,14 @@ RUNTIME_SETTING = re.compile(
     r"PATH|PYTHON\w+|(LD|OMP|MKL|CUDA|CUBLAS|CUDNN|HIP|ROCR|HSA|[NR]CCL|UCX|FI|OMPI|GLOO|(PY)?TORCH\w*|TRITON"
     r"|XLA|JAX|TF|NVTE|VLLM|SGLANG|T(RT)?LLM|HF|SBATCH|SRUN)_\w+"
 )
-_LOG = re.compile(r".*\.(log|out|err)")
-_SLURM_OUTPUT = re.compile(r"slurm-[0-9_]+\.out")
 _WRITTEN = re.compile(r"""(?:>|\btee(?: -a)? |\s-[oe] ?|--(?:out\w*|error)[= ])\s*["']?([\w./+-]+)""")
 
 
-class Snapshot(TypedDict):
+class _LaterFields(TypedDict, total=False):
+    ignored: list[str]  # the files that git ignores
+
+
+class Snapshot(_LaterFields):
     key: str  # names the key of the digests
     variables: dict[str, str]
     files: dict[str, tuple[str, str | None]]  # size and time; the content's digest
@@ -69,11 +71,12 @@ class Inputs:
     inherits_secrets: bool
     folder: Path
     rules: Sequence[StageRules]
+    in_place: bool  # some job works in the folder itself
     leave_out: Sequence[Path]
 
     @cached_property
     def named(self) -> set[str]:
-        return set(re.findall(r"\w+", self.text))
+        return set(re.findall(r"\w+", self.text)) - {"_"}
 
     def settings(self, *, only_named: bool, planned: Mapping[str, str] | None = None) -> dict[str, str]:
         """The variables that tell sibling CI jobs apart, and that a retry on another machine keeps."""
@@ -81,7 +84,8 @@ class Inputs:
             name: value
             for name, value in sorted({**self.environ, **(planned or {})}.items())
             if value
-            if name in self.named or (self.inherits and not only_named)
+            if name in self.named
+            or (self.inherits and not only_named and not _LIKE_THE_SHELL.fullmatch(name))
             if name not in self.secrets and not self._is_ignored(name)
             if not any(kind.fullmatch(name) for kind in (_OF_THE_SHELL, OF_THE_CI_JOB, _OF_THE_MACHINE))
         }
@@ -91,10 +95,11 @@ class Inputs:
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        found, whole = self._files()
+        found, ignored, whole = self._listing
         files: dict[str, tuple[str, str | None]] = {}
         room = _MOST_READ_BYTES
-        for count, (name, facts) in enumerate(sorted(found.items(), key=lambda item: item[1].st_size)):
+        for count, name in enumerate(sorted(found, key=lambda name: (name in ignored, found[name].st_size))):
+            facts = found[name]
             room -= facts.st_size
             content = None
             if room >= 0 and count < _MOST_READ_FILES:
@@ -104,10 +109,14 @@ class Inputs:
         variables = {
             name: self.digest(os.fsencode(f"{name}={value}")) for name, value in self.environ.items()
         }
-        return Snapshot(key=self.digest(b""), variables=variables, files=files, whole=whole)
+        return Snapshot(
+            key=self.digest(b""), variables=variables, files=files, whole=whole, ignored=sorted(ignored)
+        )
 
-    def differences(self, before: Snapshot, outputs: Iterable[str]) -> Iterator[Difference]:
-        """`outputs` are files that are known to be no inputs."""
+    def differences(
+        self, before: Snapshot, outputs: Iterable[str], made: Mapping[str, str]
+    ) -> Iterator[Difference]:
+        """`outputs` and `made` are what `written` has found."""
         now = self.snapshot
         comparable = before["key"] == now["key"]
         if not comparable:
@@ -117,19 +126,41 @@ class Inputs:
                 yield Difference(f"${name} differs", None if self._is_read(name) else "shell")
         if not (before["whole"] and now["whole"]):
             yield Difference(f"{self.folder} has {MAX_FILES:,} files or more, too many to compare", "job")
+        ignored = set(before.get("ignored", ()))
         for name in sorted({*before["files"], *now["files"]} - {*outputs, *self.own_streams()}):
             old, new = before["files"].get(name), now["files"].get(name)
             by = 1 if comparable and old and new and old[1] and new[1] else 0
-            if (old and old[by]) != (new and new[by]) and not self._is_ignored(name):
-                what = f"{name} {'is new' if not old else 'has changed' if new else 'is gone'}"
-                yield Difference(what, "job" if self._may_be_output(name, before) else None)
+            if (old and old[by]) == (new and new[by]) or self._is_ignored(name):
+                continue
+            if name in made and (not new or new[0] == made[name]):
+                continue
+            if not new and not now["whole"] and os.path.exists(self.folder / name):  # beyond the limit
+                continue
+            what = (
+                f"{name} {'has changed' if new and (old or name in made) else 'is new' if new else 'is gone'}"
+            )
+            yield Difference(what, "job" if self._may_be_output(name, before, ignored) else None)
 
-    def written_since(self, before: Snapshot) -> list[str]:
-        """The files that the jobs seem to have written."""
-        now = {name: _size_and_time(facts) for name, facts in self._files()[0].items()}
+    def written(self, before: Snapshot, made: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+        """The logs and the like that have changed, and the other files that the jobs seem to have made.
+
+        Anyone may have added a file while no driver ran, so that is never taken for the jobs'.
+        """
+        files = self._list().files
+        now = {name: _size_and_time(facts) for name, facts in files.items()}
         old = {name: size_and_time for name, (size_and_time, _) in before["files"].items()}
-        changed = (name for name in {*old, *now} if old.get(name) != now.get(name))
-        return sorted(name for name in changed if self._may_be_output(name, before))
+        at_start = {name: size_and_time for name, (size_and_time, _) in self.snapshot["files"].items()}
+        outputs, made = [], dict(made)
+        for name in (name for name in {*old, *now} if old.get(name) != now.get(name)):
+            if self._is_log(name) and not (name in files and is_program(name, files[name])):
+                outputs.append(name)
+            elif (
+                name in now
+                and _is_blank(old.get(name))
+                and (_is_blank(at_start.get(name)) or at_start[name] == made.get(name))
+            ):
+                made[name] = now[name]
+        return outputs, made
 
     def own_streams(self) -> list[str]:
         """Where this command's output was redirected to."""
@@ -137,14 +168,17 @@ class Inputs:
         return [str(path.relative_to(self.folder)) for path in targets if path.is_relative_to(self.folder)]
 
     def _is_seen(self, name: str) -> bool:
-        if _OF_THE_SHELL.fullmatch(name) or self._is_ignored(name):
+        if self._is_ignored(name):
             return False
+        if name in self.named:
+            return True
         withheld = name in self.secrets and not self.inherits_secrets
-        return name in self.named or (self.inherits and not withheld and not OF_THE_CI_JOB.fullmatch(name))
+        kinds = (_OF_THE_SHELL, _LIKE_THE_SHELL, OF_THE_CI_JOB)
+        return self.inherits and not withheld and not any(kind.fullmatch(name) for kind in kinds)
 
     def _is_read(self, name: str) -> bool:
-        """A token may have been renewed meanwhile."""
-        if name in self.secrets:
+        """A token may have been renewed meanwhile, and a new shell cannot have the old one's variables."""
+        if name in self.secrets or _OF_THE_SHELL.fullmatch(name):
             return False
         return name in self.named or bool(RUNTIME_SETTING.fullmatch(name)) or name in self._words_in_files
 
@@ -152,16 +186,21 @@ class Inputs:
     def _words_in_files(self) -> set[str]:
         words: set[bytes] = set()
         for name, (_, content) in self.snapshot["files"].items():
-            if content and not _LOG.fullmatch(name):
+            if content and not LOG.fullmatch(name) and name not in self._listing.ignored:
                 with suppress(OSError):
                     words.update(re.findall(rb"\w{2,}", (self.folder / name).read_bytes()))
         return set(map(bytes.decode, words))
 
-    def _may_be_output(self, name: str, before: Snapshot) -> bool:
-        old = before["files"].get(name)
-        return (
-            old is None or old[0].startswith("0 ") or bool(_LOG.fullmatch(name)) or name in self._redirected
-        )
+    def _may_be_output(self, name: str, before: Snapshot, ignored: Container[str]) -> bool:
+        old, facts = before["files"].get(name), self._listing.files.get(name)
+        if old is None or _is_blank(old[0]):
+            return True
+        if facts and is_program(name, facts):
+            return False
+        return self._is_log(name) or name in ignored
+
+    def _is_log(self, name: str) -> bool:
+        return bool(LOG.fullmatch(name)) or name in self._redirected
 
     @cached_property
     def _redirected(self) -> set[str]:
@@ -174,37 +213,13 @@ class Inputs:
     def _ignored(self) -> list[str]:
         return [glob.strip().rstrip("/") for glob in self.environ.get(IGNORE_VARIABLE, "").split(",") if glob]
 
-    def _files(self) -> tuple[dict[str, os.stat_result], bool]:
-        """Also says whether those are all."""
-        staged = {name for rules in self.rules for name in self._staged(rules)}
-        is_whole = len(staged) < MAX_FILES
-        staged = {name for name in staged if not _SLURM_OUTPUT.fullmatch(name)}
-        # A program that a command names counts wherever it lies, as a build that git ignores does.
-        named = {os.path.normpath(word) for word in re.findall(r"[\w./+-]+", self.text)}
-        found = {}
-        for name in staged | named:
-            with suppress(OSError):
-                facts = os.stat(self.folder / name)
-                is_program = facts.st_mode & 0o100 or name.endswith((".sh", ".py"))
-                if stat.S_ISREG(facts.st_mode) and (name in staged or is_program):
-                    found[name] = facts
-        return found, is_whole
+    @cached_property
+    def _listing(self) -> Listing:
+        return self._list()
 
-    def _staged(self, rules: StageRules) -> list[str]:
-        def first(names: Iterable[str]) -> list[str]:
-            return list(islice((name for name in names if not matches(name, rules["exclude"])), MAX_FILES))
-
-        try:
-            return first(included_files(self.folder, rules, self._skips))
-        except InputError:  # git cannot say what it ignores
-            return first(walk(self.folder, self._skips))
-
-    def _skips(self, folder: Path) -> bool:
-        if folder.name in ("__pycache__", ".pytest_cache") or folder in self.leave_out:
-            return True
-        return os.path.exists(OutFolder(folder).owners) or self._is_ignored(
-            os.path.relpath(folder, self.folder)
-        )
+    def _list(self) -> Listing:
+        visible = VisibleFiles(self.folder, self.rules, self.in_place, self.leave_out, self._is_ignored)
+        return visible.listing(self.text)
 
     @cached_property
     def _key(self) -> bytes:
@@ -219,6 +234,10 @@ class Inputs:
                         os.link(fresh.name, path)
             return path.read_bytes()[:32] or key
         return key
+
+
+def _is_blank(size_and_time: str | None) -> bool:
+    return size_and_time is None or size_and_time.startswith("0 ")
 
 
 def _size_and_time(facts: os.stat_result) -> str:

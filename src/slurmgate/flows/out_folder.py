@@ -14,13 +14,13 @@ from slurmgate.flows.call import Call, is_abandoned, refusal
 from slurmgate.flows.conduct import Work
 from slurmgate.flows.inputs import Inputs
 from slurmgate.flows.options import Options
-from slurmgate.model.config import default_pool
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.outdir.layout import DEFAULT_PARENT, OutFolder
 from slurmgate.outdir.locks import editing
 from slurmgate.plan.identity import ci_run_id, detect_identity, slug
 from slurmgate.plan.manifest import read_manifest, write_manifest
 
+_SHARED_RUNS = ("sbatch", "watch")
 _WHAT_CHANGED = {
     "suite": "it holds the suite {}, not {}",
     "project": "it holds a run of the project {!r}, not {!r}",
@@ -60,8 +60,7 @@ def make_call(
     started = [assignment for assignment in assignments if assignment.watched is None]
     pools = {one.resolved.config["pool"]["name"]: one.resolved.config["pool"] for one in started}.values()
     here = [pool for pool in pools if not pool["ssh"]]
-    in_place = default_pool("", "local")["stage"]
-    rules = [pool["stage"] if pool["ssh"] or pool["workdir"] else in_place for pool in pools]
+    rules = [pool["stage"] for pool in pools if pool["ssh"] or pool["workdir"]]
     own = [options.out, options.history, *(pool["workdir"] for pool in here)]
     inputs = Inputs(
         environ=options.environ,
@@ -71,6 +70,7 @@ def make_call(
         inherits_secrets=any(assignment.script for assignment in started),
         folder=folder,
         rules=[one for position, one in enumerate(rules) if one not in rules[:position]],
+        in_place=len(rules) < len(pools),
         leave_out=[Path(path).resolve() for path in own if path],
     )
     outer_shard = options.environ.get("SLURMGATE_SHARD") if options.outer else None
@@ -106,6 +106,8 @@ def join_run(work: Work, options: Options) -> Work:
     """Adds the one shard to the folder's. If another call has its id, it takes the next: ID-2."""
     with editing(work.out):
         present = read_manifest(work.out.manifest) if work.out.manifest.exists() else None
+        if present and present["suite"] in _SHARED_RUNS:
+            work = _as_part_of(present, work, options)
         shards = {shard["id"]: shard for shard in present["shards"]} if present else {}
         variants = {1: work, **{n: _renumbered(work, n) for n in _numbers(work.slot.scope, shards)}}
         slots = {number: one.slot for number, one in variants.items() if one.slot.scope in shards}
@@ -127,6 +129,13 @@ def join_run(work: Work, options: Options) -> Work:
         write_manifest(work.out.manifest, manifest)
         work.call.claim(work.slot)
     return replace(work, manifest=manifest)
+
+
+def _as_part_of(present: Manifest, work: Work, options: Options) -> Work:
+    """A call beside this one may have named the run since this one looked."""
+    identity = work.identity if present["run_id"] == work.identity.run_id else identify(options, work.folder)
+    manifest: Manifest = {**work.manifest, "run_id": identity.run_id, "suite": present["suite"]}
+    return replace(work, manifest=manifest, call=replace(work.call, identity=identity))
 
 
 def _renumbered(work: Work, number: int) -> Work:

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from slurmgate.agent.masking import Masker
@@ -19,10 +20,9 @@ from slurmgate.flows.pools import slurm_pool
 from slurmgate.model.config import CONFIG_VERSION, Pool, ResolvedShard, Retry, ShardConfig
 from slurmgate.model.manifest import PlannedJob, PlannedShard, blank_manifest
 from slurmgate.plan.identity import words
-from slurmgate.plan.manifest import read_manifest
 from slurmgate.schedulers.base import JobRef
 
-_RUN_NAMES = ("sbatch", "watch")
+_WORKSPACES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "WORKSPACE")
 
 
 def submit_script(arguments: Sequence[str], retries: int, options: Options) -> int:
@@ -115,8 +115,6 @@ def _conduct(assignment: Assignment, options: Options, *, stages_files: bool) ->
     )
     name = "watch" if assignment.watched else "sbatch"
     out = choose_out(options, name, identity.run_id)
-    if out.manifest.exists() and (present := read_manifest(out.manifest)["suite"]) in _RUN_NAMES:
-        name = present
     manifest = blank_manifest(identity, name, config["job"])
     manifest.update(
         {"jobs": {config["job"]: PlannedJob(description=None, excluded_cases=0)}, "shards": [shard]}
@@ -124,5 +122,15 @@ def _conduct(assignment: Assignment, options: Options, *, stages_files: bool) ->
     script = assignment.script
     text = "\n".join([script.text, *script.flags, *script.arguments]) if script else ""
     call = make_call(identity, options, folder, [assignment], definition=[], text=text)
+    if script:
+        call = replace(
+            call, start=_place_in_workspace(folder, options.environ) if identity.ci else str(folder)
+        )
     work = Work(manifest, call, out, folder, {shard["id"]: assignment}, stages_files=stages_files)
     return conduct(join_run(work, options), options)
+
+
+def _place_in_workspace(folder: Path, environ: Mapping[str, str]) -> str:
+    """A CI job may be given another workspace each time."""
+    tops = (Path(environ[name]).resolve() for name in _WORKSPACES if environ.get(name))
+    return str(next((folder.relative_to(top) for top in tops if folder.is_relative_to(top)), folder))

@@ -53,9 +53,13 @@ def plan_work(
 
 def run_work(work: Work, options: Options) -> tuple[int, OutFolder]:
     """Returns the exit code, and the folder that the call was given."""
-    _refuse_without_history(work, options)
-    work = settle_in(work, options)
+    work = admit(work, options)
     return conduct(work, options), work.out
+
+
+def admit(work: Work, options: Options) -> Work:
+    _refuse_without_history(work, options)
+    return settle_in(work, options)
 
 
 def execute_shard(manifest_file: Path, shard: str, options: Options) -> int:

@@ -1,11 +1,13 @@
 """A job that calls slurmgate again. The inner call leaves its record in the outer try, which continues it."""
 
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmgate.driver.launch.launcher import INNER_FOLDER
+from slurmgate.errors import ExitCode
 from slurmgate.model.config import Scalar
 from slurmgate.model.record import (
     CASES_NAME,
@@ -22,6 +24,7 @@ from slurmgate.outdir.ledger import Ledger
 from slurmgate.reports.validation import BadRecordError, fill_gaps, parse_record
 
 WRAPPER_PREFIX = "batch_"
+_FAILED_CALL = "failed-call"
 
 
 @dataclass
@@ -31,6 +34,7 @@ class Inner:
     records: list[Record] = field(default_factory=list)
     cases: list[CaseResult] = field(default_factory=list)
     lost: Error | None = None  # a shard that one of them took on has no sound record
+    failed: Error | None = None  # one of them ended without a verdict to leave
 
     @property
     def metrics(self) -> list[Metric]:
@@ -41,8 +45,25 @@ class Inner:
         ]
 
 
+def note_failed_call(inner_folder: str, command: str, code: int) -> None:
+    """The name says it all: an empty file needs no masking, and cannot be cut."""
+    os.makedirs(inner_folder, exist_ok=True)
+    Path(inner_folder, f"{_FAILED_CALL}.{command}.{code:d}").touch()
+
+
+def _failed_call(try_folder: Path) -> Error | None:
+    note = min((try_folder / INNER_FOLDER).glob(f"{_FAILED_CALL}.*.*"), default=None)
+    if note is None:
+        return None
+    *_, command, code = note.name.split(".")
+    kind = ErrorType.JOB_FAILED if code == f"{ExitCode.USAGE:d}" else ErrorType.NO_RECORD
+    return make_error(
+        "run", kind, f"`slurmgate {command}` exited with code {code} inside the job; its log says why"
+    )
+
+
 def read_inner(try_folder: Path) -> Inner:
-    inner = Inner()
+    inner = Inner(failed=_failed_call(try_folder))
     for folder in sorted(_owed(try_folder)):
         place = folder.relative_to(try_folder.parent)
         try:
@@ -73,6 +94,8 @@ def continue_record(outer: Record, inner: Inner, cases: list[CaseResult]) -> boo
     cases += inner.cases
     if inner.records:
         _fold(outer, inner.records)
+    if inner.failed:
+        outer["error"], outer["job_passed"] = outer["error"] or inner.failed, False
     return bool(inner.records or inner.lost)
 
 

@@ -29,7 +29,7 @@ def included_files(folder: Path, rules: StageRules, skips: Skips) -> Iterator[st
     """Naming files in `stage` also takes those that git ignores."""
     if rules["include"]:
         return (name for name in walk(folder, skips) if matches(name, rules["include"]))
-    return _not_ignored(folder, skips)
+    return not_ignored(folder, skips)
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
@@ -44,7 +44,7 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
     return False
 
 
-def _not_ignored(folder: Path, skips: Skips) -> Iterator[str]:
+def not_ignored(folder: Path, skips: Skips) -> Iterator[str]:
     @functools.cache
     def is_left_out(inner: str) -> bool:
         above, _, name = inner.rpartition("/")
@@ -59,7 +59,7 @@ def _not_ignored(folder: Path, skips: Skips) -> Iterator[str]:
             continue
         if path.is_dir() and not path.is_symlink():  # a submodule
             if not is_left_out(name):
-                yield from (f"{name}/{inner}" for inner in _not_ignored(path, skips))
+                yield from (f"{name}/{inner}" for inner in not_ignored(path, skips))
         elif os.path.lexists(path):
             yield name
 
@@ -90,9 +90,8 @@ def walk(folder: Path, skips: Skips) -> Iterator[str]:
             for name in folders
             if name not in (".git", DEFAULT_PARENT, *links) and not skips(Path(parent, name))
         ]
-        for name in (*files, *links):
-            if name != ".git":
-                yield os.path.relpath(os.path.join(parent, name), folder)
+        place = f"{os.path.relpath(parent, folder)}/".removeprefix("./")
+        yield from (place + name for name in (*files, *links) if name != ".git")
 
 
 def _refuse_if_too_large(folder: Path, names: Sequence[str], limit: int) -> None:

@@ -1,0 +1,103 @@
+"""The files that a call's jobs can see: the staged ones, or the whole checkout where they work in place."""
+
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from slurmgate.driver.workdir.staged_files import Skips, included_files, matches, not_ignored, walk
+from slurmgate.errors import InputError
+from slurmgate.model.config import StageRules
+from slurmgate.outdir.layout import OutFolder
+
+MAX_FILES = 50_000
+LOG = re.compile(r".*\.(log|out|err)")
+_SLURM_OUTPUT = re.compile(r"(.*/)?slurm-[0-9_]+\.out")
+_CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+
+
+class Listing(NamedTuple):
+    files: dict[str, os.stat_result]  # by their paths from the suite's folder
+    ignored: set[str]  # those of them that git ignores
+    whole: bool  # no limit was reached
+
+
+@dataclass(frozen=True)
+class VisibleFiles:
+    folder: Path
+    rules: Sequence[StageRules]  # of the pools that stage
+    in_place: bool  # some pool does not
+    leave_out: Sequence[Path]
+    is_left_out: Callable[[str], bool]  # by the user
+
+    def listing(self, text: str) -> Listing:
+        """A program that `text` names counts wherever it lies."""
+        listings = [self._staged(rules) for rules in self.rules]
+        every: set[str] = set()
+        if self.in_place:
+            kept, every = self._in_checkout()
+            listings.append(kept)
+        names = set().union(*listings)
+        named = {os.path.normpath(word) for word in re.findall(r"[\w./+-]+", text)}
+        files = {}
+        for name in names | every | named:
+            with suppress(OSError):
+                facts = os.stat(os.path.join(self.folder, name))
+                is_data = name in names or (name in every and not LOG.fullmatch(name))
+                if stat.S_ISREG(facts.st_mode) and (is_data or is_program(name, facts)):
+                    files[name] = facts
+        files = {name: facts for name, facts in files.items() if not _SLURM_OUTPUT.fullmatch(name)}
+        return Listing(files, every - names, max(map(len, [every, *listings])) < MAX_FILES)
+
+    def _staged(self, rules: StageRules) -> set[str]:
+        def first(names: Iterable[str]) -> set[str]:
+            return set(islice((name for name in names if not matches(name, rules["exclude"])), MAX_FILES))
+
+        try:
+            return first(included_files(self.folder, rules, self._skips))
+        except InputError:  # git cannot say what it ignores
+            return first(walk(self.folder, self._skips))
+
+    def _in_checkout(self) -> tuple[set[str], set[str]]:
+        """What git does not ignore, and everything. Each has its own limit, so data cannot crowd out code."""
+        here = self.folder.resolve()
+        top = next((one for one in (here, *here.parents) if os.path.exists(one / ".git")), None)
+        # A home folder that is kept in git is no project.
+        root = top if top and top != Path(os.path.expanduser("~")).resolve() else here
+        inside = f"{here.relative_to(root)}/".removeprefix("./")
+
+        def skips(folder: Path) -> bool:
+            return not here.is_relative_to(folder) and (_is_installed(folder) or self._skips(folder))
+
+        def first(lister: Callable[[Path, Skips], Iterable[str]]) -> set[str]:
+            return {
+                name[len(inside) :] if name.startswith(inside) else os.path.relpath(root / name, here)
+                for name in islice(lister(root, skips), MAX_FILES)
+            }
+
+        every = first(walk)
+        with suppress(InputError):
+            if top:
+                return first(not_ignored), every
+        return every, every
+
+    def _skips(self, folder: Path) -> bool:
+        if folder.name in _CACHES or folder in self.leave_out or os.path.exists(OutFolder(folder).owners):
+            return True
+        return self.is_left_out(os.path.relpath(folder, self.folder))
+
+
+def is_program(name: str, facts: os.stat_result) -> bool:
+    return bool(facts.st_mode & 0o100) or name.endswith((".sh", ".py", ".so", ".env"))
+
+
+def _is_installed(folder: Path) -> bool:
+    """Packages are too many to look through. The installer's records lie beside them, and stand for them."""
+    if folder.parent.name in ("site-packages", "node_modules"):
+        return not folder.name.endswith(".dist-info")
+    return folder.name in ("lib", "include", "share") and os.path.exists(folder.parent / "conda-meta")
