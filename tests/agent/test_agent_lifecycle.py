@@ -26,7 +26,7 @@ def test_steps_run_in_order_until_one_fails(tmp_path):
     assert (job.failure["kind"], job.failure["log"], job.failure["exit_code"]) == ("exit", "b.log", 6)
     assert job.text("a.log") == "one\ntwo\n"
     assert job.text("slurm.log") == ""
-    assert "'exit 6'" in job.text("commands.txt")
+    assert "; exit 6'" in job.text("commands.txt")
     assert json.loads(job.text("claim")) == {"schema_version": 1, "job_id": "7", "batch": "batch"}
     assert sorted(os.listdir(tmp_path / "signals")) == ["0.done", "0.started"]
 

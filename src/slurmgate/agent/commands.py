@@ -149,7 +149,7 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
     if preamble:
         return ["bash", "-c", f"{preamble}exec {_STRICT_BASH}", command.name, command.run]
     # On the script's first line, so that its line numbers stay.
-    run = f"{_NOTE_START}; {command.run}" if command.notes_its_start else command.run
+    run = f"{_NOTE_START}; unset SLURMGATE_NOTES; {command.run}" if command.notes_its_start else command.run
     return ["bash", "-e", "-o", "pipefail", "-c", run, command.name]
 
 
