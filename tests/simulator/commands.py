@@ -47,6 +47,8 @@ class Commands:
 
     def squeue(self, words, options):
         jobs = self._slurm.listed()
+        if self._site.world.process:
+            self._site.listings.append((self._site.world.now, self._site.world.process))
         if "jobs" in options:
             jobs = [job for job in jobs if job.is_named_by([options["jobs"]])]
             if not jobs:

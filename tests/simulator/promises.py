@@ -50,7 +50,8 @@ def _untrue(run, record):
         has_run = any(one.folder.endswith(own) for one in complete)
     if record["outcome"] == "success" and (_truth(run, record) or not has_run):
         yield f"false pass: {name}"
-    if error and error["blame"] == "user" and error["type"] != _truth(run, record):
+    is_refused = error and error["type"] == "SubmitRejected" and record["run_attempt"] < run.attempt
+    if error and error["blame"] == "user" and error["type"] != _truth(run, record) and not is_refused:
         yield f"user blamed: {name}: {error['type']}: {error['message']}"
     if error and error["blame"] == "user" and error["type"] == "JobFailed" and error["exit_code"] != 6:
         yield f"user blamed: {name}: {error['message']}"
@@ -66,12 +67,28 @@ def _without_verdict(run, records):
         yield f"false pass: exit code {run.exit_code} for the blames {blames}"
     for record in records:
         error = record["error"]
-        if error and error["blame"] != "user" and not _is_unknowable(run, record):
+        if error and error["blame"] != "user" and not _is_as_documented(run, record):
             yield f"no verdict: {record['shard']}: {error['type']}: {error['message']}"
 
 
-def _is_unknowable(run, record):
-    return False
+def _is_as_documented(run, record):
+    """The cases in which the docs promise no verdict on the workload."""
+    error, slurm = record["error"], run.site.slurm
+    if error["blame"] == "infra" and not error["retriable"]:  # A retry would hide a failed check.
+        return _truth(run, record) == "CheckFailed"
+    if error["type"] == "QueueTimeout":  # Between two drivers, only the wall clock tells a job's age.
+        return run.struck["jump_clock"] and len({process for _, process in run.site.listings}) > 1
+    if error["type"] not in ("JobStatusUnknown", "JobCancelled") or (
+        slurm.accounting is not None and not run.is_script
+    ):
+        return False
+    # Slurm may have forgotten the job's end in the usual way, and nothing else tells a loss from an scancel.
+    began = run.site.listings[0][0]
+    gaps = (
+        later - (earlier if first is second else began)
+        for (earlier, first), (later, second) in pairwise(run.site.listings)
+    )
+    return max(gaps, default=0) > slurm.memory_s - 30 or (run.is_script and run.struck["crash_controller"])
 
 
 def _twice(run):

@@ -93,7 +93,6 @@ def simulated(site):
             fdatasync=lambda descriptor: world.process.step(),
             urandom=noise.randbytes,
         ),
-        patch.object(random, "uniform", noise.uniform),
         patch.object(tempfile, "tempdir", str(site.root)),
         patch.dict(os.environ, {"HOME": str(site.root), "SLURMGATE_PROJECT": "p"}, clear=True),
         patch("slurmgate.hosts.connect.Here", lambda *_: Link(site, is_ssh=False)),

@@ -36,6 +36,7 @@ class Site:
         self.controller_down, self.controller_frozen = Trouble(world), Trouble(world)
         self.accounting_down, self.accounting_late = Trouble(world), Trouble(world)
         self.sbatch_runs_in = set()  # the folders whose receipt is locked
+        self.listings = []  # when the controller answered, and which process
         self.workloads = []  # each that has ever started
         self.slurm = Slurm(self, accounting=accounting, memory_s=memory_s)
         self.fates = [PASSES]

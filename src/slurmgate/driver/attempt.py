@@ -61,7 +61,7 @@ def run_attempt(
                 raise rival_error("another slurmgate on this machine drives a shard of this run", attempt)
             drivers = _drivers(run, assignments, attempt, scope, past)
             problems = supervise(run, drivers, scope, display, meanwhile)
-    return Outcome([shard for driver in drivers for shard in driver.shards.values()], problems)
+    return Outcome([shard for driver in drivers for shard in driver.state.shards.values()], problems)
 
 
 def _choose(requested: str | None, default: int, latest: int) -> int:
@@ -115,8 +115,11 @@ def _drivers(
         _refuse_if_moved(pool, past, holders[name])
     drivers = []
     for name, pool in pools.items():
-        driver = PoolDriver(PoolContext(run, pool, attempt), shards[name], past, [holders[name]])
-        if not all(shard.closed for shard in driver.shards.values()) or holders[name] not in past.holders:
+        driver = PoolDriver(PoolContext(run, pool, attempt, shards[name]), past, [holders[name]])
+        if (
+            not all(shard.closed for shard in driver.state.shards.values())
+            or holders[name] not in past.holders
+        ):
             run.ledger.append(
                 "begin",
                 holder=holders[name],
@@ -130,9 +133,8 @@ def _drivers(
                 history=run.history and str(run.history.absolute()),
             )
         if run.nested:  # The outer driver must hear of these even if this one is killed.
-            driver.leave_open(ErrorType.NO_RECORD, "slurmgate was started inside the job, and did not finish")
-            for shard in driver.shards.values():
-                shard.error = shard.error if shard.tries else None  # It has not failed yet.
+            why = "slurmgate was started inside the job, and did not finish"
+            driver.leave_open(ErrorType.NO_RECORD, why, has_failed=False)
         drivers.append(driver)
     return drivers
 

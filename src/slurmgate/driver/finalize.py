@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from slurmgate.driver.context import PoolContext, Run, with_secrets
+from slurmgate.driver.core.events import Stopping
 from slurmgate.driver.core.tries import Shard
 from slurmgate.driver.holders import EVERY_SHARD, caller_of
-from slurmgate.driver.loop import Ending, PoolDriver
+from slurmgate.driver.loop import PoolDriver
 from slurmgate.driver.names import Caller
 from slurmgate.driver.supervisor import Display, supervise
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
@@ -61,12 +62,12 @@ def ending_drivers(
         concerned = shards is None or not shards.isdisjoint(holder["shards"])
         if unfinished and concerned and (before is None or holder["attempt"] < before):
             groups[holder["attempt"], holder["pool"]["name"], caller_of(name)].append(holder)
-    ending = Ending(ErrorType.INTERRUPTED, f"the job was cancelled: {why}", time.monotonic() + timeout_s)
+    ending = Stopping(ErrorType.INTERRUPTED, f"the job was cancelled: {why}", time.monotonic() + timeout_s)
     return [_ending_driver(run, past, holders, shards, ending) for holders in groups.values()]
 
 
 def _ending_driver(
-    run: Run, past: Past, holders: list[Entry], wanted: set[str] | None, ending: Ending
+    run: Run, past: Past, holders: list[Entry], wanted: set[str] | None, ending: Stopping
 ) -> PoolDriver:
     last, attempt = holders[-1], holders[-1]["attempt"]
     held = {shard for holder in holders for shard in holder["shards"] if wanted is None or shard in wanted}
@@ -86,7 +87,7 @@ def _ending_driver(
     released = [holder["holder"] for holder in holders if held.issuperset(holder["shards"])]
     whole_run = past.damaged and wanted is None  # The ledger may have lost a submission.
     return PoolDriver(
-        PoolContext(run, last["pool"], attempt), shards, past, released, ending, whole_run=whole_run
+        PoolContext(run, last["pool"], attempt, shards), past, released, ending, whole_run=whole_run
     )
 
 

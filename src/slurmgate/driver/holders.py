@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Collection, Iterator
 
 from slurmgate.driver.context import PoolContext
-from slurmgate.driver.launch.launcher import Launcher
+from slurmgate.driver.core.events import Superseded
 from slurmgate.errors import InputError
 from slurmgate.outdir.ledger import Past
 from slurmgate.plan.identity import slug
@@ -38,65 +38,72 @@ def rival_error(what: str, attempt: int) -> InputError:
 
 
 class Holders:
-    def __init__(
-        self, site: PoolContext, holders: Collection[str], shards: Collection[str], past: Past
-    ) -> None:
-        self._site = site
+    def __init__(self, context: PoolContext, holders: Collection[str], past: Past) -> None:
+        self._context = context
         self._holders = holders
-        self._shards = set(shards)
-        self._staged = past.staged.get((site.pool["name"], site.attempt))
+        self._shards = set(context.state.shards)
+        self._staged = past.staged.get((context.pool["name"], context.state.attempt))
         self._others: dict[str, set[str]] = {}
         self.is_over = bool(holders) and past.released.issuperset(holders)
 
-    def move_in(self) -> Launcher:
-        site, places = self._site, self._site.places
-        assert site.run.folder
+    def move_in(self) -> str:
+        """Returns the folder in which jobs start."""
+        context, places = self._context, self._context.places
+        assert context.run.folder
         [holder] = self._holders
-        before_us = site.workdir.move_in(holder, "\n".join(self._shards).encode())
+        before_us = context.workdir.move_in(holder, "\n".join(self._shards).encode())
         if holder not in before_us and not places.in_place:
-            for _, attempt, shards in self._read(before_us, site.run.caller.is_same):
-                if attempt >= site.attempt and not shards.isdisjoint(self._shards):
-                    site.host.leave(places.root, [holder])
+            for _, attempt, shards in self._read(before_us, context.run.caller.is_same):
+                if attempt >= context.state.attempt and not shards.isdisjoint(self._shards):
+                    context.host.leave(places.root, [holder])
                     raise rival_error(f"{places.root}: a shard of this run has begun", attempt)
-        if places.in_place or not site.run.stages_files:
-            return Launcher(site.pool, places, str(site.run.folder), site.run.secrecy.not_secrets)
-        if self._staged is None or not site.workdir.has_staged(self._staged):
-            self._staged = site.workdir.stage(site.run.folder, site.run.caller.staging, site.run.interrupt)
-            site.run.ledger.append("staged", pool=site.pool["name"], attempt=site.attempt, name=self._staged)
-        return Launcher(site.pool, places, f"{places.root}/{self._staged}", site.run.secrecy.not_secrets)
+        if places.in_place or not context.run.stages_files:
+            return str(context.run.folder)
+        if self._staged is None or not context.workdir.has_staged(self._staged):
+            self._staged = context.workdir.stage(
+                context.run.folder, context.run.caller.staging, context.run.interrupt
+            )
+            context.run.ledger.append(
+                "staged", pool=context.pool["name"], attempt=context.state.attempt, name=self._staged
+            )
+        return f"{places.root}/{self._staged}"
 
     def note_successors(self) -> None:
         """Later attempts that have taken shards over, from another workspace."""
-        site = self._site
-        if site.places.in_place:
+        context = self._context
+        if context.places.in_place:
             return
-        present = site.host.names(f"{site.places.root}/holders")
+        present = context.host.names(f"{context.places.root}/holders")
         if not set(self._holders).issubset(present):  # A later attempt or `recover` has cleared up after us.
-            site.superseded |= self._shards
-        for _, attempt, shards in self._read(present, site.run.caller.is_same):
-            if attempt > site.attempt:
-                site.superseded |= shards & self._shards
+            context.tell(Superseded(self._shards))
+        for _, attempt, shards in self._read(present, context.run.caller.is_same):
+            if attempt > context.state.attempt:
+                context.tell(Superseded(shards & self._shards))
 
     def move_out(self) -> None:
-        site = self._site
+        context = self._context
         if not self._holders:
             return
-        others = self._read(site.host.names(f"{site.places.root}/holders"), site.run.caller.succeeds)
+        others = self._read(context.host.names(f"{context.places.root}/holders"), context.run.caller.succeeds)
         # Earlier attempts at the same shards, whose drivers never came back to leave.
         replaced = [
-            name for name, attempt, shards in others if attempt < site.attempt and shards <= self._shards
+            name
+            for name, attempt, shards in others
+            if attempt < context.state.attempt and shards <= self._shards
         ]
-        site.workdir.move_out([*self._holders, *replaced], site.past_batches - site.shared_batches)
-        if not site.lingering:  # Otherwise `finalize` still has a release to confirm.
-            site.run.ledger.append_all({"kind": "released", "holder": holder} for holder in self._holders)
+        context.workdir.move_out(
+            [*self._holders, *replaced], context.state.past_batches - context.state.shared_batches
+        )
+        if not context.state.lingering:  # Otherwise `finalize` still has a release to confirm.
+            context.run.ledger.append_all({"kind": "released", "holder": holder} for holder in self._holders)
 
     def _read(
         self, names: Collection[str], concerns: Callable[[str], bool]
     ) -> Iterator[tuple[str, int, set[str]]]:
         """The name, attempt and shards of each other holder whose caller concerns us."""
-        site, names = self._site, [name for name in names if concerns(caller_of(name))]
+        context, names = self._context, [name for name in names if concerns(caller_of(name))]
         new = [name for name in names if name not in self._others and name not in self._holders]
-        contents = site.host.read_whole(f"{site.places.root}/holders/{name}" for name in new)
+        contents = context.host.read_whole(f"{context.places.root}/holders/{name}" for name in new)
         self._others.update(
             {name: set(os.fsdecode(text).split()) for name, text in zip(new, contents, strict=True) if text}
         )

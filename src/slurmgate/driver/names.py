@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -71,3 +72,11 @@ def caller_in(batch: str) -> str:
 def name_of(status: JobStatus) -> Name | None:
     """A user's script may keep its own job name; its copy still lies in a folder named by us."""
     return read_name(status.name) or read_name(PurePosixPath(status.script).parent.name)
+
+
+def by_batch(statuses: Iterable[JobStatus]) -> defaultdict[str, list[JobStatus]]:
+    named = defaultdict(list)
+    for status in statuses:
+        if name := name_of(status):
+            named[name.text].append(status)
+    return named

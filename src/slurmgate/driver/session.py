@@ -111,14 +111,14 @@ def _drive_one(
 
 
 def _as_problem(error: Exception, driver: PoolDriver) -> SlurmgateError:
-    site = driver.site
-    untouched = not site.batches and not any(shard.tries for shard in driver.shards.values())
+    context = driver.context
+    untouched = not context.state.batches and not any(shard.tries for shard in driver.state.shards.values())
     if isinstance(error, InputError) and not untouched:  # Exit code 2 says that nothing was submitted.
         return NoVerdictError(str(error))
     if isinstance(error, SlurmgateError):
         return error
     if isinstance(error, OSError):
-        where = os.fsdecode(error.filename) if error.filename else f"pool {site.pool['name']}"
+        where = os.fsdecode(error.filename) if error.filename else f"pool {context.pool['name']}"
         if untouched and error.errno in _BAD_PATH:
             return InputError(f"{where}: {error.strerror}. Check --out and the pool's workdir")
         return NoVerdictError(f"{where}: {error.strerror}. Nothing recorded so far is lost")

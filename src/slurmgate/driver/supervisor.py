@@ -49,7 +49,7 @@ class _Supervisor:
         self._scope = scope
         self._display = display
         self._meanwhile = meanwhile
-        self._shards = {shard for driver in drivers for shard in driver.shards}
+        self._shards = {shard for driver in drivers for shard in driver.state.shards}
         self._period_s = len(self._shards) / 2000
         self._refreshed_at = 0.0
         self._published: list[Row] = []
@@ -59,14 +59,14 @@ class _Supervisor:
             self._run.interrupt.request(None)
         if time.monotonic() - self._refreshed_at > self._period_s:
             self.refresh(publish=False)
-        if self._meanwhile and any(driver.site.batches for driver in self._drivers):
+        if self._meanwhile and any(driver.state.batches for driver in self._drivers):
             meanwhile, self._meanwhile = self._meanwhile, None
             meanwhile()
 
     def refresh(self, *, publish: bool) -> None:
         self._refreshed_at = time.monotonic()
         mask = self._run.masker.mask_text
-        rows = [row_of(shard, one.waiting_reason) for one in self._drivers for shard in one.shards.values()]
+        rows = [row_of(shard, one.state) for one in self._drivers for shard in one.state.shards.values()]
         rows = [row._replace(detail=mask(row.detail)) if row.detail else row for row in rows]
         if publish or rows != self._published:
             self._published = rows

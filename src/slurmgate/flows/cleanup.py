@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from slurmgate.driver.context import Run, with_secrets
+from slurmgate.driver.core.events import Stopping
 from slurmgate.driver.finalize import finalize
-from slurmgate.driver.loop import Ending
 from slurmgate.driver.recover import Remains, clearing_driver, collecting_drivers, find_remains
 from slurmgate.driver.session import drive, hearing_signals
 from slurmgate.errors import ExitCode, InputError, SlurmgateError
@@ -35,7 +35,7 @@ def finalize_run(out: Path, shard: str | None, timeout_s: float, options: Option
 
 
 def recover_run(path: Path, name: str | None, timeout_s: float, options: Options) -> int:
-    ending = Ending(
+    ending = Stopping(
         ErrorType.INTERRUPTED, "the job was cancelled: the run was recovered", time.monotonic() + timeout_s
     )
     suite_name, pools, secrets, not_secrets = _pools_to_search(path, name, options)
@@ -67,7 +67,7 @@ def _cleaning_up(timeout_s: float, options: Options) -> Iterator[tuple[Display, 
         yield display, interrupt
 
 
-def _recover_pool(run: Run, pool: Pool, ending: Ending) -> list[SlurmgateError]:
+def _recover_pool(run: Run, pool: Pool, ending: Stopping) -> list[SlurmgateError]:
     found = find_remains(run, pool, ending.deadline)
     for remains in found:
         own = run if remains.out == run.out else replace(run, out=remains.out)

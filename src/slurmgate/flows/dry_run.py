@@ -10,9 +10,10 @@ from slurmgate.agent.masking import Masker
 from slurmgate.agent.secrecy import Secrecy
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.submit_limit import SubmitLimit
+from slurmgate.driver.core.submitting import likeness
 from slurmgate.driver.core.tries import Batch, Shard
 from slurmgate.driver.launch.launcher import Launcher
-from slurmgate.driver.launch.submitter import likeness, plan_batch
+from slurmgate.driver.launch.submitter import draft_batch
 from slurmgate.driver.names import run_prefix
 from slurmgate.driver.workdir.folder import Places
 from slurmgate.flows.conduct import Work
@@ -52,7 +53,7 @@ def _batches(work: Work) -> Iterator[Batch]:
             growing[key] = groups[-1]
         growing[key].append(shard)
     prefix = run_prefix(manifest)
-    return (plan_batch(prefix, group, [], unique="xxxxxx") for group in groups)
+    return (draft_batch(prefix, group, [], unique="xxxxxx") for group in groups)
 
 
 def _describe_batch(work: Work, batch: Batch, listing: Listing) -> Iterator[str]:

@@ -8,7 +8,6 @@ import fcntl
 import json
 import os
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,23 +16,16 @@ from typing import Any
 
 from slurmgate.errors import InputError, NoVerdictError
 from slurmgate.model.config import Pool
-from slurmgate.model.record import Error
+from slurmgate.model.entries import TryEntry, read_entry
 
 LEDGER_VERSION = 1
 
 Entry = dict[str, Any]
-_FIELDS = {
+_FIELDS = {  # of the entries about drivers; those about tries are in `model.entries`
     "ledger": ("schema_version",),
     # A driver takes these shards on.
     "begin": ("holder", "attempt", "pool", "shards", "folder", "secrets", "history"),
     "staged": ("pool", "attempt", "name"),
-    "intent": ("name", "pool", "attempt", "style", "tries", "at", "excluded"),
-    "submitted": ("name", "jobs"),
-    "owed": ("name", "job", "endings"),  # the tasks of an array that someone else submitted
-    "seen": ("name", "rows"),  # tasks or jobs that have ended, which the controller will forget
-    "void": ("name",),  # it is certain that no job came of the intent
-    "ending": ("attempt", "tries", "error"),  # the driver ends these tries, for this reason
-    "ended": ("shard", "attempt", "try", "stages", "retry_at", "spent", "avoid"),
     "released": ("holder",),  # nothing of that driver is live, and its work folder is cleared
 }
 
@@ -45,17 +37,13 @@ class Past:
     holders: dict[str, Entry] = field(default_factory=dict)
     released: set[str] = field(default_factory=set)
     staged: dict[tuple[str, int], str] = field(default_factory=dict)
-    intents: dict[str, Entry] = field(default_factory=dict)
-    submitted: dict[str, Entry] = field(default_factory=dict)
-    owed: dict[str, dict[str, list[str]]] = field(default_factory=lambda: defaultdict(dict))
-    seen: dict[str, list[Entry]] = field(default_factory=lambda: defaultdict(list))
-    void: set[str] = field(default_factory=set)
-    endings: dict[tuple[str, int, int], Error] = field(default_factory=dict)
-    ended: dict[tuple[str, int], list[Entry]] = field(default_factory=lambda: defaultdict(list))
-    replaced: set[tuple[str, str]] = field(default_factory=set)  # batch and shard, where endings are lost
+    entries: list[TryEntry] = field(default_factory=list)
     damaged: bool = False
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry | TryEntry) -> None:
+        if isinstance(entry, TryEntry):
+            self.entries.append(entry)
+            return
         match entry["kind"]:
             case "begin":
                 self.holders[entry["holder"]] = entry
@@ -64,25 +52,6 @@ class Past:
                 self.released.add(entry["holder"])
             case "staged":
                 self.staged[entry["pool"], entry["attempt"]] = entry["name"]
-            case "intent":
-                self.intents[entry["name"]] = entry
-            case "submitted":
-                self.submitted[entry["name"]] = entry
-                self.owed[entry["name"]] |= entry.get("owed", {})
-            case "owed":
-                self.owed[entry["name"]][entry["job"]] = entry["endings"]
-            case "seen":
-                self.seen[entry["name"]] += entry["rows"]
-            case "void":
-                self.void.add(entry["name"])
-                intent = self.intents.get(entry["name"], {"tries": ()})
-                for shard, number in intent["tries"]:  # The next submission of these tries starts afresh.
-                    self.endings.pop((shard, intent["attempt"], number), None)
-            case "ending":
-                for shard, number in entry["tries"]:
-                    self.endings.setdefault((shard, entry["attempt"], number), entry["error"])
-            case "ended":
-                self.ended[entry["shard"], entry["attempt"]].append(entry)
 
     def latest_attempt(self, shards: set[str]) -> int:
         begun = (entry for entry in self.holders.values() if not shards.isdisjoint(entry["shards"]))
@@ -118,7 +87,11 @@ class Ledger:
             if entry is None:
                 past.damaged = True
                 self._warn(f"{self._path}:{number}: passing over a damaged line")
-            elif entry["kind"] == "ledger" and entry["schema_version"] != LEDGER_VERSION:
+            elif (
+                isinstance(entry, dict)
+                and entry["kind"] == "ledger"
+                and entry["schema_version"] != LEDGER_VERSION
+            ):
                 raise InputError(f"{self._path}:{number}: a newer slurmgate wrote this; upgrade to go on")
             else:
                 past.add(entry)
@@ -176,9 +149,11 @@ class Ledger:
         return end
 
 
-def _parse(line: bytes) -> Entry | None:
+def _parse(line: bytes) -> Entry | TryEntry | None:
     try:
         entry: Entry = json.loads(line)
+        if entry["kind"] not in _FIELDS:
+            return read_entry(entry)
         return entry if all(name in entry for name in _FIELDS[entry["kind"]]) else None
     except (ValueError, TypeError, KeyError):
         return None

@@ -14,6 +14,7 @@ from slurmgate.model.steps import unproven_step
 from slurmgate.verdict.explain import Finding
 
 SCHEDULER_LOG = "slurm.log"
+EXIT_NOT_STARTED = 75  # the agent's, where the try has been claimed or stopped, or cannot be
 _LAUNCH_FAILURE = 128 + 53  # how Slurm reports an output file that it could not open
 
 # type, cause, message
@@ -34,7 +35,12 @@ _BY_STATE = {
     ),
     "CANCELLED": (ErrorType.JOB_CANCELLED, None, "the job was cancelled by someone else"),
 }
-_STATE_BY_CAUSE = {"time_limit": "TIMEOUT", "node_failure": "NODE_FAIL", "preemption": "PREEMPTED"}
+_STATE_BY_CAUSE = {
+    "host_oom": "OUT_OF_MEMORY",
+    "time_limit": "TIMEOUT",
+    "node_failure": "NODE_FAIL",
+    "preemption": "PREEMPTED",
+}
 _TYPE_BY_KIND = {
     "exit": ErrorType.JOB_FAILED,
     "time_limit": ErrorType.JOB_TIMEOUT,
@@ -65,8 +71,8 @@ class Evidence:
     exit_code: int | None = None
     step_out_of_memory: bool = False
     requeued: bool = False
-    accounted: bool = False  # accounting answers, so it would know of a cancellation
     imposed: Error | None = None  # why the driver ended the job itself
+    is_all_submitted: bool = True  # a submit command has ended well
     logs: Sequence[str] = ()  # the try's, latest first
     steps: Sequence[str] = ()  # those that were planned
 
@@ -76,6 +82,8 @@ def judge(evidence: Evidence, explain: Explain) -> Error | None:
     failure = evidence.result["failure"] if evidence.result else None
     if failure and failure["kind"] in _OWN_DECISIONS:
         return _from_failure(failure, explain)
+    if evidence.imposed and evidence.imposed["type"] == ErrorType.JOB_LOST:
+        return _lost(evidence.imposed, evidence, failure, explain)
     if evidence.imposed and not _ended_by_itself(evidence, failure):
         return _imposed(evidence.imposed, evidence, failure)
     state = _state_that_explains(evidence, failure, explain)
@@ -83,12 +91,15 @@ def judge(evidence: Evidence, explain: Explain) -> Error | None:
         return _from_state(state, evidence, failure, explain)
     if failure:
         return _from_failure(failure, explain)
-    if evidence.state == "FAILED":
+    # After a crash, the controller may start a job again that has passed. The agent then leaves at once.
+    if evidence.state == "FAILED" and not (evidence.result and evidence.exit_code == EXIT_NOT_STARTED):
         return _failed_without_saying_why(evidence, explain)
     if evidence.result and (gap := unproven_step(evidence.result["steps"], evidence.steps)):
         return make_error(
             "run", ErrorType.JOB_STATUS_UNKNOWN, f"the job's result {gap}", evidence="result.json"
         )
+    if not evidence.is_all_submitted:
+        return make_error("submit", ErrorType.JOB_STATUS_UNKNOWN, "the submit command did not get to its end")
     if evidence.result or (evidence.state == "COMPLETED" and not evidence.has_agent):
         return None
     return _unknown(evidence)
@@ -107,11 +118,23 @@ def _imposed(error: Error, evidence: Evidence, failure: Failure | None) -> Error
     return {**error, "stage": stage, "evidence": error["evidence"] or (failure["log"] if failure else None)}
 
 
+def _lost(error: Error, evidence: Evidence, failure: Failure | None, explain: Explain) -> Error:
+    """Whatever else explains the end comes first. CANCELLED and FAILED are what came of the loss."""
+    state = evidence.state if evidence.state in _BY_STATE and evidence.state != "CANCELLED" else None
+    if state := state or _state_in_log(explain):
+        return _from_state(state, evidence, failure, explain)
+    if failure and failure["kind"] not in ("signal", "stopped"):
+        return _from_failure(failure, explain)
+    if failure and failure["kind"] == "signal" and evidence.requeued:
+        return _from_state("PREEMPTED", evidence, failure, explain)
+    return _imposed(error, evidence, failure)
+
+
 def _ended_by_itself(evidence: Evidence, failure: Failure | None) -> bool:
     """A job that was over before the driver's cancellation reached it keeps its own verdict."""
     if evidence.imposed and evidence.imposed["blame"] != "cancelled":
         return False
-    if failure and failure["kind"] in ("signal", "stopped"):
+    if not evidence.is_all_submitted or (failure and failure["kind"] in ("signal", "stopped")):
         return False
     if evidence.state is None:
         return evidence.result is not None
@@ -124,14 +147,14 @@ def _state_that_explains(evidence: Evidence, failure: Failure | None, explain: E
     if evidence.step_out_of_memory:
         return "OUT_OF_MEMORY"
     passed = evidence.result is not None and failure is None
-    if evidence.has_agent and (evidence.requeued or not passed):
-        # Slurm may have forgotten the job by now, but it told the job's output why it ended it.
-        finding = explain(SCHEDULER_LOG)
-        if finding and finding.cause == "host_oom":
-            return "OUT_OF_MEMORY"
-        if finding and finding.cause in _STATE_BY_CAUSE:
-            return _STATE_BY_CAUSE[finding.cause]
-    return "PREEMPTED" if evidence.requeued else None
+    told = _state_in_log(explain) if evidence.has_agent and (evidence.requeued or not passed) else None
+    return told or ("PREEMPTED" if evidence.requeued else None)
+
+
+def _state_in_log(explain: Explain) -> str | None:
+    """Slurm may have forgotten the job by now, but it told the job's output why it ended it."""
+    finding = explain(SCHEDULER_LOG)
+    return _STATE_BY_CAUSE.get(finding.cause or "") if finding else None
 
 
 def _from_state(state: str, evidence: Evidence, failure: Failure | None, explain: Explain) -> Error:
@@ -177,6 +200,9 @@ def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:
     if code == _LAUNCH_FAILURE and not evidence.started:
         message = "Slurm could not start the job: do the nodes see its output folder? Try `slurmgate doctor`"
         return make_error("run", ErrorType.JOB_STATUS_UNKNOWN, message, evidence=log)
+    if evidence.has_agent and not evidence.started and code == EXIT_NOT_STARTED:
+        message = "the job could not claim its try in the work folder, and ran nothing"
+        return explained(make_error("run", ErrorType.JOB_LAUNCH_FAILED, message, evidence=log), explain)
     if evidence.has_agent and not evidence.started:
         message = f"the job {_how_it_ended(code)} before the workload started; try `slurmgate doctor`"
         return explained(
@@ -190,9 +216,6 @@ def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:
 
 
 def _unknown(evidence: Evidence) -> Error:
-    if evidence.has_agent and evidence.accounted and not evidence.started and not evidence.state:
-        message = "Slurm accepted the job and then lost it before it started, as a controller's crash can"
-        return make_error("queue_wait", ErrorType.JOB_LOST, message)
     if evidence.state:
         message = f"Slurm says {evidence.state}, but the job left no result of its own"
     else:

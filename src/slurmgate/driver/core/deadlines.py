@@ -1,70 +1,156 @@
 """When the evidence on a try is as complete as it will get. Every wait here is bounded."""
 
 from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.core.actions import Action, Finish
+from slurmgate.driver.core.events import FilesLate
+from slurmgate.driver.core.pool import PoolState
+from slurmgate.driver.core.states import Transition, TryState
 from slurmgate.driver.core.tries import LiveTry
 from slurmgate.model.config import Pool
+from slurmgate.model.record import ErrorType
+from slurmgate.verdict.judge import EXIT_NOT_STARTED
 
-OWN_WORD_S = 30.0  # a complete result decides alone once Slurm has failed to confirm it for this long
+_OWN_WORD_S = 30.0  # a complete result decides alone once Slurm has failed to confirm it for this long
 _CLEANUP_S = 3.0  # an Epilog may take minutes, and must not hold up the verdict
 _KILL_WAIT_S = 90.0
 _ACCOUNTING_LAG_S = 120.0
 _FIRST_SECONDS_S = 6.0  # for which accounting may not know a job at all
 _LAST_WORDS_S = 2.0
-_FENCE_S = 8.0  # for an agent that outlived NODE_FAIL to see its stop file and end the workload
+_FENCE_S = 8.0  # for an agent that Slurm has lost to see its stop file and end the workload
+_LOOK_AGAIN_S = 0.5
+_MOST_PER_TURN = 200  # so that a wave of endings does not keep the queue from being refilled
+_SHELL_EXITS = 126  # from here on, a code is the shell's or a signal's, and not the agent's own
+
+
+def finish_next(state: PoolState, now: float) -> list[Action]:
+    tries = state.live
+    for live in tries:
+        if live.state is TryState.ENDING and _is_ripe(state, live, now):
+            live.move(Transition.COLLECT)
+            live.collecting_at = now
+    due = [live for live in tries if live.state is TryState.COLLECTING and live.collect_after <= now]
+    return [Finish(due[:_MOST_PER_TURN], may_retry=state.stopping is None)] if due else []
+
+
+def files_late(state: PoolState, event: FilesLate, now: float) -> None:
+    event.live.collect_after = now + _LOOK_AGAIN_S
 
 
 def own_word_s(pool: Pool) -> float:
-    return min(OWN_WORD_S, pool["outage_timeout_s"])
+    return min(_OWN_WORD_S, pool["outage_timeout_s"])
 
 
-def is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
-    if live.batch.jobs == [] or (live.imposed and not live.is_ours):
-        return True
-    if live.imposed and live.over_at is None:  # Slurm has not ended the job for being asked to.
-        patience = _CLEANUP_S if live.strange_at else max(pool["outage_timeout_s"], _KILL_WAIT_S)
-        if live.cancelled_at and now - live.changed_at > patience:
-            return True
-    if live.awaits_accounting and _asked_for(live, pool, now) < _FIRST_SECONDS_S:
+def is_missing(live: LiveTry) -> bool:
+    """Neither the job nor Slurm says how it ended."""
+    is_unlisted = bool(live.batch.jobs) and live.slurm.released and not live.slurm.ended
+    return is_unlisted and not live.final and not _has_own_verdict(live)
+
+
+def how_it_was_lost(state: PoolState, live: LiveTry) -> str | None:
+    """A controller that crashes comes back with the state that it last saved."""
+    final = live.final
+    if live.slurm.requeued:
+        return "put the job back in the queue after it had started"
+    if not state.is_slurm or _has_own_verdict(live) or live.slurm.over_at is None:
+        return None
+    if live.waited_s < _wait_without_result(state, live):
+        return None
+    if (
+        live.has_agent
+        and live.started
+        and final
+        and (final.state, final.exit_code) == ("FAILED", EXIT_NOT_STARTED)
+    ):
+        return "started the job a second time"
+    # Without the agent, accounting that knows none of an array's tasks may only have had none to know.
+    is_unaccounted = live.has_agent and state.has_accounting and not live.slurm.accounting_is_silent
+    if (
+        is_missing(live)
+        and not live.was_cancelled_in_its_array
+        and (is_unaccounted or _has_vanished(state, live))
+    ):
+        return "accepted the job and then lost it"
+    return None
+
+
+def needs_fence(state: PoolState, live: LiveTry) -> bool:
+    """Its workload may run on unknown to Slurm, and must end before a retry."""
+    if not live.has_agent or live.agent.result or live.slurm.over_at is None or not state.is_slurm:
         return False
-    if live.result_at is not None:
-        return live.batch.jobs is not None and _result_is_ripe(live, pool, now)
-    return live.over_at is not None and now - live.over_at >= _wait_without_result(live, pool)
+    final, error = live.final, live.abort.error
+    is_lost = error is not None and error["type"] == ErrorType.JOB_LOST
+    return is_lost or (final is not None and final.state in ("NODE_FAIL", "PREEMPTED"))
+
+
+def _has_own_verdict(live: LiveTry) -> bool:
+    """A job that got a signal does not know why."""
+    result = live.agent.result
+    return result is not None and not (result["failure"] and result["failure"]["kind"] == "signal")
+
+
+def _has_vanished(state: PoolState, live: LiveTry) -> bool:
+    """It left the listing sooner than any job that has ended does."""
+    slurm = live.slurm
+    if slurm.alive_at is None or slurm.unlisted_at is None:
+        return False
+    return slurm.unlisted_at - slurm.alive_at < (state.memory_s or 0)
+
+
+def _is_ripe(state: PoolState, live: LiveTry, now: float) -> bool:
+    pool, slurm, abort = state.pool, live.slurm, live.abort
+    if live.batch.jobs == [] or (abort.error and not live.is_ours):
+        return True
+    if abort.error and slurm.over_at is None and abort.cancelled_at is not None:  # Slurm has not ended it.
+        patience = max(pool["outage_timeout_s"], _KILL_WAIT_S) if slurm.strange_at is None else _CLEANUP_S
+        if slurm.heard_at - live.changed_at > patience:
+            return True
+    if slurm.awaits_accounting and _asked_for(live, pool, now) < _FIRST_SECONDS_S:
+        return False
+    if live.agent.result and (abort.error or not is_missing(live)):
+        return _result_is_ripe(live, pool, now)
+    if slurm.over_at is None or (needs_fence(state, live) and not abort.told_to_stop):
+        return False
+    # The ledger is to have the reason first.
+    return live.waited_s >= _wait_without_result(state, live) and bool(
+        abort.error or not how_it_was_lost(state, live)
+    )
 
 
 def _asked_for(live: LiveTry, pool: Pool, now: float) -> float:
     """From the job's end to Slurm's last answer: a wait must not run out between two queries."""
-    if live.over_at is None or now - live.over_at > own_word_s(pool):
+    if live.slurm.over_at is None or now - live.slurm.over_at > own_word_s(pool):
         return float("inf")
-    return live.heard_at - live.over_at
+    return live.slurm.heard_at - live.slurm.over_at
 
 
 def _result_is_ripe(live: LiveTry, pool: Pool, now: float) -> bool:
-    waited = now - (live.result_at or now)
-    if live.over_at is not None:
-        # A script's own TERM handler may run on after the result, for as long as Slurm lets it.
-        may_run_on = live.batch.mode is LaunchMode.SCRIPT and not live.announced_end
-        long_enough = waited > _KILL_WAIT_S if may_run_on else _asked_for(live, pool, now) > _CLEANUP_S
-        return live.slurm.released or long_enough
-    return waited > own_word_s(pool) and not live.strange_at and not live.requeued
+    slurm, result_at = live.slurm, live.agent.result_at
+    if slurm.over_at is None:
+        waited_s = (now if _has_own_verdict(live) else slurm.heard_at) - result_at
+        return waited_s > own_word_s(pool) and slurm.strange_at is None and not slurm.requeued
+    # A script's own TERM handler may run on after the result, for as long as Slurm lets it.
+    if live.batch.mode is LaunchMode.SCRIPT and not live.agent.announced_end:
+        return slurm.released or now - result_at > _KILL_WAIT_S
+    if not live.final and not _has_own_verdict(live) and not live.abort.error:
+        return live.waited_s > _KILL_WAIT_S  # Only Slurm can say what the signal was for.
+    return slurm.released or _asked_for(live, pool, now) > _CLEANUP_S
 
 
-def _wait_without_result(live: LiveTry, pool: Pool) -> float:
-    witnesses, final = live.slurm, live.final
-    if not witnesses.released and (live.has_agent or not final):
-        return _KILL_WAIT_S if live.has_agent and not live.requeues_itself else pool["outage_timeout_s"]
-    if pool["scheduler"] == "local":
+def _wait_without_result(state: PoolState, live: LiveTry) -> float:
+    pool, slurm, final = state.pool, live.slurm, live.final
+    if not slurm.released and (live.has_agent or not final):
+        is_ending = live.has_agent and not live.agent.requeues_itself
+        return _KILL_WAIT_S if is_ending else pool["outage_timeout_s"]
+    if not state.is_slurm:
         return 0.2
-    if final is None and not live.imposed:
-        if witnesses.accounting_is_silent:
-            return float("inf")  # The outage's own limit ends this.
-        if witnesses.accounting_lags:
+    if needs_fence(state, live):
+        return _FENCE_S
+    if final is None and not live.abort.error:
+        if slurm.accounting_lags and not _has_vanished(state, live):
             return min(_ACCOUNTING_LAG_S, pool["outage_timeout_s"])
         return pool["file_wait_s"] if live.has_agent else _FIRST_SECONDS_S
     if not live.has_agent:
         return 0.0
-    state = final.state if final else None
-    if state == "COMPLETED":
+    if final and final.state in ("COMPLETED", "FAILED") and (final.exit_code or 0) < _SHELL_EXITS:
         return pool["file_wait_s"]
-    if state == "NODE_FAIL" or (live.requeued and live.started):
-        return _FENCE_S
-    return _LAST_WORDS_S if live.started or state == "FAILED" else 0.0
+    return _LAST_WORDS_S if live.started or (final and final.state == "FAILED") else 0.0

@@ -1,7 +1,7 @@
 """When to ask the controller. Jobs announce their own start and end, so mostly: not yet."""
 
-import random
 from collections.abc import Sequence
+from random import Random
 
 from slurmgate.driver.core.tries import LiveTry
 
@@ -11,18 +11,25 @@ _SETTLE_S = 0.03  # Slurm hears of a job's end a moment after the job's last wor
 
 
 class Polling:
-    def __init__(self, cheap: bool, now: float) -> None:
+    def __init__(self, cheap: bool, now: float, jitter: Random) -> None:
         self._cheap = cheap
+        self._jitter = jitter
         self._began = now
         self._asked_at: float | None = None
         self._idle_s = IDLE_S
 
     def asked(self, now: float) -> None:
         self._asked_at = now
-        self._idle_s = IDLE_S + random.uniform(0, _JITTER_S)
+        self._idle_s = IDLE_S + self._jitter.uniform(0, _JITTER_S)
 
     def is_due(
-        self, now: float, live: Sequence[LiveTry], *, outage_s: float | None, holding_up: bool, strays: bool
+        self,
+        now: float,
+        live: Sequence[LiveTry],
+        *,
+        outage_s: float | None,
+        holding_up: bool,
+        leftovers: bool,
     ) -> bool:
         """`holding_up` says that ended jobs take the room that waiting shards need."""
         if self._asked_at is None:
@@ -32,14 +39,14 @@ class Polling:
             return since > _between(0.5, outage_s / 4, 15)
         ending = [one.changed_at for one in live if one.awaits_slurm]
         if self._cheap:
-            return since > (0.005 if ending else 0.1 if strays else 0.25)
-        if ending and (holding_up or all(one.is_ending for one in live)):
+            return since > (0.005 if ending else 0.1 if leftovers else 0.25)
+        if ending and (holding_up or all(one.shows_an_end for one in live)):
             quiet = now - max(ending)
             if quiet > _SETTLE_S and (max(ending) > self._asked_at or since > _between(0.05, quiet / 2, 5)):
                 return True
         elif ending and since > _between(2, (now - self._began) / 2, 10):
             return True
-        if strays and since > _between(0.25, (now - self._began) / 4, 10):
+        if leftovers and since > _between(0.25, (now - self._began) / 4, 10):
             return True
         return any(since > self._interval(now, one, self._asked_at) for one in live)
 
@@ -47,7 +54,7 @@ class Polling:
         age = now - live.batch.since
         if live.batch.jobs is None or live.slurm.more_may_come:
             return 0 if max(live.batch.since, live.changed_at) > asked_at else _between(1, age / 4, 10)
-        if not live.has_agent or live.requeues_itself:  # Nothing else tells of its end.
+        if not live.has_agent or live.agent.requeues_itself:  # Nothing else tells of its end.
             return _between(0.5, age / 10, self._idle_s)
         if live.started:
             return self._idle_s

@@ -16,10 +16,18 @@ class SlurmView:
         self._submitted: set[str] = set()  # a job's id stands for itself until its tasks or parts are known
         self._owed: dict[str, set[str]] = {}  # by job: the tasks or parts that it was submitted with
         self._seen: dict[str, set[str]] = {}  # by job: those that Slurm has spoken of
-        self.more_may_come = False  # the command or a job may yet submit one
+        self.more_may_come = False  # a submit command or one of its jobs may yet submit one
+        self.is_all_submitted = False  # that command has ended well
         self.asked = False
         self.accounting_is_silent = False
+        self.awaits_accounting = False  # it looks like a pass, and only accounting knows how its steps ended
+        self.requeued = False  # by Slurm or a person
         self.nodes: str | None = None
+        self.heard_at = 0.0  # from the controller
+        self.alive_at: float | None = None  # when it was last known not to have ended
+        self.unlisted_at: float | None = None  # when it was first missed after that
+        self.over_at: float | None = None  # when it was first seen to have left the queue
+        self.strange_at: float | None = None  # when it was first seen in a state that we do not know
 
     def expect(self, jobs: Iterable[JobRef]) -> None:
         self._submitted = {job.id for job in jobs}
@@ -33,10 +41,18 @@ class SlurmView:
         """Ends that the controller told an earlier driver of."""
         self._controller |= self._noted(rows)
 
-    def hear_controller(self, rows: Iterable[JobStatus]) -> None:
+    def hear_controller(self, rows: Iterable[JobStatus], now: float = 0.0) -> None:
         final = {job: row for job, row in self._controller.items() if row.phase is Phase.FINAL}
         self._controller = {**final, **self._noted(rows)}
-        self.asked = True
+        self.asked, self.heard_at = True, now
+        if self.live:
+            self.alive_at, self.unlisted_at = now, None
+        elif self.unlisted_at is None:
+            self.unlisted_at = now
+        if all(row.phase is not Phase.UNKNOWN for row in self.live):
+            self.strange_at = None
+        elif self.strange_at is None:
+            self.strange_at = now
 
     def hear_accounting(self, rows: Iterable[JobStatus] | None) -> None:
         self.accounting_is_silent = rows is None

@@ -1,18 +1,17 @@
-"""What a driver holds in memory: shards, their live tries, and the submissions that carry those."""
+"""Shards, their live tries, and the submissions that carry those. Times are by the monotonic clock."""
 
 from __future__ import annotations
 
-import json
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmgate.agent.protocol import AgentResult
 from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.driver.core.slurm_view import SlurmView
+from slurmgate.driver.core.states import Transition, TryState
 from slurmgate.driver.names import caller_in
 from slurmgate.model.manifest import PlannedShard
-from slurmgate.model.record import Error, Try
+from slurmgate.model.record import Error, Stage, Try
 from slurmgate.outdir.layout import attempt_path, try_name
 from slurmgate.schedulers.base import JobRef, JobStatus, Submitted
 
@@ -27,7 +26,8 @@ class Shard:
     stages: dict[str, float] = field(default_factory=dict)
     retries_spent: int = 0
     avoid: list[str] = field(default_factory=list)
-    not_before: float = 0.0
+    needs_every_node: bool = False  # so it avoids none
+    not_before: float = float("-inf")
     live: LiveTry | None = None
     closed: bool = False
     error: Error | None = None
@@ -48,21 +48,52 @@ class Batch:
 
     name: str
     mode: LaunchMode
-    at: float  # by the wall clock, as it outlasts the driver
+    at: float
     excluded: list[str]
     size: int
-    tries: list[LiveTry] = field(default_factory=list)  # those that have not ended
-    jobs: list[JobRef] | None = None  # None while it is in doubt
-    job_names: dict[str, str] = field(default_factory=dict)  # ids are reused, so names must match too
-    endings: list[str] | None = None  # of the ids of a script's tasks or parts, such as _3 and +1
-    owed: dict[str, list[str]] = field(default_factory=dict)  # the same for each job, once it has an id
-    records_calls: bool = False  # a submit command's calls of sbatch, which older versions did not
+    since: float = 0.0  # when this driver last heard of a change to it
+    is_inherited: bool = False  # from an earlier driver
+    tries: list[LiveTry] = field(default_factory=list)  # those without a record
+    jobs: list[JobRef] | None = None  # None while it is unconfirmed
+    confirmed_at: float | None = None  # by this driver
+    job_names: dict[str, str] = field(default_factory=dict)
+    endings: list[str] | None = None
+    owed: dict[str, list[str]] = field(default_factory=dict)
+    records_calls: bool = False
     shared: bool = False  # some of its tasks are other drivers'
     lingers: bool = False  # a task was judged before Slurm had confirmed its release
     known: bool = False  # Slurm knows the array, if not each of its tasks
     said: Submitted | None = None
     missing_since: float | None = None
-    since: float = field(default_factory=lambda: time.monotonic())
+    nodes_given_back_at: float | None = None
+
+
+@dataclass
+class AgentView:
+    """What the job has said of itself."""
+
+    announced_end: bool = False
+    result: AgentResult | None = None
+    result_at: float = 0.0
+    requeues_itself: bool = False
+
+
+@dataclass
+class Abort:
+    """The driver's doings to end a try."""
+
+    error: Error | None = None
+    told_to_stop: bool = False  # by its stop file
+    cancelled_at: float | None = None
+
+
+@dataclass
+class Notes:
+    """For the record. No decision depends on them, so anyone may add to them."""
+
+    prepare_s: float = 0.0
+    logs: list[str] = field(default_factory=list)  # of a job without an agent, on the host
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -71,28 +102,41 @@ class LiveTry:
     batch: Batch
     index: int
     number: int
-    slurm: SlurmView = field(default_factory=SlurmView)
-    stages: dict[str, float] = field(default_factory=dict)
+    state: TryState = TryState.UNCONFIRMED
+    changed_at: float = 0.0
     started: bool = False
-    started_at: float | None = None  # by the wall clock, if this driver saw it happen
-    announced_end: bool = False
-    result: AgentResult | None = None
-    imposed: Error | None = None  # why the driver ends it
-    requeued: bool = False  # by Slurm or a person
-    requeues_itself: bool = False
-    awaits_accounting: bool = False  # it looks like a pass, and only accounting knows how its steps ended
-    told_to_stop: bool = False  # by its stop file
-    logs: list[str] = field(default_factory=list)  # of a job without an agent, on the host
-    warnings: list[str] = field(default_factory=list)
-    # By the monotonic clock:
-    changed_at: float = field(default_factory=lambda: time.monotonic())
-    result_at: float | None = None
-    heard_at: float = 0.0  # when Slurm last answered
-    over_at: float | None = None  # when it was first seen to have left the queue
-    strange_at: float | None = None  # when it was first seen in a state that we do not know
-    cancelled_at: float | None = None
-    collecting_at: float | None = None
-    collect_after: float = 0.0
+    started_at: float | None = None  # if this driver saw it happen
+    waited_s: float = 0.0  # for its last evidence, while there was a way to get that
+    collecting_at: float = 0.0
+    collect_after: float = float("-inf")
+    agent: AgentView = field(default_factory=AgentView)
+    slurm: SlurmView = field(default_factory=SlurmView)
+    abort: Abort = field(default_factory=Abort)
+    notes: Notes = field(default_factory=Notes)
+
+    def move(self, transition: Transition) -> None:
+        assert self.state in transition.sources, f"{transition.name} from {self.state.name}"
+        self.state = transition.target
+
+    def advance(self) -> None:
+        """Takes the transitions that the evidence calls for."""
+        if self.state is TryState.UNCONFIRMED and self.batch.jobs is not None:
+            self.move(Transition.CONFIRM)
+        if self.state is TryState.ENDING and not self.shows_an_end:
+            self.move(Transition.REAPPEAR)
+        if self.state is TryState.QUEUED and self.started:
+            self.move(Transition.START)
+        if self.state in Transition.END.sources and self.shows_an_end:
+            self.move(Transition.END)
+
+    @property
+    def shows_an_end(self) -> bool:
+        announced = self.agent.announced_end and self.has_agent
+        return bool(announced or self.agent.result or self.abort.error or self.slurm.over_at is not None)
+
+    @property
+    def stage(self) -> Stage:
+        return "run" if self.started else "queue_wait" if self.batch.jobs else "submit"
 
     @property
     def path(self) -> str:
@@ -105,9 +149,8 @@ class LiveTry:
 
     @property
     def signal(self) -> str:
-        return f"{self.shard.id}.a{self.shard.attempt}.t{self.number}.{caller_in(self.batch.name)}".rstrip(
-            "."
-        )
+        caller = caller_in(self.batch.name)
+        return f"{self.shard.id}.a{self.shard.attempt}.t{self.number}.{caller}".rstrip(".")
 
     @property
     def has_agent(self) -> bool:
@@ -120,19 +163,19 @@ class LiveTry:
 
     @property
     def jobs(self) -> list[JobRef]:
-        jobs = self.batch.jobs or []
-        if jobs and self.result and self.result["job_id"]:  # Slurm may have made two jobs of one submission.
-            return [JobRef(self.result["job_id"], jobs[0].cluster)]
-        return (
-            jobs if self.batch.size == 1 else [JobRef(f"{job.id}_{self.index}", job.cluster) for job in jobs]
-        )
+        jobs, result = self.batch.jobs or [], self.agent.result
+        if jobs and result and result["job_id"]:  # Slurm may have made two jobs of one submission.
+            return [JobRef(result["job_id"], jobs[0].cluster)]
+        if self.batch.size == 1:
+            return jobs
+        return [JobRef(f"{job.id}_{self.index}", job.cluster) for job in jobs]
 
     @property
     def was_multiplied(self) -> bool:
         """Slurm made an array, or several parts, of a job that the agent runs once."""
         if self.batch.size > 1 or not self.has_agent:
             return False
-        ids = [*self.slurm.jobs, (self.result and self.result["job_id"]) or ""]
+        ids = [*self.slurm.jobs, (self.agent.result and self.agent.result["job_id"]) or ""]
         return any(one[:1].isdigit() and JobRef(one).parent.id != one for one in ids)
 
     @property
@@ -140,20 +183,24 @@ class LiveTry:
         return self.slurm.verdict(may_requeue=not self.has_agent)
 
     @property
-    def awaits_slurm(self) -> bool:
-        """It is ending, and another query could add to what is known."""
-        known = self.slurm.released and self.final and not self.awaits_accounting
-        return self.is_ending and self.collecting_at is None and not known
+    def was_cancelled_in_its_array(self) -> bool:
+        """Slurm keeps no row for a task that was cancelled while it pended."""
+        return self.batch.size > 1 and self.batch.known and not self.started and not self.final
 
     @property
-    def is_ending(self) -> bool:
-        announced = self.announced_end and self.has_agent
-        return bool(announced or self.result or self.imposed or self.over_at or self.requeued)
+    def may_yet_run(self) -> bool:
+        return (
+            self.has_agent and bool(self.batch.jobs) and not self.agent.result and not self.abort.told_to_stop
+        )
 
+    @property
+    def awaits_result(self) -> bool:
+        is_over = self.agent.announced_end or self.slurm.over_at is not None
+        return self.has_agent and not self.agent.result and is_over
 
-def read_result(content: bytes | None) -> AgentResult | None:
-    try:
-        result: AgentResult = json.loads(content or b"")
-    except ValueError:
-        return None
-    return result if isinstance(result, dict) and result.keys() >= AgentResult.__required_keys__ else None
+    @property
+    def awaits_slurm(self) -> bool:
+        """Another query could add to what is known of its end."""
+        if self.state is not TryState.ENDING:
+            return False
+        return not (self.slurm.released and self.final and not self.slurm.awaits_accounting)

@@ -37,16 +37,16 @@ class _Copy:
 
 
 class Collector:
-    def __init__(self, site: PoolContext) -> None:
-        self._site = site
+    def __init__(self, context: PoolContext) -> None:
+        self._context = context
         self._copies: dict[LiveTry, dict[str, _Copy]] = {}
         self._complete: set[LiveTry] = set()
 
     def mirror_logs(self, tries: Sequence[LiveTry]) -> None:
         """One round of what has been added to the running jobs' logs."""
-        site = self._site
-        if not site.places.in_place:
-            listings = site.host.sizes([site.places.try_folder(live) for live in tries], deep=False)
+        context = self._context
+        if not context.places.in_place:
+            listings = context.host.sizes([context.places.try_folder(live) for live in tries], deep=False)
             for live, sizes in zip(tries, listings, strict=True):
                 self._plan(live, {name: size for name, size in sizes.items() if name.endswith(".log")})
         for live in tries:
@@ -55,22 +55,22 @@ class Collector:
 
     def collect(self, tries: Sequence[LiveTry]) -> set[LiveTry]:
         """Returns the tries of which everything that the job wrote has become visible."""
-        site = self._site
-        for live in tries if site.places.in_place else ():
-            if not live.result:  # Else the agent has done it.
+        context = self._context
+        for live in tries if context.places.in_place else ():
+            if not live.agent.result:  # Else the agent has done it.
                 open_up(str(live.folder))
-        listings = site.host.sizes([site.places.try_folder(live) for live in tries], deep=True)
+        listings = context.host.sizes([context.places.try_folder(live) for live in tries], deep=True)
         for live, sizes in zip(tries, listings, strict=True):
-            written = live.result["files"] if live.result else {}
+            written = live.agent.result["files"] if live.agent.result else {}
             seen = ((sizes.get(name, sizes.get(fit_name(name), -1)), size) for name, size in written.items())
             if all(visible >= size for visible, size in seen):
                 self._complete.add(live)
-            if not site.places.in_place:
+            if not context.places.in_place:
                 self._plan(live, sizes)
             self._plan_job_logs(live)
             if live.batch.mode is LaunchMode.SUITE:
                 output = f"slurm-{live.index}.out"
-                self._copy_of(live, f"{site.places.batch(live.batch.name)}/{output}", SCHEDULER_LOG)
+                self._copy_of(live, f"{context.places.batch(live.batch.name)}/{output}", SCHEDULER_LOG)
         copies = pending = [copy for live in tries for copy in self._copies.get(live, {}).values()]
         while pending:
             pending = self._fetch_round(pending)
@@ -78,13 +78,13 @@ class Collector:
             if copy.masker and copy.created:
                 _append(copy, copy.masker.flush())
         for live in tries:
-            files = MaskedFiles(site.run.masker, site.run.secrecy.parts)
+            files = MaskedFiles(context.run.masker, context.run.secrecy.parts)
             for copy in self._copies.get(live, {}).values():
                 if copy.masker and copy.masker.found:
                     files.note(str(copy.target.relative_to(live.folder)), copy.masker.found)
-            if site.places.in_place:
+            if context.places.in_place:
                 self._tidy(live, files)
-            live.warnings += files.warnings()
+            live.notes.warnings += files.warnings()
         return self._complete.intersection(tries)
 
     def forget(self, live: LiveTry) -> None:
@@ -92,7 +92,7 @@ class Collector:
         self._complete.discard(live)
 
     def _plan(self, live: LiveTry, sizes: dict[str, int]) -> None:
-        folder = self._site.places.try_folder(live)
+        folder = self._context.places.try_folder(live)
         for name in sorted(sizes, key=lambda name: fit_name(name) != name):  # Fit names keep their place.
             if name not in _WRITTEN_HERE and name not in _BOOKKEEPING:
                 copy = self._copy_of(live, f"{folder}/{name}", name)
@@ -101,7 +101,7 @@ class Collector:
                 copy.size = sizes[name]
 
     def _plan_job_logs(self, live: LiveTry) -> None:
-        for position, path in enumerate(live.logs[:_MOST_JOB_LOGS]):
+        for position, path in enumerate(live.notes.logs[:_MOST_JOB_LOGS]):
             self._copy_of(live, path, f"run-{position + 1}.log" if position else "run.log")
 
     def _copy_of(self, live: LiveTry, source: str, name: str) -> _Copy:
@@ -114,14 +114,14 @@ class Collector:
         return copies[source]
 
     def _masker(self) -> Masker | None:
-        return self._site.run.masker.fresh() or None
+        return self._context.run.masker.fresh() or None
 
     def _fetch_round(self, copies: Sequence[_Copy]) -> list[_Copy]:
         """Returns those that may have more."""
         wanted = [copy for copy in copies if copy.size is None or copy.offset < copy.size or not copy.created]
         now, later = wanted[:512], wanted[512:]
         share = _ROUND_BYTES // max(1, len(now))
-        chunks = self._site.host.read([(copy.source, copy.offset, share) for copy in now])
+        chunks = self._context.host.read([(copy.source, copy.offset, share) for copy in now])
         for copy, chunk in zip(now, chunks, strict=True):
             if chunk or (chunk is not None and copy.size is not None and not copy.created):
                 if not copy.offset and b"\0" in chunk[:8192] and copy.target.suffix != ".log":
@@ -134,7 +134,7 @@ class Collector:
 
     def _tidy(self, live: LiveTry, masked: MaskedFiles) -> None:
         """Does in place what fetching does on the way."""
-        unmasked = self._site.run.secret_values and not live.result
+        unmasked = self._context.run.secret_values and not live.agent.result
         for parent, folders, files in os.walk(live.folder, topdown=False):
             for name in (*files, *folders):
                 path = Path(parent, name)
@@ -142,14 +142,16 @@ class Collector:
                 try:
                     if path.is_symlink() or not (path.is_file() or path.is_dir()):
                         path.unlink()  # An artifact upload would follow a link to anywhere.
-                        live.warnings.append(f"{relative} is no regular file, and was left out")
+                        live.notes.warnings.append(f"{relative} is no regular file, and was left out")
                         continue
                     if unmasked and name in files and relative not in _WRITTEN_HERE:
                         masked.mask(str(live.folder), relative)
                     if fit_name(name) != name:
                         path.rename(_unused(path.with_name(fit_name(name)), path.parent.iterdir()))
                 except PermissionError as error:  # It is another user's, and asking again would not help.
-                    live.warnings.append(f"{relative} could not be made fit to publish: {error.strerror}")
+                    live.notes.warnings.append(
+                        f"{relative} could not be made fit to publish: {error.strerror}"
+                    )
 
 
 def _append(copy: _Copy, data: bytes) -> None:

@@ -18,7 +18,6 @@ from slurmgate.model.record import (
     RECORD_NAME,
     RECORD_VERSION,
     CaseResult,
-    Error,
     Record,
     Try,
     blank_record,
@@ -27,19 +26,20 @@ from slurmgate.model.record import (
 from slurmgate.outdir.layout import CONTINUED_RECORD_NAME
 
 
-def try_entry(site: PoolContext, live: LiveTry, error: Error | None) -> Try:
-    final, result = live.final, live.result
+def try_entry(context: PoolContext, live: LiveTry) -> Try:
+    """Without its error."""
+    final, result = live.final, live.agent.result
     seen = final or next(iter(live.slurm.live), None)
     job = next(iter(live.jobs), None)
     nodes = hostlist.whole(live.slurm.nodes, ",".join(result["nodes"]) if result else None)
     queue_wait_s, run_s = _wait_and_run(live)
     return Try(
-        slurm_job_id=job.id if site.slurm and job and job.id[0].isdigit() else None,
-        slurm_state=seen.state if site.slurm and seen else None,
+        slurm_job_id=job.id if context.slurm and job and job.id[0].isdigit() else None,
+        slurm_state=seen.state if context.slurm and seen else None,
         nodes=nodes,
-        error=error,
+        error=None,
         folder=live.folder.name,
-        submitted_at=timestamp(live.batch.at),
+        submitted_at=timestamp(context.state.epoch + live.batch.at),
         queue_wait_s=round(queue_wait_s, 3),
         run_s=round(run_s, 3),
     )
@@ -47,7 +47,7 @@ def try_entry(site: PoolContext, live: LiveTry, error: Error | None) -> Try:
 
 def stages_with(live: LiveTry, ended: Try) -> dict[str, float]:
     """Summed over the shard's tries."""
-    own = {"prepare": 0.0, "submit": 0.0, **live.stages}
+    own = {"prepare": live.notes.prepare_s, "submit": _queued_at(live) - live.batch.at}
     if live.batch.jobs:
         own["queue_wait"] = ended["queue_wait_s"]
     if live.started:
@@ -59,10 +59,11 @@ def stages_with(live: LiveTry, ended: Try) -> dict[str, float]:
 
 
 def make_record(
-    site: PoolContext, shard: Shard, config: ShardConfig | None, tries: list[Try], stages: dict[str, float]
+    context: PoolContext, shard: Shard, config: ShardConfig | None, tries: list[Try], stages: dict[str, float]
 ) -> Record:
-    record = blank_record(site.run.manifest, shard.planned, shard.attempt)
-    record.update({"runner": site.run.runner, "tries": tries, "stages": stages})
+    record = blank_record(context.run.manifest, shard.planned, shard.attempt)
+    record["ci_job"] = context.run.caller.ci_job
+    record.update({"runner": context.run.runner, "tries": tries, "stages": stages})
     record["duration_s"] = round(sum(stages.values()), 3)
     record["started_at"] = tries[0]["submitted_at"] if tries else timestamp(time.time())
     if tries:
@@ -74,39 +75,45 @@ def make_record(
     record["image"] = config["image"] if config else None
     record["labels"] = config["labels"] if config else record["labels"]
     record["decisions"] = {
-        "launch_path": _launch_path(site, shard),
+        "launch_path": _launch_path(context, shard),
         "container": container["runtime"] if container else None,
         "power": power["source"] if power else None,
         "golden_acceptance_length": config["golden_acceptance_length"] if config else None,
-        "excluded_nodes": [*site.pool["exclude"], *(shard.live.batch.excluded if shard.live else ())],
+        "excluded_nodes": [*context.pool["exclude"], *(shard.live.batch.excluded if shard.live else ())],
     }
     return record
 
 
-def write_record(site: PoolContext, shard: Shard, record: Record, cases: Sequence[CaseResult] = ()) -> None:
+def write_record(
+    context: PoolContext, shard: Shard, record: Record, cases: Sequence[CaseResult] = ()
+) -> None:
     """The record comes last: whoever finds it finds the rest."""
     folder = shard.folder
     own = shard.assignment.warnings if shard.assignment else []
     record["warnings"] = [*own, *(warning for warning in record["warnings"] if warning not in own)]
-    cases = mask_record(record, cases, site.run.masker)
+    cases = mask_record(record, cases, context.run.masker)
     folder.mkdir(parents=True, exist_ok=True)
     if record["cases"] is not None:
         write_atomically(folder / CASES_NAME, "".join(json.dumps(case) + "\n" for case in cases))
     record["outcome"] = "failure" if record["error"] or not record["job_passed"] else "success"
-    name = CONTINUED_RECORD_NAME if site.run.nested else RECORD_NAME
+    name = CONTINUED_RECORD_NAME if context.run.nested else RECORD_NAME
     metrics = {"schema_version": RECORD_VERSION, "shard": shard.id, "metrics": record["metrics"]}
     write_json(folder / "metrics.json", metrics)
     record["artifacts"] = [path for path in _files_below(folder) if path != name]
     write_json(folder / name, record)
 
 
+def _queued_at(live: LiveTry) -> float:
+    return live.batch.confirmed_at or live.batch.at
+
+
 def _wait_and_run(live: LiveTry) -> tuple[float, float]:
-    final, now = live.final, time.time()
-    queued_at = live.batch.at + live.stages.get("submit", 0)
+    final, now = live.final, time.monotonic()
+    queued_at = _queued_at(live)
     if not live.started:
         return max(0.0, now - queued_at) if live.batch.jobs else 0.0, 0.0
-    if live.result:
-        run_s = live.result["duration_s"]
+    if live.agent.result:
+        run_s = live.agent.result["duration_s"]
     elif final and final.run_s is not None:
         run_s = final.run_s
     else:
@@ -116,11 +123,11 @@ def _wait_and_run(live: LiveTry) -> tuple[float, float]:
     return (final.queue_wait_s if final else None) or 0.0, run_s
 
 
-def _launch_path(site: PoolContext, shard: Shard) -> str:
+def _launch_path(context: PoolContext, shard: Shard) -> str:
     style = shard.live.batch.mode if shard.live else shard.assignment.mode if shard.assignment else None
     if style and style.known_by_id:
         return "submit" if style is LaunchMode.COMMAND else "watch"
-    if not site.slurm:
+    if not context.slurm:
         return "local"
     return "sbatch_array" if shard.live and shard.live.batch.size > 1 else "sbatch"
 

@@ -127,7 +127,7 @@ class Launcher:
         env = {stand_ins.REQUEUE_VARIABLE: "1"} if user.request.requeue is None else {}
         if not user.request.can_be_wrapped:
             if names := withheld(user.request, secret_env):
-                live.warnings.append(withheld_warning(names))
+                live.notes.warnings.append(withheld_warning(names))
             return env | _among(secret_env, user.request.exported(secret_env, only_named=True)), {}
         if live.has_agent:
             keys, files = _seal_for_agent(batch, also_mask, stand_ins.KEY_VARIABLE)

@@ -12,8 +12,9 @@ from itertools import pairwise
 
 from slurmgate.agent.sbatch_options import SBATCH, Request
 from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.tries import LiveTry
-from slurmgate.driver.launch.submitter import note_owed
+from slurmgate.model.entries import Owed
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobRef, JobStatus
 
@@ -27,13 +28,13 @@ class _FirstLook:
 
 
 class ArrayCounter:
-    def __init__(self, site: PoolContext) -> None:
-        self._site = site
+    def __init__(self, context: PoolContext) -> None:
+        self._context = context
         self._looks: dict[JobRef, _FirstLook] = {}
         self._asked: set[JobRef] = set()  # accounting has told all that it has
 
     def count(self, live: LiveTry, rows: Sequence[JobStatus] = (), *, last_chance: bool = False) -> None:
-        slurm = self._site.slurm
+        slurm = self._context.slurm
         uncounted = live.slurm.uncounted
         for job in (job for job in live.batch.jobs or () if job.id in uncounted):
             assert slurm
@@ -45,12 +46,12 @@ class ArrayCounter:
             if not endings and (last_chance or job in self._asked or not slurm.has_accounting):
                 endings = _covering([Request([], look.script or "", {})], seen) or look.whole
             if endings:
-                note_owed(self._site, live.batch, job, endings)
+                self._context.perform(Log([Owed(live.batch.name, job.id, endings)]))
 
     def _as_accounted(self, job: JobRef, seen: Collection[str], look: _FirstLook) -> list[str] | None:
-        site = self._site
-        assert site.slurm
-        submission = site.slurm.submit_line(job)
+        context = self._context
+        assert context.slurm
+        submission = context.slurm.submit_line(job)
         if submission is None:
             return None
         self._asked.add(job)
@@ -58,9 +59,9 @@ class ArrayCounter:
         end = SBATCH.read(words)[1]
         if (given := Request(words[:end], "", {})).value("array"):
             return _covering([given], seen)
-        script = look.script or site.slurm.stored_script(job)
+        script = look.script or context.slurm.stored_script(job)
         if script is None and words[end:]:
-            [content] = site.host.read_whole([posixpath.join(folder, words[end])])
+            [content] = context.host.read_whole([posixpath.join(folder, words[end])])
             script = (content or b"").decode(errors="replace")
         return _covering([Request(words[:end], script or "", {}), *_later_options(words[end:])], seen)
 
@@ -69,9 +70,9 @@ class ArrayCounter:
         tasks = sorted(row.job.task for row in rows)
         if not rows or len({after - before for before, after in pairwise(tasks)}) > 1:
             return None
-        assert self._site.slurm
+        assert self._context.slurm
         age_s = time.time() - min(row.submitted_at or 0 for row in rows)
-        memory_s = self._site.slurm.memory_s()
+        memory_s = self._context.slurm.memory_s()
         is_young = age_s < min(_FROM_ITS_START_S, memory_s)
         is_untouched = age_s < memory_s and all(row.phase is Phase.WAITING for row in rows)
         return [f"_{task}" for task in tasks] if is_young or is_untouched else None

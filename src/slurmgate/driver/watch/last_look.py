@@ -6,54 +6,60 @@ from collections.abc import Sequence
 from slurmgate.agent.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.events import Faulted
 from slurmgate.driver.core.tries import LiveTry
 from slurmgate.model.record import ErrorType, make_error
 
 _TAIL_BYTES = 4096
 _MOST_LOGS = 200
 _MOST_NAMED = 10
+_SUBMITTED = re.compile(rb"(?m)^Submitted batch job (\d+)")
 _REQUEUE_DISABLED = re.compile(rb"Requested operation is presently disabled for job ([\d_]+)")
 
 
-def take_last_look(site: PoolContext, tries: Sequence[LiveTry]) -> None:
+def take_last_look(context: PoolContext, tries: Sequence[LiveTry]) -> None:
     for live in tries:
-        if not live.has_agent and not live.imposed and (gap := _gap(live)):
-            live.imposed = make_error("run", ErrorType.JOB_STATUS_UNKNOWN, gap)
+        if not live.has_agent and not live.abort.error and (gap := _gap(live)):
+            context.tell(Faulted(live, make_error("run", ErrorType.JOB_STATUS_UNKNOWN, gap)))
     passing = [live for live in tries if _looks_like_a_pass(live)]
     for live in passing:
         if live.slurm.step_failed and _every_step_is_the_users(live):
             jobs = _some(live.slurm.with_failed_steps)
-            live.warnings.append(f"an srun step of job {jobs} failed, although the script exited with 0")
-    for live in _not_requeued(site, passing):
+            live.notes.warnings.append(
+                f"an srun step of job {jobs} failed, although the script exited with 0"
+            )
+    for live in _read_last_words(context, passing):
         remedy = (
             "A suite's job cannot be requeued: use `submit:` or `slurmgate sbatch`"
             if live.batch.mode is LaunchMode.SUITE
             else "Submit it with --requeue"
         )
         message = f"the job asked to be requeued and was not, so it has not reached its end. {remedy}"
-        live.imposed = make_error("run", ErrorType.JOB_FAILED, message)
+        context.tell(Faulted(live, make_error("run", ErrorType.JOB_FAILED, message)))
 
 
 def _gap(live: LiveTry) -> str | None:
-    witnesses = live.slurm
-    if live.final or not witnesses.has_seen_any:
+    slurm = live.slurm
+    if live.final or not slurm.has_seen_any:
         return None
-    if missing := witnesses.without_end(may_requeue=True):
+    if missing := slurm.without_end(may_requeue=True):
         return (
             f"Slurm has no end for job {_some(missing)}. It keeps none for a task that is cancelled "
             "before it starts, and without accounting none for long"
         )
     return (
-        f"it is not known which tasks array {_some(sorted(witnesses.uncounted))} was submitted with, "
+        f"it is not known which tasks array {_some(sorted(slurm.uncounted))} was submitted with, "
         "so some may be missing. Submit it with `slurmgate sbatch`"
     )
 
 
 def _looks_like_a_pass(live: LiveTry) -> bool:
     final = live.final
-    if (live.imposed and live.imposed["blame"] != "cancelled") or (final and final.state != "COMPLETED"):
+    if (live.abort.error and live.abort.error["blame"] != "cancelled") or (
+        final and final.state != "COMPLETED"
+    ):
         return False
-    return live.result["failure"] is None if live.result else bool(final and not live.has_agent)
+    return live.agent.result["failure"] is None if live.agent.result else bool(final and not live.has_agent)
 
 
 def _every_step_is_the_users(live: LiveTry) -> bool:
@@ -66,20 +72,23 @@ def _every_step_is_the_users(live: LiveTry) -> bool:
     return not any(workload.get(key) for key in ("services", "cases", "probes", "power", "container"))
 
 
-def _not_requeued(site: PoolContext, tries: Sequence[LiveTry]) -> list[LiveTry]:
-    """By the stand-in's note or, where scontrol was called by its path, by what that said last."""
+def _read_last_words(context: PoolContext, tries: Sequence[LiveTry]) -> list[LiveTry]:
+    """Returns those that asked to be requeued: by the stand-in's note, or by what scontrol itself said."""
     refused, logs = [], []
     for live in tries:
-        folder = site.places.try_folder(live)
-        if live.result:
-            is_noted = REQUEUE_ASKED in live.result["files"]
-            paths = [f"{folder}/{step['name']}.log" for step in live.result["steps"]]
+        folder = context.places.try_folder(live)
+        if live.agent.result:
+            is_noted = REQUEUE_ASKED in live.agent.result["files"]
+            paths = [f"{folder}/{step['name']}.log" for step in live.agent.result["steps"]]
         else:
-            is_noted, paths = REQUEUE_REFUSED in site.host.names(folder), live.logs[:_MOST_LOGS]
+            is_noted, paths = REQUEUE_REFUSED in context.host.names(folder), live.notes.logs[:_MOST_LOGS]
         refused += [live] if is_noted else []
         logs += [(live, path) for path in paths]
-    tails = site.host.read([(path, -_TAIL_BYTES, _TAIL_BYTES) for _, path in logs])
+    tails = context.host.read([(path, -_TAIL_BYTES, _TAIL_BYTES) for _, path in logs])
     for (live, _), tail in zip(logs, tails, strict=True):
+        if live.batch.mode is not LaunchMode.COMMAND and (made := _SUBMITTED.findall(tail or b"")):
+            jobs = _some([job.decode() for job in made])
+            live.notes.warnings.append(f"the job submitted job {jobs}, which is no part of this verdict")
         for named in _REQUEUE_DISABLED.findall(tail or b""):
             # A task of an array also has a plain id, which no listing here shows.
             if any(job == named.decode() or "_" in job for job in live.slurm.jobs):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 
 from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.events import Queried, Superseded
 from slurmgate.driver.holders import rival_error
 from slurmgate.driver.launch.submitter import INTENT_NAME, JOBS_NAME
 from slurmgate.driver.names import Name, name_of, read_name
@@ -17,20 +18,18 @@ _CLEANUP_S = 90.0  # A job that has been COMPLETING for this long is past its SI
 
 
 class Leftovers:
-    def __init__(self, site: PoolContext, shards: Collection[str] | None, *, refuse_rivals: bool) -> None:
-        """With `shards` None, every job of the run is this driver's to end."""
-        self._site = site
-        self._shards = shards
-        self._refuse_rivals = refuse_rivals
-        self._began = time.monotonic()
+    def __init__(self, context: PoolContext, *, whole_run: bool) -> None:
+        """With `whole_run`, every job of the run is this driver's to end."""
+        self._context = context
+        self._shards = None if whole_run else context.state.shards
+        self._refuse_rivals = context.state.stopping is None
         self._members: dict[str, list[str] | None] = {}
         self._announced: dict[str, str] | None = None
         self._cancelled_at = -_CANCEL_AGAIN_S
-        self.live: list[JobStatus] = []
-        self.in_the_way = False  # an earlier attempt's workload may still run
 
-    def sweep(self, statuses: Sequence[JobStatus]) -> None:
-        site, earlier, own = self._site, [], []
+    def sweep(self, statuses: Sequence[JobStatus]) -> Queried:
+        """Cancels them."""
+        context, earlier, own = self._context, [], []
         if self._announced is None:
             self._announced = self._announced_earlier()
         for status in statuses:
@@ -39,32 +38,33 @@ class Leftovers:
             name = name_of(status)
             if self._announced.get(status.job.parent.id) == status.name:
                 earlier.append(status)
-            elif name is None or not self._concerns_us(name) or name.text in site.batches:
+            elif name is None or not self._concerns_us(name) or name.text in context.state.batches:
                 continue
             elif self._shards is None:
                 own.append(status)
             elif shards := self._shards_of(name, status):
-                if name.text in site.past_batches:
+                if name.text in context.state.past_batches:
                     own.append(status)
-                elif name.attempt < site.attempt:
+                elif name.attempt < context.state.attempt:
                     earlier.append(status)
                 elif self._refuse_rivals:
                     raise rival_error(f"job {status.job.id} already runs a shard of this run", name.attempt)
-                elif name.attempt > site.attempt:
-                    site.superseded.update(shards)
+                elif name.attempt > context.state.attempt:
+                    context.tell(Superseded(shards))
         self._refuse_rivals = False  # From now on, a later attempt may take over from this one.
-        self.live = [*earlier, *own]
-        patient = time.monotonic() - self._began < _CLEANUP_S
-        self.in_the_way = any(patient or status.phase is not Phase.ENDING for status in earlier)
-        doomed = [status.job for status in self.live if status.phase is not Phase.ENDING]
+        live = [*earlier, *own]
+        patient = time.monotonic() - context.state.began < _CLEANUP_S
+        in_the_way = any(patient or status.phase is not Phase.ENDING for status in earlier)
+        doomed = [status.job for status in live if status.phase is not Phase.ENDING]
         if doomed and time.monotonic() - self._cancelled_at > _CANCEL_AGAIN_S:
-            site.say(f"cancelling {len(doomed)} job(s) left over from earlier in this run")
+            context.say(f"cancelling {len(doomed)} job(s) left over from earlier in this run")
             self._cancelled_at = time.monotonic()
-            site.scheduler.cancel(doomed)
+            context.scheduler.cancel(doomed)
+        return Queried([status.job for status in live], in_the_way)
 
     def _concerns_us(self, name: Name) -> bool:
         """The jobs of a sibling call in the same run do not."""
-        run, is_earlier = self._site.run, name.attempt < self._site.attempt
+        run, is_earlier = self._context.run, name.attempt < self._context.state.attempt
         return name.prefix == run.prefix and (run.caller.succeeds if is_earlier else run.caller.is_same)(
             name.caller
         )
@@ -75,21 +75,27 @@ class Leftovers:
         if name.shard:
             return [name.shard] if name.shard in self._shards else []
         if name.text not in self._members:
-            [intent] = self._site.host.read_whole([str(PurePosixPath(status.script).with_name(INTENT_NAME))])
+            [intent] = self._context.host.read_whole(
+                [str(PurePosixPath(status.script).with_name(INTENT_NAME))]
+            )
             tries = json.loads(intent)["intent"]["tries"] if intent else None
             self._members[name.text] = [shard for shard, _ in tries] if tries else None
         members = self._members[name.text]
         if members is None:  # Its folder is gone, so it can run nothing.
-            doomed = name.attempt < self._site.attempt or name.text in self._site.past_batches
+            doomed = (
+                name.attempt < self._context.state.attempt or name.text in self._context.state.past_batches
+            )
             return self._shards if doomed else []
         return [shard for shard in members[status.job.task : status.job.task + 1] if shard in self._shards]
 
     def _announced_earlier(self) -> dict[str, str]:
         """The jobs that earlier attempts' submit commands announced, whose names may not be ours."""
-        site = self._site
-        if site.attempt == 1 or self._shards is None:
+        context = self._context
+        if context.state.attempt == 1 or self._shards is None:
             return {}
-        names = filter(self._concerns_us, filter(None, map(read_name, site.host.names(site.places.batches))))
-        ours = [name for name in names if name.attempt < site.attempt and name.shard in self._shards]
-        notes = site.host.read_whole(f"{site.places.batch(name.text)}/{JOBS_NAME}" for name in ours)
+        names = filter(
+            self._concerns_us, filter(None, map(read_name, context.host.names(context.places.batches)))
+        )
+        ours = [name for name in names if name.attempt < context.state.attempt and name.shard in self._shards]
+        notes = context.host.read_whole(f"{context.places.batch(name.text)}/{JOBS_NAME}" for name in ours)
         return {job: name for note in notes if note for job, name in json.loads(note)["job_names"].items()}

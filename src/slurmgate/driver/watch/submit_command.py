@@ -9,11 +9,16 @@ from pathlib import PurePosixPath
 from slurmgate.agent.protocol import AgentResult
 from slurmgate.agent.recorder import CALL_PREFIX, Call
 from slurmgate.driver.context import PoolContext
-from slurmgate.driver.core.tries import Batch, read_result
+from slurmgate.driver.core.actions import Log
+from slurmgate.driver.core.events import CommandSeen, Faulted
+from slurmgate.driver.core.submitting import SETTLE_S, SUBMIT_LOG
+from slurmgate.driver.core.tries import Batch
 from slurmgate.driver.launch.launcher import SUBMIT_STEP, withheld_warning
-from slurmgate.driver.launch.submitter import SUBMIT_LOG, Submitter
+from slurmgate.driver.launch.submitter import JOBS_NAME
 from slurmgate.driver.names import name_of
-from slurmgate.driver.watch.unconfirmed import missing_for_long, settle_doubt
+from slurmgate.driver.watch.results import read_result
+from slurmgate.driver.watch.unconfirmed import trace
+from slurmgate.model.entries import Aborted, Confirmed
 from slurmgate.model.record import ErrorType, make_error
 from slurmgate.model.states import Phase
 from slurmgate.model.steps import unproven_step
@@ -37,44 +42,43 @@ class _Made:
 @dataclass(frozen=True)
 class _Fault:
     message: str
-    type: str = ErrorType.SUBMIT_REJECTED
+    type: ErrorType = ErrorType.SUBMIT_REJECTED
 
 
 class SubmitCommand:
     """One try's command. `look` comes before each query, so that a query lists all that an ended one made."""
 
-    def __init__(
-        self, site: PoolContext, submitter: Submitter, batch: Batch, older: set[JobRef] | None
-    ) -> None:
+    def __init__(self, context: PoolContext, batch: Batch, older: set[JobRef] | None) -> None:
         """`older` are jobs from before the command. It is None if an earlier driver started the command."""
-        self._site, self._submitter, self._batch, self._older = site, submitter, batch, older
+        self._context, self._batch, self._older = context, batch, older
         [self._live] = batch.tries
-        self._folder = site.places.batch(batch.name)
+        self._folder = context.places.batch(batch.name)
         self._calls: dict[str, _Made] = {}
         self._unreadable: set[str] = set()
         self._began = self._ended = self._was_reviewed = False
         self._result: AgentResult | None = None
         self._silent_since: float | None = None
+        self._in_doubt_since: float | None = None
 
     def look(self) -> None:
         if self._ended:
             return
-        site, folder = self._site, self._site.places.try_folder(self._live)
-        is_running = site.host.receipt(self._folder) is None
-        claim, result = site.host.read_whole([f"{folder}/claim", f"{folder}/result.json"])
+        context, folder = self._context, self._context.places.try_folder(self._live)
+        is_running = context.host.receipt(self._folder) is None
+        claim, result = context.host.read_whole([f"{folder}/claim", f"{folder}/result.json"])
         self._began, self._result = is_running or claim is not None, read_result(result)
         if self._result:
             self._ended = True
-            self._live.warnings += self._result.get("warnings", [])
+            self._live.notes.warnings += self._result.get("warnings", [])
         elif (self._began or self._batch.jobs) and not is_running:  # Killed, or the share has no locks.
             self._silent_since = self._silent_since or time.monotonic()
-            self._ended = time.monotonic() - self._silent_since > site.pool["file_wait_s"]
+            self._ended = time.monotonic() - self._silent_since > context.pool["file_wait_s"]
 
     def follow(self, named: Sequence[JobStatus], listed: Sequence[JobStatus]) -> None:
         """`named` are the jobs that bear the batch's name or run from its folder, of all those `listed`."""
-        batch, witnesses = self._batch, self._live.slurm
+        batch = self._batch
         if not self._began and not self._ended and batch.jobs is None:
-            settle_doubt(self._site, self._submitter, batch, named)
+            trace(self._context, batch, named)
             return
         known = set(batch.jobs or ())
         self._read_calls(named)
@@ -99,23 +103,23 @@ class SubmitCommand:
         rows = [row for row in listed if row.job.parent.id in parents]
         unlisted = set(jobs) - known - {row.job.parent for row in rows}  # newer than the query, or forgotten
         is_quiet = not unlisted and all(row.phase in (Phase.ENDING, Phase.FINAL) for row in rows)
-        witnesses.more_may_come = not self._ended or bool(unlisted)
+        self._context.tell(CommandSeen(self._live, not self._ended or bool(unlisted)))
         if self._ended:
             self._judge(rows, is_quiet=is_quiet)
 
     def _judge(self, rows: Sequence[JobStatus], *, is_quiet: bool) -> None:
         """A job's own calls are judged once it has had the chance to repeat them."""
-        batch, witnesses = self._batch, self._live.slurm
+        live, now = self._live, time.monotonic()
         due = [made for made in self._calls.values() if is_quiet or not made.call["by_job"]]
         in_doubt = any(made.job is None and not made.was_refused for made in due) or self._unreadable
-        if not in_doubt:
-            batch.missing_since = None
-        elif not missing_for_long(batch):
-            witnesses.more_may_come = True
+        self._in_doubt_since = (self._in_doubt_since or now) if in_doubt else None
+        if self._in_doubt_since and now - self._in_doubt_since < SETTLE_S:
+            self._context.tell(CommandSeen(live, more_may_come=True))
             return
         ended_badly = any(row.phase is Phase.FINAL and row.state != "COMPLETED" for row in rows)
         fault = self._fault(due)
-        if fault and not (is_quiet and (ended_badly or witnesses.failure)):  # A failed job says more.
+        self._context.tell(CommandSeen(live, live.slurm.more_may_come, is_whole=fault is None))
+        if fault and not (is_quiet and (ended_badly or live.slurm.failure)):  # A failed job says more.
             self._fail(fault)
 
     def _fault(self, due: Sequence[_Made]) -> _Fault | None:
@@ -146,17 +150,15 @@ class SubmitCommand:
         return None if self._batch.jobs else _Fault("the submit command submitted no job with `sbatch`")
 
     def _fail(self, fault: _Fault) -> None:
-        site, live = self._site, self._live
-        if live.imposed is None:
-            live.imposed = make_error("submit", fault.type, fault.message, evidence=SUBMIT_LOG)
-            live.changed_at = time.monotonic()
-            tries = [[live.shard.id, live.number]]
-            site.run.ledger.append("ending", attempt=site.attempt, tries=tries, error=live.imposed)
+        context, live = self._context, self._live
+        error = live.abort.error or make_error("submit", fault.type, fault.message, evidence=SUBMIT_LOG)
+        if live.abort.error is None:
+            context.perform(Log([Aborted(context.state.attempt, [(live.shard.id, live.number)], error)]))
         if self._batch.jobs is None:
-            self._batch.jobs, live.stages["submit"] = [], time.time() - self._batch.at
+            context.tell(Faulted(live, error))
 
     def _read_calls(self, named: Sequence[JobStatus]) -> None:
-        host = self._site.host
+        host = self._context.host
         stems = {name.partition(".")[0] for name in host.names(self._folder) if name.startswith(CALL_PREFIX)}
         unread = sorted(stem for stem in stems if stem not in self._calls or self._calls[stem].said is None)
         notes = host.read_whole(
@@ -200,45 +202,47 @@ class SubmitCommand:
 
     def _forgotten(self, jobs: Sequence[JobRef]) -> list[JobRef]:
         """Jobs with our name that came and went while no driver was looking."""
-        site, batch = self._site, self._batch
-        if self._older is not None or not site.slurm:
+        context, batch = self._context, self._batch
+        if self._older is not None or not context.slurm:
             return []
-        rows = site.slurm.account_by_name(batch.name, time.time() - batch.at)
+        rows = context.slurm.account_by_name(batch.name, time.monotonic() - batch.at) or []
         has_refusals = any(made.was_refused for made in self._calls.values())
         found = {row.job.parent for row in rows if row.nodes or not has_refusals}
         return sorted(found.difference(jobs), key=lambda job: job.id)
 
     def _only_announced(self, jobs: Sequence[JobRef], listed: Sequence[JobStatus]) -> list[JobRef]:
         """Jobs that the command's output names, that are as young as it is, and that nothing else shows."""
-        site = self._site
-        [output] = site.host.read_whole([f"{site.places.try_folder(self._live)}/{SUBMIT_LOG}"])
+        context = self._context
+        [output] = context.host.read_whole([f"{context.places.try_folder(self._live)}/{SUBMIT_LOG}"])
         ours = {job.id for job in (*jobs, *(self._older or ()))}
         text = (output or b"").decode(errors="replace")
         unknown = {job.id: job for job in announced_jobs(text, every=True) if job.id not in ours}
         rows = [row for row in listed if row.job.parent.id in unknown]
         if unknown and self._older is None:
-            rows += site.scheduler.account(list(unknown.values())[-100:]) or []
-        began = int(self._result["started_at"] if self._result else self._batch.at)
+            rows += context.scheduler.account(list(unknown.values())[-100:]) or []
+        began = int(self._result["started_at"] if self._result else context.state.epoch + self._batch.at)
         young = {row.job.parent.id for row in rows if (row.submitted_at or 0) >= began and not name_of(row)}
         return [job for job in unknown.values() if job.id in young]
 
     def _adopt(self, jobs: Sequence[JobRef], listed: Sequence[JobStatus]) -> None:
-        batch = self._batch
+        context, batch = self._context, self._batch
         made = {one.job.id: one.call for one in self._calls.values() if one.job}
-        ids = {job.id for job in jobs}
+        ids, names = {job.id for job in jobs}, dict(batch.job_names)
         for row in (row for row in listed if row.job.parent.id in ids):
             job = row.job.parent.id
             if self._older is not None or job not in made or _stem(row) in self._calls:
-                batch.job_names.setdefault(job, row.name)
+                names.setdefault(job, row.name)
         if self._older is None:  # An id from long ago may be a stranger's by now.
-            batch.job_names = {job: call["name"] for job, call in made.items()} | batch.job_names
-        batch.owed |= {job: call["endings"] for job, call in made.items() if call["endings"]}
-        self._submitter.adopt(batch, jobs)
-        self._live.cancelled_at = None  # If the try is being ended, so are these.
+            names = {job: call["name"] for job, call in made.items()} | names
+        owed = batch.owed | {job: call["endings"] for job, call in made.items() if call["endings"]}
+        entry = Confirmed(batch.name, list(jobs), names, owed)
+        context.perform(Log([entry]))
+        # For a driver that comes without this ledger.
+        context.host.touch([f"{self._folder}/{JOBS_NAME}"], json.dumps(entry.as_json()).encode())
 
     def _warn(self, text: str) -> None:
-        if text not in self._live.warnings:
-            self._live.warnings.append(text)
+        if text not in self._live.notes.warnings:
+            self._live.notes.warnings.append(text)
 
 
 def _stem(row: JobStatus) -> str:

@@ -66,10 +66,12 @@ class SlurmScheduler:
             statuses += rows
         return statuses
 
-    def account_by_name(self, name: str, age_s: float) -> list[JobStatus]:
-        selection = commands.sacct_name(name, age_s)
-        rows = (row for cluster in self._clusters() for row in self._sacct(cluster, selection) or [])
-        return [row for row in rows if row.name == name]
+    def account_by_name(self, name: str, age_s: float) -> list[JobStatus] | None:
+        """None where accounting does not answer."""
+        answers = [self._sacct(cluster, commands.sacct_name(name, age_s)) for cluster in self._clusters()]
+        return (
+            None if None in answers else [row for rows in answers for row in rows or () if row.name == name]
+        )
 
     def cancel(self, jobs: Collection[JobRef]) -> None:
         for cluster, its_jobs in _by_cluster(jobs).items():

@@ -1,0 +1,115 @@
+"""What each of the ledger's entries means, whether it has just been written or is read after a crash."""
+
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.core.pool import PoolState
+from slurmgate.driver.core.states import Transition, TryState
+from slurmgate.driver.core.tries import Batch, LiveTry
+from slurmgate.model.entries import Aborted, Confirmed, Intended, Owed, Recorded, Seen, Voided
+from slurmgate.schedulers.base import JobRef, JobStatus
+
+
+def intended(state: PoolState, entry: Intended, now: float) -> None:
+    if entry.attempt != state.attempt or not any(shard in state.shards for shard, _ in entry.tries):
+        return
+    mode, at = LaunchMode(entry.style), min(entry.at - state.epoch, now)
+    batch = Batch(entry.name, mode, at, entry.excluded, len(entry.tries), now, state.is_resuming)
+    batch.endings, batch.records_calls = entry.endings, entry.records_calls
+    state.batches[batch.name] = batch
+    for index, (name, number) in enumerate(entry.tries):
+        shard = state.shards.get(name)
+        batch.shared |= shard is None
+        if shard is None or number <= len(shard.tries):
+            continue
+        if shard.live:  # The entry of that try's end is lost.
+            _take_out(state, shard.live, Transition.RECORD)
+        elif not shard.closed:
+            state.waiting.remove(shard)
+        shard.live = LiveTry(shard, batch, index, number, changed_at=now)
+        shard.live.slurm.more_may_come = mode is LaunchMode.COMMAND
+        if mode not in (LaunchMode.WATCHED, LaunchMode.WATCHED_AND_OWNED):
+            shard.live.slurm.alive_at = at
+        batch.tries.append(shard.live)
+        if mode is LaunchMode.BARE_SCRIPT and shard.assignment and shard.assignment.script:
+            batch.endings = batch.endings or shard.assignment.script.request.endings()  # 0.1 kept none
+    _retire_if_empty(state, batch)
+
+
+def confirmed(state: PoolState, entry: Confirmed, now: float) -> None:
+    if (batch := state.batches.get(entry.name)) is None:
+        return
+    batch.jobs, batch.since = [JobRef(*job) for job in entry.jobs], now
+    batch.job_names |= entry.job_names
+    batch.owed |= entry.owed
+    if not state.is_resuming:
+        batch.confirmed_at = now
+        state.limit.accepted(now)
+    for live in batch.tries:
+        live.abort.cancelled_at = None  # If the try is being ended, so are these.
+        if not live.has_agent:
+            live.slurm.expect(batch.jobs)
+            for job in batch.jobs:
+                live.slurm.owe(job.id, batch.owed.get(job.id) or batch.endings or ())
+        live.advance()
+
+
+def voided(state: PoolState, entry: Voided, now: float) -> None:
+    batch = state.batches.get(entry.name)
+    for live in batch.tries[::-1] if batch and batch.jobs is None else ():
+        _take_out(state, live, Transition.DISCARD)
+        state.waiting.appendleft(live.shard)
+
+
+def owed(state: PoolState, entry: Owed, now: float) -> None:
+    if batch := state.batches.get(entry.name):
+        batch.owed[entry.job] = entry.endings
+        batch.tries[0].slurm.owe(entry.job, entry.endings)
+
+
+def seen(state: PoolState, entry: Seen, now: float) -> None:
+    rows = [JobStatus(**{**row, "job": JobRef(*row["job"])}) for row in entry.rows]
+    batch = state.batches.get(entry.name)
+    for live in batch.tries if batch else ():
+        live.slurm.remember(row for row in rows if live.batch.size == 1 or row.job.task == live.index)
+
+
+def aborted(state: PoolState, entry: Aborted, now: float) -> None:
+    for name, number in entry.tries if entry.attempt == state.attempt else ():
+        live = state.shards[name].live if name in state.shards else None
+        if live and live.number == number and live.abort.error is None:
+            live.abort.error, live.changed_at = entry.error, now
+            live.advance()
+
+
+def recorded(state: PoolState, entry: Recorded, now: float) -> None:
+    shard = state.shards.get(entry.shard)
+    if shard is None or entry.attempt != state.attempt:
+        return
+    if live := shard.live:
+        if live.state is TryState.COLLECTING and live.is_ours and live.batch.jobs and not live.slurm.released:
+            live.batch.lingers = state.lingering = True
+        _take_out(state, live, Transition.RECORD)
+    elif not shard.closed:  # The entry of its intent is lost.
+        state.waiting.remove(shard)
+    shard.tries.append(entry.try_)
+    shard.stages, shard.error = entry.stages, entry.try_["error"]
+    shard.retries_spent, shard.avoid, shard.closed = entry.spent, entry.avoid, entry.retry_at is None
+    if entry.retry_at is not None:
+        # The earlier driver's wall clock may have been ahead.
+        longest_s = shard.assignment.resolved.config["retry"]["wait_s"] if shard.assignment else 0
+        shard.not_before = min(entry.retry_at - state.epoch, now + longest_s)
+        state.waiting.appendleft(shard)
+
+
+def _take_out(state: PoolState, live: LiveTry, transition: Transition) -> None:
+    live.move(transition)
+    live.shard.live = None
+    live.batch.tries.remove(live)
+    _retire_if_empty(state, live.batch)
+
+
+def _retire_if_empty(state: PoolState, batch: Batch) -> None:
+    if not batch.tries:
+        del state.batches[batch.name]
+        state.past_batches.add(batch.name)
+        if batch.shared:
+            state.shared_batches.add(batch.name)

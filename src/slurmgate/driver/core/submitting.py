@@ -1,0 +1,154 @@
+"""What to submit next, and what to make of sbatch's answer, or of its absence."""
+
+from collections.abc import Sequence
+
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.core.actions import Action, Discard, GiveUp, KeepRefusal, LeaveOpen, Log, Say, Submit
+from slurmgate.driver.core.events import Answered, Faulted, Traced
+from slurmgate.driver.core.outages import Party
+from slurmgate.driver.core.pool import PoolState
+from slurmgate.driver.core.tries import Batch, Shard
+from slurmgate.model.entries import Confirmed
+from slurmgate.model.record import ErrorType, make_error
+from slurmgate.schedulers.base import Answer, JobRef, Submitted
+from slurmgate.schedulers.slurm.replies import read_sbatch
+
+SUBMIT_LOG = "submit.log"
+# A controller that has been frozen works through its backlog in no order: one look is not enough.
+SETTLE_S = 2.0
+_MOST_UNINTELLIGIBLE = 3
+_EARLIER_ATTEMPT_S = 180.0
+
+
+def submit_next(state: PoolState, now: float) -> list[Action]:
+    if state.stopping or not state.waiting or not state.last_query or Party.CONTROLLER in state.outages:
+        return []
+    if state.is_held_up:
+        if now - state.began > max(state.pool["outage_timeout_s"], _EARLIER_ATTEMPT_S):
+            return [
+                GiveUp(f"pool {state.pool['name']}: a job of an earlier attempt does not end when cancelled")
+            ]
+        return []
+    if (
+        taken := [shard for shard in state.waiting if shard.id in state.superseded]
+        if state.superseded
+        else []
+    ):
+        for shard in taken:
+            state.waiting.remove(shard)
+        return [LeaveOpen(taken, ErrorType.JOB_CANCELLED, "a later attempt or `recover` took its place")]
+    if any(batch.jobs is None and batch.mode is not LaunchMode.COMMAND for batch in state.batches.values()):
+        return []
+    group = _next_group(state, now)
+    return [Submit(group)] if group else []
+
+
+def likeness(shard: Shard) -> object:
+    """Equal for shards that can share an array, and None for one that cannot."""
+    assignment = shard.assigned
+    if assignment.mode is not LaunchMode.SUITE:
+        return None
+    config = assignment.resolved.config
+    return config["workload"]["resources"], config["sbatch"], len(shard.tries), shard.avoid
+
+
+def answered(state: PoolState, event: Answered, now: float) -> list[Action]:
+    event.batch.said = event.said
+    return _act_on(state, event.batch, event.said, now, event.largest_array) if event.said.certain else []
+
+
+def has_settled(batch: Batch, now: float) -> bool:
+    """Whether a job that is missing has been so for long enough to ask accounting."""
+    return batch.missing_since is not None and now - batch.missing_since >= SETTLE_S
+
+
+def traced(state: PoolState, event: Traced, now: float) -> list[Action]:
+    """Adopts the job, or makes sure that there is none."""
+    batch, is_command = event.batch, event.batch.mode is LaunchMode.COMMAND
+    if event.receipt is None and not event.named and not is_command:
+        return state.outages.begin(Party.EARLIER_SBATCH, f"it still holds the receipt of {batch.name}", now)
+    if is_command and (event.receipt is None or event.claimed):  # Its calls tell the rest.
+        return []
+    actions = state.outages.end(Party.EARLIER_SBATCH)
+    said = batch.said or read_sbatch(None, event.receipt or "")
+    if said.certain and not any(live.started for live in batch.tries):  # A refusal can leave a job record.
+        return actions + _act_on(state, batch, said, now)
+    if jobs := event.named or event.claimed or ([said.job] if said.job else event.accounted):
+        return actions + _confirm(state, batch, jobs[:1])
+    if not has_settled(batch, now):
+        batch.missing_since = now if batch.missing_since is None else batch.missing_since
+    elif event.accounted is None and not batch.mode.has_agent and not is_command:
+        # It leaves no claim, so it may have come and gone.
+        actions += state.outages.begin(Party.ACCOUNTING, "sacct fails, and only it remembers a job", now)
+    elif batch.said or event.receipt:
+        actions += _act_on(state, batch, said, now)
+    else:  # The driver was killed before sbatch ran.
+        actions.append(Discard(batch))
+    return actions
+
+
+def faulted(state: PoolState, event: Faulted, now: float) -> None:
+    live = event.live
+    live.abort.error, live.changed_at = event.error, now
+    if live.batch.jobs is None:
+        live.batch.jobs, live.batch.confirmed_at = [], now
+    live.advance()
+
+
+def _next_group(state: PoolState, now: float) -> list[Shard]:
+    """The first shard that is due, and those of its priority that can share an array with it."""
+    live = sum(len(batch.tries) for batch in state.batches.values())
+    most = min(state.limit.room(live, len(state.waiting), now), state.limit.array_size)
+    due = (shard for shard in state.waiting if shard.not_before <= now)
+    first = next(due, None) if most else None
+    if first is None:
+        return []
+    group, kind = [first], likeness(first)
+    for _, shard in zip(range(4 * most), due if kind is not None else (), strict=False):
+        if len(group) == most or shard.planned["priority"] != first.planned["priority"]:
+            break
+        if likeness(shard) == kind:
+            group.append(shard)
+    return group
+
+
+def _act_on(
+    state: PoolState, batch: Batch, said: Submitted, now: float, largest_array: int | None = None
+) -> list[Action]:
+    """On an answer that is certain, by now if not at first."""
+    limit, answer, timeout_s = state.limit, said.answer, state.pool["queue_timeout_s"]
+    state.unintelligible_answers = state.unintelligible_answers + 1 if answer is Answer.UNINTELLIGIBLE else 0
+    if answer is Answer.CONTROLLER_AWAY:
+        limit.pause(now)
+        return [*state.outages.begin(Party.SBATCH, said.message, now), Discard(batch)]
+    if answer is Answer.ACCEPTED and said.job:
+        return _confirm(state, batch, [said.job])
+    actions = state.outages.end(Party.SBATCH)
+    if answer is Answer.REJECTED and batch.excluded:
+        for live in batch.tries:
+            live.shard.needs_every_node = True
+    elif answer is Answer.ARRAY_TOO_LARGE and batch.size > 1:
+        limit.array_refused(batch.size, largest_array)
+    elif answer is Answer.LIMIT_REACHED and timeout_s and limit.blocked_s(now) > timeout_s:
+        limit.give_up()
+        why = "a submit limit was still in the way after queue_timeout"
+        return actions + _refuse(state, batch, ErrorType.QUEUE_TIMEOUT, why, said, now)
+    elif answer is Answer.LIMIT_REACHED:
+        actions += [] if limit.reason else [Say(f"waiting for a submit limit: {said.message}")]
+        limit.limit_reached(batch.size, len(state.live) - batch.size, said.message, now)
+    elif answer is not Answer.UNINTELLIGIBLE or state.unintelligible_answers >= _MOST_UNINTELLIGIBLE:
+        return actions + _refuse(state, batch, ErrorType.SUBMIT_REJECTED, "sbatch refused the job", said, now)
+    return [*actions, Discard(batch)]
+
+
+def _confirm(state: PoolState, batch: Batch, jobs: Sequence[JobRef]) -> list[Action]:
+    return [*state.outages.end(Party.SBATCH), Log([Confirmed(batch.name, list(jobs))])]
+
+
+def _refuse(
+    state: PoolState, batch: Batch, type: ErrorType, why: str, said: Submitted, now: float
+) -> list[Action]:
+    for live in batch.tries:
+        error = make_error("submit", type, f"{why}: {said.message}", evidence=SUBMIT_LOG)
+        faulted(state, Faulted(live, error), now)
+    return [KeepRefusal(batch, said.message)]

@@ -1,0 +1,141 @@
+"""Reads a collected try for `decide`."""
+
+import functools
+import json
+import re
+from dataclasses import replace
+
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.context import Run
+from slurmgate.driver.core.tries import LiveTry, Shard
+from slurmgate.driver.finish.nesting import Inner, read_inner
+from slurmgate.driver.launch.launcher import CONFIG_NAME
+from slurmgate.metrics.checks import RegressionGate
+from slurmgate.metrics.evaluate import Evaluation, evaluate
+from slurmgate.model.config import ShardConfig
+from slurmgate.model.record import Error, ErrorType, make_error
+from slurmgate.outdir.layout import try_name
+from slurmgate.verdict.explain import Finding, explain_log
+from slurmgate.verdict.judge import SCHEDULER_LOG, explained
+
+_NO_DEVICE = re.compile(
+    r"no \w+ GPUs are|no \w+-capable device|no NVIDIA driver|NO_DEVICE|ErrorNoDevice"
+    "|No visible GPU devices|No devices were found|NVIDIA-SMI has failed",
+    re.I,
+)
+
+
+class CollectedTry:
+    def __init__(self, run: Run, live: LiveTry, run_s: float) -> None:
+        self._run, self._live, self._run_s = run, live, run_s
+        self._findings: dict[str, Finding | None] = {}
+        self.config = config_of(live.shard)
+
+    @functools.cached_property
+    def inner(self) -> Inner:
+        return read_inner(self._live.folder)
+
+    def logs(self) -> list[str]:
+        """The latest first, and Slurm's own last."""
+        found = [path for path in self._live.folder.glob("*.log") if path.stat().st_size]
+        found.sort(key=lambda path: (path.name not in (SCHEDULER_LOG, "submit.log"), path.stat().st_mtime))
+        return [path.name for path in reversed(found)]
+
+    def explain(self, log: str) -> Finding | None:
+        if log not in self._findings:
+            found = explain_log(self._live.folder / log, self.config["signatures"] if self.config else ())
+            if (
+                found
+                and found.cause == "gpu_hardware"
+                and _NO_DEVICE.search(found.line)
+                and self._has_no_gpus()
+            ):
+                found = replace(found, cause="user_code", blame="user", retriable=False)
+            self._findings[log] = found
+        return self._findings[log]
+
+    def evaluate(self, *, job_passed: bool) -> Evaluation:
+        run, live, config = self._run, self._live, self.config
+        if config is None:
+            message = f"the try's {CONFIG_NAME} is lost"
+            return Evaluation(error=make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, message))
+        if not live.started and not live.final and not config["workload"]["cases"]:
+            return Evaluation()
+        folders = [live.shard.folder / try_name(number + 1) for number in range(live.number)]
+        gate: RegressionGate | None = run.gate
+        if run.gate and (suspect := suspect_try(live.shard)):
+            first = evaluate(config, folders[:suspect], None, suite_folder=run.folder, gate=run.gate)
+            gate = run.gate.confirming(first.checks)
+        evaluation = evaluate(
+            config,
+            folders,
+            live.agent.result,
+            suite_folder=run.folder,
+            gate=gate,
+            duration_s=self._run_s if job_passed else None,
+            inner=self.inner.metrics,
+        )
+        if not evaluation.error and run.gate is None and any(one["regression"] for one in config["checks"]):
+            message = "the regression checks could not be made without the history"
+            evaluation.error = make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, message)
+        return evaluation
+
+    def cited(self, error: Error) -> Error:
+        """Where the error names no log that exists, the try's main log is still the place to start."""
+        log, folder = error["evidence"], self._live.folder
+        if not log or not (folder / log).is_file():
+            log = next((path.name for path in sorted(folder.glob("*.log")) if path.stat().st_size), None)
+        return {**error, "evidence": log and f"{folder.name}/{log}"}
+
+    def with_cause(self, error: Error) -> Error:
+        if error["type"] != ErrorType.CASE_FAILED or not error["evidence"]:
+            return error
+        log = error["evidence"].removeprefix(f"{self._live.folder.name}/")
+        return self.cited(explained({**error, "evidence": log}, self.explain))
+
+    def with_standing_failure(self, error: Error, evaluation: Evaluation, *, retries: bool) -> Error:
+        from slurmgate.verdict.standing import with_standing_failure
+
+        config, result = self.config, self._live.agent.result
+        if config is None:
+            return error
+        failure = result["failure"] if result else None
+        # A chunk that was cut short goes on, so that its other cases get their answers.
+        only_answers = config["workload"]["cases"] and all(
+            one["format"] != "junit" for one in config["metrics"]
+        )
+        is_cut_short = (result is None or failure is not None) and error["type"] != ErrorType.CASE_FAILED
+        return with_standing_failure(
+            error,
+            evaluation,
+            self._live.folder,
+            failure,
+            config["signatures"],
+            answers_carry_over=retries and bool(only_answers) and is_cut_short,
+        )
+
+    def _has_no_gpus(self) -> bool:
+        """Their absence is no fault of the node's where the suite asked for none, by any means."""
+        config = self.config
+        if config is None or self._live.batch.mode is not LaunchMode.SUITE:
+            return False
+        resources, flags = config["workload"]["resources"], [*config["sbatch"], *config["pool"]["sbatch"]]
+        return not (resources["gpus"] or resources["exclusive"] or any("gpu" in flag for flag in flags))
+
+
+def suspect_try(shard: Shard) -> int | None:
+    """The number of the try whose regression is being confirmed."""
+    types = [ended["error"] and ended["error"]["type"] for ended in shard.tries]
+    return types.index(ErrorType.CHECK_FAILED) + 1 if ErrorType.CHECK_FAILED in types else None
+
+
+def config_of(shard: Shard) -> ShardConfig | None:
+    if shard.assignment:
+        return shard.assignment.resolved.config
+    if shard.live is None:
+        return None
+    try:
+        config: ShardConfig = json.loads((shard.live.folder / CONFIG_NAME).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return config

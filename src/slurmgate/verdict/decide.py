@@ -1,0 +1,77 @@
+"""From all the evidence on a try to its outcome, its error and whether another try follows."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from slurmgate.metrics.evaluate import Evaluation
+from slurmgate.model.record import Error, ErrorType, make_error
+from slurmgate.verdict.finding import Finding
+from slurmgate.verdict.judge import Evidence, judge
+
+
+class TryFiles(Protocol):
+    """A try's collected files. They are read only as far as the verdict needs them."""
+
+    def explain(self, log: str) -> Finding | None: ...
+
+    def evaluate(self, *, job_passed: bool) -> Evaluation: ...
+
+    def cited(self, error: Error) -> Error:
+        """With a log that exists, named from the record's folder."""
+
+    def with_cause(self, error: Error) -> Error: ...
+
+    def with_standing_failure(self, error: Error, evaluation: Evaluation, *, retries: bool) -> Error: ...
+
+
+@dataclass(frozen=True)
+class Terms:
+    files_are_visible: bool  # all that the job says it wrote
+    may_wait: bool  # for files that are late
+    file_wait_s: float
+    has_retry: bool
+    retry_wait_s: float
+    may_confirm: bool  # a regression is run once more before it counts
+
+
+@dataclass(frozen=True)
+class Decision:
+    error: Error | None
+    job_passed: bool  # whatever the checks said
+    evaluation: Evaluation
+    next_try_in_s: float | None = None
+    spends_retry: bool = False
+
+
+def decide(evidence: Evidence, files: TryFiles, terms: Terms) -> Decision | None:
+    """None while files may yet come."""
+    if terms.may_wait and not terms.files_are_visible:
+        return None
+    error = judge(evidence, files.explain)
+    if error is None and not terms.files_are_visible:
+        message = f"files that the job wrote were still not visible after {terms.file_wait_s:g} s"
+        error = make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, message)
+    ran_well = error is None
+    evaluation = files.evaluate(job_passed=ran_well)
+    if ran_well and terms.may_wait and evaluation.awaits_files:
+        return None
+    error = files.cited(error) if error else evaluation.error and files.with_cause(evaluation.error)
+    if error is None:
+        return Decision(None, True, evaluation)
+    if error["blame"] == "infra":
+        error = files.with_standing_failure(error, evaluation, retries=terms.has_retry)
+    job_passed = ran_well and error["stage"] == "collect"
+    if terms.may_confirm and has_only_regressed(error, evaluation):
+        return Decision(error, job_passed, evaluation, 0.0)
+    # A second wait in the same queue would only double the bound that `queue_timeout` promises.
+    is_worthwhile = (
+        error["blame"] == "infra" and error["retriable"] and error["type"] != ErrorType.QUEUE_TIMEOUT
+    )
+    if is_worthwhile and terms.has_retry:
+        return Decision(error, job_passed, evaluation, terms.retry_wait_s, spends_retry=True)
+    return Decision(error, job_passed, evaluation)
+
+
+def has_only_regressed(error: Error, evaluation: Evaluation) -> bool:
+    failed = (check for check in evaluation.checks if check["passed"] is False)
+    return error["type"] == ErrorType.CHECK_FAILED and all(check["kind"] == "regression" for check in failed)
