@@ -31,6 +31,7 @@ def main():
     parser.add_argument("--faults", type=int, default=100_000)
     parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--without", action="append", default=[], choices=FAULTS, metavar="KIND")
+    parser.add_argument("--stop-at-first", action="store_true")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument(
         "--replay", type=int, metavar="SEED", help="prints all that happens, and keeps the files"
@@ -57,7 +58,7 @@ def main():
             )
             if broken:
                 print(f"seed {seed}: {broken[0]}", flush=True)
-            if struck.total() >= arguments.faults:
+            if struck.total() >= arguments.faults or (broken and arguments.stop_at_first):
                 break
     print(f"{struck.total()} faults: {dict(struck.most_common())}")
     print(f"{runs} runs, {workloads} workloads, {time.monotonic() - began:.0f} s; {failed} broke a promise")

@@ -91,9 +91,9 @@ class Commands:
         return 0, _table(rows)
 
     def scancel(self, words, options):
-        for job in self._slurm.listed():
+        for job in list(self._slurm.listed()):
             if job.is_named_by(words) and job.state not in FINAL:
-                self._slurm.cancel(job)
+                self._slurm.cancel(job, is_alone=job.task is not None and job.id in words)
         return 0, ""
 
     def scontrol(self, words, options):

@@ -9,7 +9,7 @@ from pathlib import Path
 EXIT_NOT_STARTED = 75
 KILL_WAIT_S = 3.0
 # What each workload does, by its matrix variable or its task's index.
-PASSES, EXITS_6, SCORES_TOO_LOW, MEETS_A_STALE_FILE_ONCE = range(4)
+PASSES, EXITS_6, SCORES_TOO_LOW, MEETS_A_STALE_FILE_ONCE, RUNS_ON = range(5)
 STALE = "OSError: [Errno 116] Stale file handle"
 
 
@@ -62,7 +62,7 @@ class Script:
         self._workload = Workload(shard, attempt, folder, fate, self._world.now, is_harmed=self._is_harmed)
         self._site.workloads.append(self._workload)
         self._world.note(f"node: {self._job.id} starts {folder}")
-        self._after(self._world.chance.choice([0.2, 3, 20, 60]), self._complete)
+        self._after(1000 if fate == RUNS_ON else self._world.chance.choice([0.2, 3, 20, 60]), self._complete)
 
     def _after(self, seconds, action):
         """Whatever it does touches the share."""
@@ -94,7 +94,10 @@ class Script:
 class BareScript(Script):
     def _begin(self):
         self._work(
-            f"task-{self._job.task}", 1, f"{self._batch}:{self._job.task}", self._site.fate_of(self._job.task)
+            f"task-{self._job.task}",
+            1,
+            f"{self._batch}:{self._job.task}",
+            self._site.fate_of(self._job.task or 0),
         )
 
     def _hear_term(self):

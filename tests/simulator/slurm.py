@@ -89,7 +89,13 @@ class Slurm:
                 job.is_held = False
                 self._world.after(0.1, self._start, job)
 
-    def cancel(self, job):
+    def cancel(self, job, *, is_alone):
+        pending = [one for one in self._jobs if one.parent == job.parent and one.state == "PENDING"]
+        if (
+            is_alone and job in pending and len(pending) > 1
+        ):  # They share one record, which only loses its bit.
+            self._jobs.remove(job)
+            return
         if job.name == STRANGER:
             self.cancelled_strangers.append(job.id)
         self._end(job, "CANCELLED")

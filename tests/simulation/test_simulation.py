@@ -1,0 +1,36 @@
+"""About a minute of the simulator. docs/simulator.md has the longer runs."""
+
+import re
+from collections import Counter
+
+import pytest
+from simulator.faults import FAULTS
+from simulator.planted import BUGS, SOURCE
+from simulator.run import Run
+
+RUNS_PER_TEST = 100
+
+
+@pytest.mark.parametrize("part", range(5))
+def test_no_run_breaks_a_promise(tmp_path, part):
+    struck = Counter()
+    for seed in range(part * RUNS_PER_TEST, (part + 1) * RUNS_PER_TEST):
+        run = Run(tmp_path / "run", seed)
+        assert run.play() == [], f"PYTHONPATH=tests python -m simulator --replay {seed}"
+        struck += run.struck
+    assert struck.keys() == FAULTS.keys()
+
+
+def test_a_seed_replays_its_run(tmp_path):
+    def trace(seed):
+        run = Run(tmp_path / "run", seed)
+        run.play()
+        return [re.sub(r"\.\d+-\d+\.partial", "", line) for line in run.world.trace]
+
+    assert [trace(seed) for seed in range(5)] == [trace(seed) for seed in range(5)]
+    assert trace(1) != trace(2)
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.what)
+def test_each_planted_bug_still_has_its_place(bug):
+    assert (SOURCE / bug.file).read_text().count(bug.right) == 1

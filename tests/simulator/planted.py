@@ -1,0 +1,112 @@
+"""Shows that the simulator can fail: plants one bug at a time in a copy of the source, and looks for it.
+
+PYTHONPATH=tests python -m simulator.planted
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import slurmgate
+
+SOURCE = Path(slurmgate.__file__).parent
+MOST_FAULTS = 30_000
+
+
+class Bug(NamedTuple):
+    what: str
+    file: str
+    right: str
+    wrong: str
+
+
+BUGS = [
+    Bug(
+        "a failed check is ignored",
+        "verdict/decide.py",
+        "else evaluation.error and files.with_cause(evaluation.error)",
+        "else None",
+    ),
+    Bug(
+        "an array passes on some of its tasks",
+        "driver/core/slurm_view.py",
+        "bool(rows) and len(rows) == len(finals)",
+        "bool(rows)",
+    ),
+    Bug(
+        "the workload's failures are retried",
+        "verdict/decide.py",
+        'error["blame"] == "infra" and error["retriable"] and',
+        "",
+    ),
+    Bug(
+        "a submission whose reply was lost is not looked for",
+        "driver/core/submitting.py",
+        "if jobs := event.named or event.claimed or",
+        "if jobs := [] and",
+    ),
+    Bug(
+        "a job on a node that is cut off is not stopped before its retry",
+        "driver/core/deadlines.py",
+        'final.state in ("NODE_FAIL", "PREEMPTED")',
+        "False",
+    ),
+    Bug(
+        "a later attempt does not wait for the earlier one's jobs",
+        "driver/core/submitting.py",
+        "if state.is_held_up:",
+        "if False:",
+    ),
+    Bug(
+        "finalize leaves before its jobs have ended",
+        "driver/core/machine.py",
+        "if any(live.is_ours for live in state.live):",
+        "if False:",
+    ),
+    Bug(
+        "a second start after a crash is blamed on the user",
+        "driver/core/deadlines.py",
+        'return "started the job a second time"',
+        "return None",
+    ),
+    Bug(
+        "the wait in the queue is measured by the wall clock",
+        "driver/core/cancelling.py",
+        "slurm.heard_at - live.batch.at > limit",
+        '__import__("time").time() - state.epoch - live.batch.at > limit',
+    ),
+    Bug(
+        "a torn line stays in the ledger",
+        "outdir/ledger.py",
+        "end = self._drop_torn_line(descriptor, end)",
+        "pass",
+    ),
+]
+
+
+def hunt(bug):
+    """The first broken promise, or None."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = shutil.copytree(SOURCE, Path(folder, "slurmgate")) / bug.file
+        path.write_text(path.read_text().replace(bug.right, bug.wrong))
+        argv = [sys.executable, "-m", "simulator", "--faults", str(MOST_FAULTS), "--stop-at-first"]
+        env = os.environ | {"PYTHONPATH": f"{folder}:{Path(__file__).parent.parent}"}
+        said = subprocess.run(argv, env=env, stdout=subprocess.PIPE, text=True, check=False).stdout
+    return next((line for line in said.splitlines() if line.startswith("seed ")), None)
+
+
+def main():
+    missed = 0
+    for bug in BUGS:
+        found = hunt(bug)
+        missed += found is None
+        print(f"{bug.what}\n    {found or 'NOT CAUGHT'}", flush=True)
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
