@@ -68,6 +68,16 @@ def test_an_equal_or_blank_value_is_harmless(values, pool):
     assert parsed("run", *(f"--pool={value}" for value in values))["pool"] == pool
 
 
+def test_a_blank_path_is_never_the_current_folder():
+    flags = parsed("run", "--history", "", "--out", "", "--pools", "")
+    assert (flags["history"], flags["out"], flags["pools_file"]) == (None, None, None)
+    with pytest.raises(click.MissingParameter):
+        parsed("summarize", "--manifest", "m", "--out", "o", "--artifacts", "")
+    for name in ("repair-workspace", "events", "baseline"):
+        with pytest.raises(click.BadParameter, match="blank"):
+            parsed(name, "")
+
+
 def test_values_are_compared_as_what_they_mean():
     flags = parsed("plan", "--manifest", "m", "--manifest", "./m", "--max-shards", "7", "--max-shards", "07")
     assert (str(flags["manifest_path"]), flags["max_shards"]) == ("m", 7)

@@ -48,6 +48,13 @@ def serving(first):
     return {"run": run, "metrics": [{"format": "serving"}]}
 
 
+def in_file(passing, breaking):
+    steps = {"a": first_try(passing, "echo loss=0 > $F"), "b": first_try(f"{breaking}{echo(STALE)}; exit 1")}
+    job = bounded("mean")
+    job["metrics"][0]["file"] = "r.txt"
+    return {"steps": {name: f"F=$SLURMGATE_OUT/r.txt; {run}" for name, run in steps.items()}, **job}
+
+
 HALF_FAILED = serving_block(failed=100)
 HIGH_LOSS = first_try(f"{echo('loss=5', STALE)}; exit 1", "echo loss=0")
 # The job, what its error then says or None for a pass after a retry, and who is blamed.
@@ -109,6 +116,8 @@ JOBS = {
     "check": ({"run": HIGH_LOSS, **bounded()}, "loss is 5", "user"),
     "check-of-a-peak": ({"run": HIGH_LOSS, **bounded("max")}, "loss is 5", "user"),
     "check-of-an-unfinished-series": ({"run": HIGH_LOSS, **bounded("last")}, None, None),
+    "check-of-a-finished-file": (in_file("echo loss=5 >> $F", ""), "loss is 5", "user"),
+    "check-of-an-unfinished-file": (in_file("echo loss=1 >> $F", "echo loss=5 >> $F; "), None, None),
     "check-of-a-finished-step": (
         {
             "steps": {"train": first_try("echo loss=5", "echo loss=0"), "upload": f"{echo(STALE)}; exit 1"},

@@ -151,6 +151,7 @@ def _end(run: Run) -> int:
 def _write_result(run: Run) -> None:
     job = run.job
     open_up(job.folder)
+    finished = run.finished_files()  # before masking rewrites any
     if job.masker:
         _mask_result_files(job)
     sizes = {path[len(job.path("")) :]: stat.st_size for path, stat in disk.files_below(job.folder)}
@@ -166,6 +167,8 @@ def _write_result(run: Run) -> None:
         "environment": {node: _masked(facts, job.masker) for node, facts in run.environment.items()},
         "files": {name: size for name, size in sizes.items() if name not in NOT_OUTPUTS},
     }
+    if finished:
+        result["finished_files"] = finished
     if job.failure:
         job.failure["message"] = job.masker.mask_text(job.failure["message"])
     disk.write_atomically(job.path("result.json"), jsonio.dumps(result).encode() + b"\n")

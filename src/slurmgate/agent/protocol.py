@@ -219,6 +219,7 @@ class _OptionalResult(TypedDict, total=False):
     """What a result from an older agent lacks."""
 
     warnings: list[str]
+    finished_files: list[str]  # of a failed job: those in out/ that are as the last step to pass left them
 
 
 class AgentResult(_OptionalResult):

@@ -41,6 +41,7 @@ class Run:
             }
             for step in job.workload["steps"]
         ]
+        self._left_by_passed_steps: set[tuple[str, int, int]] = set()
         self._patterns: Patterns | None = None
         self._services: Services | None = None
 
@@ -51,12 +52,23 @@ class Run:
                 self._run_step(step, result)
                 if self.job.failure:
                     return
+                self._left_by_passed_steps = self._outputs() if len(self.steps) > 1 else set()
             if self._services and self._patterns:
                 self._services.await_last_output()
         except Ended as ended:
             if ended.failure["kind"] in ("exit", "service", "cases"):
                 self._look_for_earlier_cause(ended)
             raise
+
+    def finished_files(self) -> list[str]:
+        if not (self.job.failure and self._left_by_passed_steps):
+            return []
+        return sorted(name for name, _, _ in self._left_by_passed_steps & self._outputs())
+
+    def _outputs(self) -> set[tuple[str, int, int]]:
+        inside = len(self.job.path(""))
+        files = disk.files_below(self.job.out)
+        return {(path[inside:], stat.st_size, stat.st_mtime_ns) for path, stat in files}
 
     def _prepare(self) -> None:
         job, workload = self.job, self.job.workload

@@ -16,6 +16,8 @@ def refusing_repeats(command: click.Command) -> click.Command:
     for option in command.params:
         if type(option) is click.Option and _takes_one_value(option):
             option.__class__ = _SingleOption
+        elif type(option) is click.Argument and isinstance(option.type, click.Path):
+            option.__class__ = _PathArgument
     for subcommand in command.commands.values() if isinstance(command, click.Group) else ():
         refusing_repeats(subcommand)
     return command
@@ -23,6 +25,13 @@ def refusing_repeats(command: click.Command) -> click.Command:
 
 def _takes_one_value(option: click.Option) -> bool:
     return bool(option.secondary_opts) if option.is_flag else not (option.multiple or option.count)
+
+
+class _PathArgument(click.Argument):
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        if "" in (value if isinstance(value, tuple) else [value]):
+            raise click.BadParameter("the path is blank", ctx, self)
+        return super().type_cast_value(ctx, value)
 
 
 class _SingleOption(click.Option):
@@ -38,6 +47,8 @@ class _SingleOption(click.Option):
     ) -> tuple[Any, list[str]]:
         if self.name and self.name in opts:
             opts = {**opts, self.name: self._only(ctx, opts[self.name])}
+            if opts[self.name] == "" and isinstance(self.type, click.Path):  # It would be taken for `.`.
+                opts = {name: value for name, value in opts.items() if name != self.name}
         return super().handle_parse_result(ctx, opts, args)
 
     def _only(self, ctx: click.Context, given: list[Any]) -> Any:

@@ -177,9 +177,10 @@ def _how_partial(source: MetricSource, is_rejected: bool) -> str | None:
 
 
 def _finished_files(result: AgentResult | None) -> set[str]:
-    return {
-        f"{step['name']}.log" for step in (result["steps"] if result else ()) if step["status"] == "passed"
-    }
+    if result is None:
+        return set()
+    logs = {f"{step['name']}.log" for step in result["steps"] if step["status"] == "passed"}
+    return logs.union(result.get("finished_files", ()))
 
 
 def _failed_values(checks: list[CheckResult], metrics: list[Metric]) -> list[CheckResult]:
