@@ -15,9 +15,9 @@ def test_a_ledger_cut_at_any_byte_keeps_its_whole_lines_and_takes_more(tmp_path)
         path.write_bytes(whole[:size])
         warnings.clear()
         kept = set("ab"[: max(0, whole[:size].count(b"\n") - 1)])
-        assert ledger.read().void == kept
+        assert {entry.name for entry in ledger.read().entries} == kept
         ledger.append("void", name="c")
-        assert ledger.read().void == kept | {"c"}
+        assert {entry.name for entry in ledger.read().entries} == kept | {"c"}
         assert bool(warnings) == (size > 0 and whole[size - 1] != ord("\n"))
 
 

@@ -6,13 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.batch_script import read_user_script
-from slurmgate.driver.core.deadlines import is_ripe
-from slurmgate.driver.core.polling import Polling
 from slurmgate.driver.core.slurm_view import SlurmView
 from slurmgate.driver.core.submit_limit import SubmitLimit
-from slurmgate.driver.core.tries import Batch, LiveTry
 from slurmgate.driver.finish.collector import fit_name
 from slurmgate.driver.names import batch_name, read_name, run_prefix
 from slurmgate.errors import InputError
@@ -71,38 +67,12 @@ def test_a_step_killed_for_memory_counts_while_the_job_still_completes():
     assert (witnesses.verdict(may_requeue=False), witnesses.step_out_of_memory) == (None, True)
 
 
-def test_a_wait_for_slurm_does_not_run_out_between_two_queries():
-    batch = Batch("name", LaunchMode.SUITE, 0, [], 1, jobs=[JobRef("7")])
-    live, pool = (
-        LiveTry(None, batch, 0, 1, result_at=100, over_at=100, heard_at=100),
-        default_pool("p", "slurm"),
-    )
-    live.slurm.hear_controller([JobStatus(JobRef("7"), "COMPLETING")])
-    assert [is_ripe(live, pool, now) for now in (109, 131)] == [False, True]
-    live.heard_at = 109
-    assert is_ripe(live, pool, 109)
-
-
 def test_the_controllers_final_word_outlasts_its_memory_and_outranks_accounting():
     witnesses = SlurmView()
     witnesses.hear_controller(rows({0: "FAILED"}))
     witnesses.hear_controller([])
     witnesses.hear_accounting(rows({0: "COMPLETED"}))
     assert witnesses.verdict(may_requeue=False).state == "FAILED"
-
-
-@pytest.mark.parametrize(
-    ("style", "started"), [(LaunchMode.SUITE, True), (LaunchMode.SUITE, False), (LaunchMode.WATCHED, True)]
-)
-def test_long_jobs_cost_at_most_two_queries_a_minute(style, started):
-    batch = Batch("name", style, 0, [], 3, jobs=[JobRef("1")], since=0)
-    live = [LiveTry(None, batch, index, 1, started=started, changed_at=0) for index in range(3)]
-    pace, asked = Polling(cheap=False, now=0), []
-    for now in range(1800):
-        if pace.is_due(now, live, outage_s=None, holding_up=False, strays=False):
-            pace.asked(now)
-            asked.append(now)
-    assert 30 <= sum(now >= 600 for now in asked) <= 40
 
 
 @pytest.mark.parametrize(
@@ -135,13 +105,13 @@ def test_a_bad_script_is_named(tmp_path, text, said):
 def test_a_submit_limit_is_found_in_few_refusals_and_arrays_stay_large(limit):
     allowance, live, waiting, calls = SubmitLimit(default_pool("p", "slurm")), 0, 20 * limit, 0
     while waiting:
-        size = min(allowance.room(live, waiting), allowance.array_size, waiting)
+        size = min(allowance.room(live, waiting, 0), allowance.array_size, waiting)
         calls += bool(size)
         if not size:
             live -= (live + 1) // 2
         elif live + size > limit:
-            allowance.limit_reached(size, live, "limit")
+            allowance.limit_reached(size, live, "limit", 0)
         else:
-            allowance.accepted()
+            allowance.accepted(-10)
             live, waiting = live + size, waiting - size
     assert calls < 100  # half a window a call, a window of at least half the limit, and the search

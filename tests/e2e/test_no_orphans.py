@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import time
 
 import pytest
 from support.project import HOLD, MARK, is_alive, wait_for
@@ -228,16 +229,23 @@ def test_the_lease_ends_a_job_when_nobody_comes_back(anywhere):
 
 
 def test_the_lease_keeps_a_pending_job_from_starting(slurm):
-    slurm.job(MARK, sbatch=["--begin=now+6"], pool={"lease": "2s"})
+    slurm.job(MARK, sbatch=["--hold"], pool={"lease": "2s"})
     running = slurm.start_run()
     slurm.await_job()
     running.kill()
+    [lease] = slurm.out.glob("work/batches/*/lease")
+    wait_for(lambda: time.time() - lease.stat().st_mtime > 2.5, "the lease to run out")
+    slurm.release_held_jobs()
     slurm.await_empty_queue()
     assert slurm.marks == []
 
 
 def test_a_living_driver_keeps_the_lease_while_the_controller_hangs(slurm):
-    slurm.wrap("squeue", '[ ! -e $STATE/hang ] || { rm $STATE/hang; sleep 8; }; exec $REAL "$@"')
+    slurm.wrap("squeue", '[ ! -e $STATE/hang ] || { mv $STATE/hang $STATE/hung; sleep 8; }; exec $REAL "$@"')
     slurm.wrap("sbatch", 'touch $STATE/hang; exec $REAL "$@"')
-    slurm.job("sleep 6", sbatch=["--begin=now+2"], pool={"lease": "4s"})
-    slurm.run().expect(0)
+    slurm.job("sleep 6", sbatch=["--hold"], pool={"lease": "4s"})
+    running = slurm.start_run()
+    slurm.await_job()
+    wait_for(lambda: (slurm.bin / "hung").exists(), "a query to hang")
+    slurm.release_held_jobs()
+    running.wait().expect(0)

@@ -91,6 +91,24 @@ def test_without_accounting_an_array_is_counted_by_a_watch_from_its_start(slurm)
     running.wait().expect(0)
 
 
+def test_a_submit_command_that_is_interrupted_between_its_jobs_is_no_pass(slurm):
+    submit(slurm, one=f"sbatch -o/dev/null --wrap true; echo between >> $MARKS; {HOLD}; sbatch --wrap true")
+    running = slurm.start_run()
+    slurm.await_marks(1)
+    slurm.await_empty_queue()
+    running.kill()
+    slurm.call("finalize", "--out", slurm.out).expect(0)
+    assert slurm.error["type"] == "Interrupted"
+
+
+def test_a_job_that_a_batch_script_submits_is_named_as_no_part_of_the_verdict(slurm):
+    script(slurm, "\n\nsbatch --hold -o/dev/null --wrap false")
+    sbatch(slurm, "job.sh").wait().expect(0)
+    assert slurm.record["warnings"] == [
+        f"the job submitted job {slurm.await_job()}, which is no part of this verdict"
+    ]
+
+
 def test_calls_that_are_healthy_pass_however_they_are_made(slurm):
     slurm.wrap(
         "sbatch",

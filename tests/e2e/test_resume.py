@@ -146,10 +146,11 @@ def test_executing_one_shard_again_ends_only_its_task_of_an_array(slurm):
 
 
 def test_executing_one_shard_of_a_killed_run_leaves_its_siblings_running(slurm):
-    slurm.job(f"{MARK}; [ $n = 1 ] || {HOLD}", matrix={"n": [1, 2]}, sbatch=["--begin=now+2"])
+    slurm.job(f"{MARK}; [ $n = 1 ] || {HOLD}", matrix={"n": [1, 2]}, sbatch=["--hold"])
     running = slurm.start_run()
     slurm.await_job()
     running.kill()
+    slurm.release_held_jobs()
     slurm.await_marks(2)
     shard = slurm.marks[0].split()[0]
     slurm.call(

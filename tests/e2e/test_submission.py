@@ -152,9 +152,12 @@ def test_a_pending_job_that_needs_the_bad_node_gets_it_back(slurm):
           sbatch: [--nodelist=n4]
           exclusive: true
           retry: 0
-        second: {run: 'true', sbatch: [--nodelist=n4, --begin=now+8]}
+        second: {run: 'true', sbatch: [--nodelist=n4, --hold]}
     """)
-    slurm.run().expect(75)
+    running = slurm.start_run()
+    wait_for(lambda: "keeping the run's other jobs off n4" in running.stderr and " failed " in running.stderr)
+    slurm.release_held_jobs()
+    running.wait().expect(75)
     assert slurm.records()[1]["outcome"] == "success"
 
 
@@ -182,10 +185,11 @@ def test_an_outage_that_lasts_gives_69_and_the_same_command_resumes(slurm):
     away = "slurm_load_jobs error: Unable to contact slurm controller (connect failure)"
     slurm.wrap("squeue", f'[ -e $STATE/away ] || exec $REAL "$@"; echo "{away}" >&2; exit 1')
     slurm.wrap("sbatch", 'touch $STATE/away; exec $REAL "$@"')
-    slurm.job(f"{MARK}; {HOLD}", sbatch=["--begin=now+3"], pool={"outage_timeout": "2s"})
+    slurm.job(f"{MARK}; {HOLD}", sbatch=["--hold"], pool={"outage_timeout": "2s"})
     assert "resumes" in slurm.run().expect(69).stderr
     assert slurm.error["type"] == "ClusterUnreachable"
     (slurm.bin / "away").unlink()
     slurm.release()
+    slurm.release_held_jobs()
     slurm.run().expect(0)
     assert len(slurm.marks) == len(slurm.record["tries"]) == 1

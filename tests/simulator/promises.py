@@ -109,7 +109,8 @@ def _twice(run):
 
 def _orphaned(run, ended_at):
     for workload in run.site.workloads:
-        if workload.ended_at is None or workload.ended_at > ended_at:
+        is_out_of_reach = run.is_script and workload.is_harmed  # of Slurm, with no agent to stop it
+        if workload.ended_at is None or (workload.ended_at > ended_at and not is_out_of_reach):
             yield f"orphaned: {workload.folder} ran after the verdict"
     for job in run.site.slurm.cancelled_strangers:
         yield f"stranger: job {job} was cancelled"

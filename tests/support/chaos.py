@@ -42,7 +42,6 @@ class Tally:
     shards: int = 0
     tries: int = 0
     in_arrays: int = 0
-    undecided: Counter = field(default_factory=Counter)
 
 
 class Round:
@@ -204,10 +203,6 @@ class Round:
         error, number = record["error"], record["point"]["n"]
         context = f"{record['shard']} in {self.project.root}: {error}"
         assert all(one["error"]["blame"] == "infra" for one in record["tries"][:-1]), context
-        if error and error["blame"] in ("unknown", "cancelled") and self.controller_lost_state:
-            # A killed controller forgets its last seconds. Neither a pass nor the workload's fault is right.
-            self.tally.undecided[error["type"]] += 1
-            return
         assert f"end {record['shard']}" in marks, context
         assert (error and (error["type"], error["exit_code"])) == (
             ("JobFailed", 6) if number % 5 == 4 else None
@@ -242,7 +237,6 @@ def main():
         cluster.down()
     print(f"{tally.faults.total()} faults in {tally.rounds} runs: {dict(tally.faults.most_common())}")
     print(f"{tally.shards} shards, {tally.tries} tries ({tally.in_arrays} in arrays); no promise was broken")
-    print(f"without a verdict, as a killed controller had lost their jobs: {dict(tally.undecided) or 'none'}")
 
 
 if __name__ == "__main__":

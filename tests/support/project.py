@@ -163,6 +163,10 @@ class Project:
     def await_job(self):
         return wait_for(self.cluster.live_jobs, "a job")[0]
 
+    def release_held_jobs(self):
+        held = self.cluster.run("squeue", "--noheader", "--states=PENDING", "--format=%F").split()
+        self.cluster.run("scontrol", "release", ",".join(held))
+
     def await_empty_queue(self):
         wait_for(lambda: not self.cluster.live_jobs(), "the queue to empty")
 

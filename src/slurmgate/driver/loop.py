@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core import actions
-from slurmgate.driver.core.events import Away, Back, Cancelled, Due, LeftOpen, Stopping, ToldToStop
+from slurmgate.driver.core.events import Away, Back, Cancelled, Due, LeftOpen, Queried, Stopping, ToldToStop
 from slurmgate.driver.core.machine import resume
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.states import TryState
@@ -55,8 +55,9 @@ class PoolDriver:
             context.tell(stopping)
         self._holders = Holders(context, holders, past)
         self._bad_nodes = BadNodes(context)
-        self._submitter = Submitter(context, self._bad_nodes)
-        self._monitor = Monitor(context, Leftovers(context, whole_run=whole_run))
+        self._submitter = Submitter(context, self._bad_nodes, self._holders)
+        self._leftovers = Leftovers(context, whole_run=whole_run)
+        self._monitor = Monitor(context, self._leftovers)
         self._collector = Collector(context)
         self._finisher = Finisher(context, self._collector, self._bad_nodes)
         self._launcher: Launcher | None = None
@@ -142,10 +143,10 @@ class PoolDriver:
             case actions.Query():
                 self._monitor.query()
             case actions.Submit(shards):
-                launcher = self._move_in()
-                self._holders.note_successors()
-                if self.state.superseded.isdisjoint(shard.id for shard in shards):
-                    self._submitter.submit(shards, launcher)
+                if self._launcher:
+                    self._submitter.submit(shards, self._launcher)
+                else:
+                    self._move_in()
             case actions.Discard(batch):
                 self._submitter.discard(batch)
             case actions.KeepRefusal(batch, text):
@@ -174,12 +175,12 @@ class PoolDriver:
                     f"{why}. The work folder is kept; {again}" if has_unconfirmed_jobs else why
                 )
 
-    def _move_in(self) -> Launcher:
+    def _move_in(self) -> None:
         context = self.context
-        self._launcher = self._launcher or Launcher(
-            context.pool, context.places, self._holders.move_in(), context.run.secrecy.not_secrets
-        )
-        return self._launcher
+        cwd = self._holders.move_in()
+        if self._leftovers.fence():
+            context.tell(Queried(in_the_way=True))  # until the next query says otherwise
+        self._launcher = Launcher(context.pool, context.places, cwd, context.run.secrecy.not_secrets)
 
     def _notice_interrupt(self) -> bool:
         run = self.context.run

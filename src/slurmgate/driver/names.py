@@ -32,7 +32,7 @@ class Caller(NamedTuple):
 
     id: str = ""  # Empty, as in what slurmgate 0.1 began, it stands for every call of the run.
     is_retriable: bool = False  # the CI system numbers its attempts, and starts one when the last has ended
-    ci_job: str | None = None  # its name, where that alone tells it from its siblings
+    ci_job: str | None = None  # for the record: whose retry a later attempt is
     staging: str = ""  # Calls share a staged copy, which jobs may write to, only where this is equal.
 
     def is_same(self, other: str) -> bool:

@@ -80,7 +80,7 @@ class Call:
         return Caller(
             id,
             is_retriable,
-            own_name or f"call {_digest(identity.ci_job, self.definition[-1])}",
+            f"{own_name or 'call'} {_digest(identity.ci_job, self.definition[-1])}",
             f"-{variant[:8] if shares_staging else id}",
         )
 

@@ -159,7 +159,7 @@ class _LaterFields(TypedDict, total=False):
     """The records of slurmgate 0.1 lack them."""
 
     plan: Plan
-    ci_job: str | None  # where attempts are numbered across CI jobs, as on GitLab
+    ci_job: str | None  # whose retry a later attempt is
 
 
 class Record(_LaterFields):

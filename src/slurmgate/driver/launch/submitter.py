@@ -12,6 +12,7 @@ from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.events import Answered
 from slurmgate.driver.core.submitting import SUBMIT_LOG
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
+from slurmgate.driver.holders import Holders
 from slurmgate.driver.launch.bad_nodes import BadNodes
 from slurmgate.driver.launch.launcher import Launcher
 from slurmgate.driver.names import batch_name
@@ -27,7 +28,8 @@ JOBS_NAME = "jobs.json"
 
 
 class Submitter:
-    def __init__(self, context: PoolContext, bad_nodes: BadNodes) -> None:
+    def __init__(self, context: PoolContext, bad_nodes: BadNodes, holders: Holders) -> None:
+        self._holders = holders
         self._context = context
         self._bad_nodes = bad_nodes
 
@@ -36,6 +38,8 @@ class Submitter:
         assignment = group[0].assigned
         in_use = (live.shard.assigned.resolved.config["workload"]["resources"] for live in state.live)
         if not context.scheduler.has_room(assignment.resolved.config["workload"]["resources"], in_use):
+            return
+        if self._is_superseded(group):  # One may have cleared the work folder away.
             return
         prefix = context.run.caller.prefix(context.run.prefix)
         draft = draft_batch(prefix, group, self._bad_nodes.excluded_for(group[0]))
@@ -51,6 +55,9 @@ class Submitter:
             records_calls=draft.mode is LaunchMode.COMMAND,
         )
         env = self._write_files(draft, intent, launcher)
+        if self._is_superseded(group):  # One that comes later than this finds the files.
+            context.host.remove([context.places.batch(draft.name)])
+            return
         context.perform(Log([replace(intent, at=state.epoch + time.monotonic())]))
         batch = state.batches[draft.name]
         for live, drafted in zip(batch.tries, draft.tries, strict=True):
@@ -73,6 +80,10 @@ class Submitter:
     def keep_refusal(self, batch: Batch, text: str) -> None:
         for live in batch.tries:
             write_atomically(live.folder / SUBMIT_LOG, self._context.run.masker.mask_text(text) + "\n")
+
+    def _is_superseded(self, group: Sequence[Shard]) -> bool:
+        self._holders.note_successors()
+        return not self._context.state.superseded.isdisjoint(shard.id for shard in group)
 
     def _write_files(self, batch: Batch, intent: Intended, launcher: Launcher) -> dict[str, str]:
         """Returns what the job's environment needs."""

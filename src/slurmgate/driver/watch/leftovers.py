@@ -6,11 +6,14 @@ from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 
 from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.deadlines import FENCE_S
 from slurmgate.driver.core.events import Queried, Superseded
 from slurmgate.driver.holders import rival_error
 from slurmgate.driver.launch.submitter import INTENT_NAME, JOBS_NAME
 from slurmgate.driver.names import Name, name_of, read_name
+from slurmgate.driver.workdir.folder import tries_folder
 from slurmgate.model.states import Phase
+from slurmgate.outdir.layout import attempt_path, try_name
 from slurmgate.schedulers.base import JobStatus
 
 _CANCEL_AGAIN_S = 5.0
@@ -26,6 +29,32 @@ class Leftovers:
         self._members: dict[str, list[str] | None] = {}
         self._announced: dict[str, str] | None = None
         self._cancelled_at = -_CANCEL_AGAIN_S
+        self._fenced: list[str] = []  # try folders
+        self._fenced_at = 0.0
+
+    def fence(self) -> bool:
+        """Stops earlier attempts' tries that Slurm may not list: in flight, or on a node that is cut off.
+
+        Call it after moving in: their driver writes its files, and only then looks for successors.
+        """
+        context, root = self._context, self._context.places.root
+        if context.places.in_place:
+            return False
+        notes = context.host.read_whole(
+            f"{context.places.batch(name.text)}/{INTENT_NAME}" for name in self._earlier_batches()
+        )
+        self._fenced = [
+            "/".join(
+                (tries_folder(root, intent["name"]), attempt_path(shard, intent["attempt"]), try_name(number))
+            )
+            for intent in (json.loads(note)["intent"] for note in notes if note)
+            for shard, number in intent["tries"]
+            if shard in context.state.shards
+        ]
+        if self._fenced:
+            context.host.touch(f"{folder}/stop" for folder in self._fenced)
+            self._fenced_at = time.monotonic()
+        return bool(self._fenced)
 
     def sweep(self, statuses: Sequence[JobStatus]) -> Queried:
         """Cancels them."""
@@ -55,6 +84,7 @@ class Leftovers:
         live = [*earlier, *own]
         patient = time.monotonic() - context.state.began < _CLEANUP_S
         in_the_way = any(patient or status.phase is not Phase.ENDING for status in earlier)
+        in_the_way = in_the_way or self._may_run_unlisted()
         doomed = [status.job for status in live if status.phase is not Phase.ENDING]
         if doomed and time.monotonic() - self._cancelled_at > _CANCEL_AGAIN_S:
             context.say(f"cancelling {len(doomed)} job(s) left over from earlier in this run")
@@ -91,11 +121,20 @@ class Leftovers:
     def _announced_earlier(self) -> dict[str, str]:
         """The jobs that earlier attempts' submit commands announced, whose names may not be ours."""
         context = self._context
-        if context.state.attempt == 1 or self._shards is None:
-            return {}
-        names = filter(
-            self._concerns_us, filter(None, map(read_name, context.host.names(context.places.batches)))
-        )
-        ours = [name for name in names if name.attempt < context.state.attempt and name.shard in self._shards]
+        ours = [name for name in self._earlier_batches() if name.shard in (self._shards or ())]
         notes = context.host.read_whole(f"{context.places.batch(name.text)}/{JOBS_NAME}" for name in ours)
         return {job: name for note in notes if note for job, name in json.loads(note)["job_names"].items()}
+
+    def _earlier_batches(self) -> list[Name]:
+        context, attempt = self._context, self._context.state.attempt
+        names = filter(
+            None, map(read_name, context.host.names(context.places.batches) if attempt > 1 else ())
+        )
+        return [name for name in names if name.attempt < attempt and self._concerns_us(name)]
+
+    def _may_run_unlisted(self) -> bool:
+        if not self._fenced or time.monotonic() - self._fenced_at > FENCE_S:
+            return False
+        wanted = (f"{folder}/{name}" for folder in self._fenced for name in ("claim", "result.json"))
+        found = set(self._context.host.existing(wanted))
+        return any(f"{one}/claim" in found and f"{one}/result.json" not in found for one in self._fenced)
