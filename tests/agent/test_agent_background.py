@@ -16,7 +16,7 @@ BUFFERING_TEE = "exec > >(sed s/^/-/)\n"  # prints nothing until its input ends
 
 
 def with_short_filter_wait(job):
-    return with_changed(job, "commands.py", "FILTER_WAIT_S = 10", "FILTER_WAIT_S = 1")
+    return with_changed(job, "launch/commands.py", "FILTER_WAIT_S = 10", "FILTER_WAIT_S = 1")
 
 
 def with_changed(job, module, old, new):
@@ -40,7 +40,7 @@ def test_a_submit_commands_background_work_must_end_well(tmp_path, work, wait_s,
     job = Try(tmp_path, f"({work}) &")
     config = job.folder / "config.json"
     config.write_text(json.dumps({**json.loads(config.read_text()), "submit": "it"}))
-    with_changed(job, "background.py", "SUBMITTER_WAIT_S = 60", f"SUBMITTER_WAIT_S = {wait_s}").run()
+    with_changed(job, "launch/background.py", "SUBMITTER_WAIT_S = 60", f"SUBMITTER_WAIT_S = {wait_s}").run()
     assert said in job.failure["message"] if said else job.failure is None
 
 

@@ -288,7 +288,7 @@ def test_a_plain_job_imports_next_to_nothing(tmp_path):
     extra = imported_by(job.argv, job.env) - imported_by([*job.argv[:3], "-c", "import os"], job.env)
     foreign = {name for name in extra if not name.startswith("slurmgate_agent")}
     assert foreign - set(sys.builtin_module_names) <= {"__future__", "_ctypes", "_json", "_sha3", "select"}
-    assert not {"slurmgate_agent.services", "slurmgate_agent.patterns", "slurmgate_agent.cases"} & extra
+    assert not {"slurmgate_agent.services", "slurmgate_agent.fail_on", "slurmgate_agent.cases"} & extra
 
 
 def test_the_agent_runs_from_a_copy_under_any_name(tmp_path):

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 from slurmgate.agent import jsonio
 from slurmgate.agent.allocation import expand_hostlist
-from slurmgate.agent.masking import CHUNK_BYTES, Masker, looks_secret, mask_file
-from slurmgate.agent.sealing import seal, unseal
-from slurmgate.agent.tearing import PIECE_BYTES, TearAwareMasker
+from slurmgate.agent.secrets.masking import CHUNK_BYTES, Masker, looks_secret, mask_file
+from slurmgate.agent.secrets.sealing import seal, unseal
+from slurmgate.agent.secrets.srun_splits import PIECE_BYTES, TearAwareMasker
 
 QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 AWKWARD = "zq9 'xk\"7$w/\\+é&jv"

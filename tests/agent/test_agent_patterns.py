@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.agent import Try, pattern, step
 
-from slurmgate.agent.matching import Pattern
-from slurmgate.agent.tailing import Tail
-from slurmgate.agent.windows import CHUNK_BYTES, Window
+from slurmgate.agent.logs.matching import Pattern
+from slurmgate.agent.logs.tailing import Tail
+from slurmgate.agent.logs.windows import CHUNK_BYTES, Window
 
 EXPLOSIVE = pattern("(a+)+$")
 EXPLODE = "echo aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaab"

@@ -9,9 +9,9 @@ from support.agent import SERVER, Try, answers, service, step, with_cases
 from support.agent_on_slurm import finished
 from support.spank import broken_nodes_plugin, needs_spank
 
-from slurmgate.agent.commands import may_resize
-from slurmgate.agent.notes import Notes
-from slurmgate.agent.srun import FirstFailure, SrunOutput, conclude
+from slurmgate.agent.launch.commands import may_resize
+from slurmgate.agent.launch.notes import Notes
+from slurmgate.agent.launch.srun import FirstFailure, SrunOutput, conclude
 
 IMPATIENT = {"launching": {"scheduler": "slurm", "file_wait_s": 0.2}, "nodes": 2}
 BOTH_NODES = [{"nodes": [0, 1], "gpus": []}]

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.containers import PASSWORD, USER, Enroot, Registry, make_runner, needs_apptainer
 
-from slurmgate.agent.images import UNPINNED_FRESH_S, is_whole
-from slurmgate.agent.images_registry import DOCKER_HUB, parse_reference
+from slurmgate.agent.containers.cache import UNPINNED_FRESH_S, is_whole
+from slurmgate.agent.containers.registry import DOCKER_HUB, parse_reference
 from slurmgate.verdict.explain import explain_log
 
 DIGEST = "sha256:" + "ab" * 32

@@ -5,9 +5,10 @@ import random
 import pytest
 from support import patterns as uses
 
-from slurmgate.agent import probes, tailing, windows
-from slurmgate.agent.dialect import Expression
-from slurmgate.agent.terminal import plain_bytes, plain_text
+from slurmgate.agent.logs import tailing, windows
+from slurmgate.agent.logs.dialect import Expression
+from slurmgate.agent.logs.terminal import plain_bytes, plain_text
+from slurmgate.agent.node import probes
 from slurmgate.metrics import patterns as metric_patterns
 from slurmgate.metrics import text
 from slurmgate.reports.text import one_line

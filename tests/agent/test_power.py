@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.gpu_tools import nvidia_smi, stand_in
 
-from slurmgate.agent.power import END_MARK, PowerLog, main
-from slurmgate.agent.power_sources import Reading, allocated, choose_source
-from slurmgate.agent.probes import ToolError
+from slurmgate.agent.node.power import END_MARK, PowerLog, main
+from slurmgate.agent.node.power_sources import Reading, allocated, choose_source
+from slurmgate.agent.node.probes import ToolError
 
 EXPORTED = rb"""# TYPE DCGM_FI_DEV_POWER_USAGE gauge
 DCGM_FI_DEV_POWER_USAGE{gpu="10",UUID="GPU-c",modelName="a \"gpu=\"7\"} b"} 9.2e+18
@@ -89,7 +89,7 @@ def test_only_the_allocations_gpus_count(listed, gpus, environ, expected):
 def test_the_sampler_reports_until_nobody_listens(tmp_path, watts, expected):
     if watts:
         nvidia_smi(tmp_path, watts)
-    script = "from slurmgate.agent import power; power.INTERVAL_S = 0.01; "
+    script = "from slurmgate.agent.node import power; power.INTERVAL_S = 0.01; "
     script += "exit(power.main(['auto', '', '1', '/']))"
     env = {"PATH": str(tmp_path), "SLURMD_NODENAME": "n2", "SLURM_STEP_GPUS": "1"}
     with subprocess.Popen([sys.executable, "-Bc", script], env=env, stdout=subprocess.PIPE) as sampler:

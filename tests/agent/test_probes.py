@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.gpu_tools import nvidia_smi, stand_in
 
-from slurmgate.agent import probes
+from slurmgate.agent.node import probes
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmgate.agent.sbatch_options import SBATCH, Request, array_tasks, values, without
+from slurmgate.agent.submit.sbatch_options import SBATCH, Request, array_tasks, values, without
 from slurmgate.driver.batch_script import read_user_script
 from slurmgate.errors import InputError
 from slurmgate.suite import flags as suite_flags

@@ -2,8 +2,8 @@ import base64
 
 import pytest
 
-from slurmgate.agent.masking import Masker
-from slurmgate.agent.secrecy import Secrecy
+from slurmgate.agent.secrets.masking import Masker
+from slurmgate.agent.secrets.secrecy import Secrecy
 
 TOKEN = "tok/en+0123456789"
 NAMES = """PGPASSWORD GH_PAT MYSQL_PWD DB_PASSWD DB_PASS SSHPASS OPENAI_APIKEY NPM_AUTH DOCKER_AUTH_CONFIG

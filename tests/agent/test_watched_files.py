@@ -5,9 +5,9 @@ import subprocess
 import pytest
 from support.agent import Try, pattern
 
-from slurmgate.agent import watched_files
-from slurmgate.agent.matching import Pattern
-from slurmgate.agent.watched_files import Leftovers, WatchedFile, files_matching
+from slurmgate.agent.fail_on import watched_files
+from slurmgate.agent.fail_on.watched_files import Leftovers, WatchedFile, files_matching
+from slurmgate.agent.logs.matching import Pattern
 
 FILLER = "seq 50000"
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.core import Core
 
-from slurmgate.agent.stand_ins import REQUEUE_ASKED
+from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core import actions, events
 from slurmgate.driver.core.events import Due

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import slurmgate.agent
-from slurmgate.agent.sealing import seal
+from slurmgate.agent.secrets.sealing import seal
 
 START = Path(slurmgate.agent.__file__).with_name("start.py")
 AGENT_PYTHON = os.environ.get("AGENT_PYTHON", sys.executable)  # nodes may have an older one

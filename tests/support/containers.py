@@ -18,7 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from slurmgate.agent.containers import ContainerRunner
+from slurmgate.agent.containers.runtimes import ContainerRunner
 
 needs_apptainer = pytest.mark.skipif(
     not shutil.which("apptainer"), reason="apptainer is not on PATH (conda-forge has it)"

@@ -3,9 +3,9 @@
 import re
 import signal
 
-from slurmgate.agent.matching import Pattern
-from slurmgate.agent.readiness import _log_problem
-from slurmgate.agent.tailing import Tail
+from slurmgate.agent.logs.matching import Pattern
+from slurmgate.agent.logs.tailing import Tail
+from slurmgate.agent.services.readiness import _log_problem
 from slurmgate.metrics.patterns import matches
 from slurmgate.suite import values
 from slurmgate.verdict import custom

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .commands import Command, bash_argv, own_srun_flags, replica_commands, srun_argv, step_command
-from .contained import wrap
-from .containers import ContainerRunner
+from .containers.job_images import wrap
+from .containers.runtimes import ContainerRunner
+from .launch.commands import Command, bash_argv, own_srun_flags, replica_commands, srun_argv, step_command
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

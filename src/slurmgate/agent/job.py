@@ -7,11 +7,11 @@ import time
 
 from . import disk
 from .failures import Ended, duration, signal_name
-from .loop import NEVER, TICK_S, Loop
-from .masking import Masker
-from .output import Log
-from .processes import SIGTERM
-from .secrecy import Secrecy
+from .process.loop import NEVER, TICK_S, Loop
+from .process.output import Log
+from .process.processes import SIGTERM
+from .secrets.masking import Masker
+from .secrets.secrecy import Secrecy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

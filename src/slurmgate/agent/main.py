@@ -9,11 +9,11 @@ from . import disk, jsonio
 from .allocation import Allocation
 from .failures import Ended
 from .job import Job
-from .launcher import GRACE_S
-from .liveness import Liveness
-from .loop import hold_signals
-from .masking import Masker
-from .result_files import FOLDERS, MaskedFiles, open_up
+from .launch.launcher import GRACE_S
+from .lease import Liveness
+from .process.loop import hold_signals
+from .secrets.masking import Masker
+from .secrets.result_files import FOLDERS, MaskedFiles, open_up
 from .steps import Run
 
 TYPE_CHECKING = False
@@ -31,7 +31,12 @@ SERVICE_GRACE_S = 3.0
 SCRIPT_GRACE_S = 300.0
 # Slurm's log grows after the result, and the driver knows its own files.
 NOT_OUTPUTS = ("slurm.log", "job.sh", "config.json", "cases.jsonl", "stop", "result.json", "result.json.part")
-HELPERS = {"node-facts": "probes", "sample-power": "power", "hold-port": "network", "image": "images"}
+HELPERS = {
+    "node-facts": "node.probes",
+    "sample-power": "node.power",
+    "hold-port": "launch.network",
+    "image": "containers.cache",
+}
 
 
 def main(argv: list[str]) -> NoReturn:
@@ -95,7 +100,7 @@ def _begin(job: Job, batch: str, key: str) -> None:
     job.check()
     sealed = os.path.join(batch, "secrets")
     if key or os.path.exists(sealed):
-        from .sealing import unseal
+        from .secrets.sealing import unseal
 
         try:
             secrets: Secrets = jsonio.loads(unseal(key, disk.read(sealed)))

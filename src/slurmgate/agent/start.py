@@ -4,7 +4,7 @@ import os
 import sys
 
 PACKAGE = "slurmgate_agent"
-MODULES = {"sbatch": "recorder", "unwrap": "wrapper"}
+MODULES = {"sbatch": "submit.recorder", "unwrap": "submit.wrapper"}
 
 if __name__ == "__main__":
     package = sys.modules[PACKAGE] = type(sys)(PACKAGE)

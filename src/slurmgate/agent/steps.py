@@ -5,19 +5,20 @@ from __future__ import annotations
 import os
 import time
 
-from . import disk, survey
-from .commands import replica_commands, step_command
+from . import disk
 from .failures import Ended
-from .launcher import Launcher
-from .tasks import Task
+from .launch.commands import replica_commands, step_command
+from .launch.launcher import Launcher
+from .launch.tasks import Task
+from .node import survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from .fail_on.patterns import Patterns
     from .failures import Exit
     from .job import Job
-    from .patterns import Patterns
     from .protocol import BatchScript, Step, StepResult
-    from .services import Services
+    from .services.replicas import Services
 
 LAST_MATCH_WAIT_S = 1.0
 FINAL_MATCH_WAIT_S = 60.0
@@ -75,7 +76,7 @@ class Run:
         self._refuse_too_few_nodes()
         survey.survey_nodes(self.launcher, self.environment)
         if workload["container"]:
-            from .contained import Images
+            from .containers.job_images import Images
 
             self.launcher.images = Images(self.launcher, workload["container"])
             images = self.launcher.images.fetch_all()
@@ -83,12 +84,12 @@ class Run:
                 facts["image"] = images
         survey.run_probes(self.launcher, self.environment)
         if workload["fail_on"]:
-            from .patterns import Patterns
+            from .fail_on.patterns import Patterns
 
             self._patterns = Patterns(job)
             job.after_stop.append(self._match_once_more)
         if workload["services"]:
-            from .services import Services
+            from .services.replicas import Services
 
             self._services = Services(self.launcher)
             self._services.start()
@@ -111,7 +112,7 @@ class Run:
         job, power = self.job, self.job.workload["power"]
         meter = None
         if power and power["step"] == step["name"]:
-            from .metering import Meter
+            from .node.metering import Meter
 
             meter = Meter(self.launcher, power)
         job.check()
@@ -144,7 +145,7 @@ class Run:
         if script:
             return self._start_script(step, script).wait()
         if cases and cases["step"] == step["name"]:
-            from .cases import CaseRunner
+            from .cases.runner import CaseRunner
 
             return CaseRunner(self.launcher, command, cases).run()
         task = self.launcher.start(command)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from slurmgate.agent.masking import Masker
-from slurmgate.agent.secrecy import Secrecy
+from slurmgate.agent.secrets.masking import Masker
+from slurmgate.agent.secrets.secrecy import Secrecy
 from slurmgate.errors import ExitCode, InputError
 from slurmgate.model.config import CustomSignature
 from slurmgate.verdict.excerpt import excerpt

@@ -147,8 +147,8 @@ def _explain_unexpected() -> int:
 
 
 def _complain(text: str) -> None:
-    from slurmgate.agent.masking import Masker
-    from slurmgate.agent.secrecy import Secrecy
+    from slurmgate.agent.secrets.masking import Masker
+    from slurmgate.agent.secrets.secrecy import Secrecy
 
     with suppress(OSError):
         click.echo(Masker(Secrecy(os.environ).values).mask_text(text), err=True)

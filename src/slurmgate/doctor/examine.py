@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from slurmgate.agent.masking import Masker
-from slurmgate.agent.secrecy import Secrecy
+from slurmgate.agent.secrets.masking import Masker
+from slurmgate.agent.secrets.secrecy import Secrecy
 from slurmgate.doctor.findings import Report
 from slurmgate.doctor.logins import reach_logins
 from slurmgate.doctor.nodes import HERE, NodeChecks, Visit, node_topics

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurmgate.agent import sbatch_options
+from slurmgate.agent.submit import sbatch_options
 from slurmgate.doctor.findings import Report
 from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurmgate.agent.sbatch_options import RUNS_NOTHING, SBATCH, Request, values, without
-from slurmgate.agent.stand_ins import requeues_by_path
+from slurmgate.agent.submit.sbatch_options import RUNS_NOTHING, SBATCH, Request, values, without
+from slurmgate.agent.submit.stand_ins import requeues_by_path
 from slurmgate.errors import InputError
 
 MAX_SCRIPT_BYTES = 4 * 2**20  # Slurm's own limit

@@ -10,8 +10,8 @@ from pathlib import Path
 from random import Random
 from typing import TYPE_CHECKING
 
-from slurmgate.agent.masking import Masker
-from slurmgate.agent.secrecy import Secrecy
+from slurmgate.agent.secrets.masking import Masker
+from slurmgate.agent.secrets.secrecy import Secrecy
 from slurmgate.driver.core.actions import Action
 from slurmgate.driver.core.events import Event
 from slurmgate.driver.core.machine import handle

@@ -6,8 +6,8 @@ import shlex
 import sys
 from collections.abc import Iterator
 
-from slurmgate.agent.masking import Masker
-from slurmgate.agent.secrecy import Secrecy
+from slurmgate.agent.secrets.masking import Masker
+from slurmgate.agent.secrets.secrecy import Secrecy
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.submit_limit import SubmitLimit
 from slurmgate.driver.core.submitting import likeness

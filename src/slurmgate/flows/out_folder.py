@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from slurmgate.agent.secrecy import Secrecy
+from slurmgate.agent.secrets.secrecy import Secrecy
 from slurmgate.driver.assignment import Assignment
 from slurmgate.errors import InputError
 from slurmgate.flows.call import Call, is_abandoned, refusal

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from slurmgate.agent.masking import Masker
 from slurmgate.agent.protocol import Resources, Step, Workload
-from slurmgate.agent.secrecy import IF_A_SETTING, Secrecy
+from slurmgate.agent.secrets.masking import Masker
+from slurmgate.agent.secrets.secrecy import IF_A_SETTING, Secrecy
 from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.driver.batch_script import read_user_script
 from slurmgate.errors import InputError

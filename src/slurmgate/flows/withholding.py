@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from slurmgate.agent.secrecy import IF_A_SETTING, Secrecy, ends_like_a_secret
+from slurmgate.agent.secrets.secrecy import IF_A_SETTING, Secrecy, ends_like_a_secret
 from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.flows.inputs import OF_THE_CI_JOB, RUNTIME_SETTING
 from slurmgate.model.config import ResolvedShard

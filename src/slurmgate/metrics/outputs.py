@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from slurmgate.agent.globs import fits, glob_parts
+from slurmgate.agent.logs.globs import fits, glob_parts
 
 OUT = "out/"
 

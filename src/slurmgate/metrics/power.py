@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slurmgate.agent.power import POWER_FILE, POWER_VERSION
+from slurmgate.agent.node.power import POWER_FILE, POWER_VERSION
 from slurmgate.agent.protocol import AgentResult, Workload
 from slurmgate.model.record import Metric
 

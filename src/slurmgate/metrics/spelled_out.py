@@ -9,7 +9,7 @@ from typing import Any
 
 import regex
 
-from slurmgate.agent.dialect import Expression
+from slurmgate.agent.logs.dialect import Expression
 
 _UNICODE = {"DIGIT": r"\p{Nd}", "SPACE": r"\s\x1c-\x1f", "WORD": r"\p{L}\p{N}_"}
 _ASCII = {"DIGIT": "0-9", "SPACE": r"\t-\r\x20", "WORD": "0-9A-Za-z_"}

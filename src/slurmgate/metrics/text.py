@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from slurmgate.agent.terminal import plain_text, split_unfinished
+from slurmgate.agent.logs.terminal import plain_text, split_unfinished
 
 BLOCK = 2**20
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from slurmgate.agent.credentials import SHORTEST_GUESSED_SECRET
-from slurmgate.agent.secrecy import IF_A_SETTING, Secrecy
+from slurmgate.agent.secrets.credentials import SHORTEST_GUESSED_SECRET
+from slurmgate.agent.secrets.secrecy import IF_A_SETTING, Secrecy
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.suite.problems import Place, Problems, quote
 from slurmgate.suite.sections import Switchable

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
-from slurmgate.agent.containers import PASSWORD_VARIABLE, USER_VARIABLE
-from slurmgate.agent.credentials import SHORTEST_GUESSED_SECRET
+from slurmgate.agent.containers.runtimes import PASSWORD_VARIABLE, USER_VARIABLE
 from slurmgate.agent.protocol import (
     CaseRules,
     Container,
@@ -18,6 +17,7 @@ from slurmgate.agent.protocol import (
     Step,
     Workload,
 )
+from slurmgate.agent.secrets.credentials import SHORTEST_GUESSED_SECRET
 from slurmgate.plan.placement import Layout
 from slurmgate.plan.scope import Scope
 from slurmgate.suite import sections

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
-from slurmgate.agent.masking import Masker
-from slurmgate.agent.secrecy import Secrecy
+from slurmgate.agent.secrets.masking import Masker
+from slurmgate.agent.secrets.secrecy import Secrecy
 from slurmgate.outdir.boards import FINISHED, Row
 from slurmgate.outdir.layout import numbered
 from slurmgate.progress.follow import Follower

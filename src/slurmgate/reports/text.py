@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from slurmgate.agent.terminal import plain_text
+from slurmgate.agent.logs.terminal import plain_text
 
 LINE_BREAK = re.compile("[\t\n\r\u2028\u2029]+")
 # Controls, marks that reorder text, and what neither UTF-8 nor XML can hold.

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-from slurmgate.agent import sbatch_options
-from slurmgate.agent.sbatch_options import RUNS_NOTHING, Syntax
+from slurmgate.agent.submit import sbatch_options
+from slurmgate.agent.submit.sbatch_options import RUNS_NOTHING, Syntax
 
 _FLAG = re.compile(r"(--[a-zA-Z][\w-]*|-[a-zA-Z])(.*)", re.ASCII)
 _RESERVED_BY_BOTH = ("job-name", "output", "error", "input", "chdir", "export", "array", "requeue", "wait")

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from slurmgate.agent.dialect import Expression
-from slurmgate.agent.terminal import CHARACTERS
-from slurmgate.agent.windows import LONGEST_LOOKBEHIND
+from slurmgate.agent.logs.dialect import Expression
+from slurmgate.agent.logs.terminal import CHARACTERS
+from slurmgate.agent.logs.windows import LONGEST_LOOKBEHIND
 
 _WIDEST_LOOKBEHIND = LONGEST_LOOKBEHIND // 4  # characters
 

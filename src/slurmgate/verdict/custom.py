@@ -11,8 +11,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
 
-from slurmgate.agent.matching import Pattern, start_of
-from slurmgate.agent.windows import CHUNK_BYTES, Window, windows_of
+from slurmgate.agent.logs.matching import Pattern, start_of
+from slurmgate.agent.logs.windows import CHUNK_BYTES, Window, windows_of
 from slurmgate.model.config import CustomSignature
 from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.lines import decode, shorten

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from slurmgate.agent.terminal import plain_bytes, split_unfinished
+from slurmgate.agent.logs.terminal import plain_bytes, split_unfinished
 
 BLOCK_SIZE = 256 * 1024
 LONGEST_SHOWN = 500

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, BinaryIO
 
-from slurmgate.agent.terminal import plain_bytes
+from slurmgate.agent.logs.terminal import plain_bytes
 from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.grammar import AT_ZERO
 from slurmgate.verdict.lines import decode, read_blocks

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from slurmgate.agent.stand_ins import REQUEUE_ASKED
+from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.actions import Action, ClearSignal, FindLogs, Log
 from slurmgate.driver.core.events import Accounted, CommandSeen, Listed, Queried, ResultRead, Signalled

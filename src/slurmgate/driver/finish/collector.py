@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurmgate.agent.masking import Masker
-from slurmgate.agent.result_files import MaskedFiles, open_up
+from slurmgate.agent.secrets.masking import Masker
+from slurmgate.agent.secrets.result_files import MaskedFiles, open_up
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import LiveTry

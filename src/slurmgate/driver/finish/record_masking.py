@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from slurmgate.agent.masking import Masker
+from slurmgate.agent.secrets.masking import Masker
 from slurmgate.metrics.junit import MAX_MESSAGE
 from slurmgate.model.record import CaseResult, Record
 

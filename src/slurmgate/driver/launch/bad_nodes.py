@@ -3,7 +3,7 @@
 import time
 from urllib.parse import quote, unquote
 
-from slurmgate.agent import sbatch_options
+from slurmgate.agent.submit import sbatch_options
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.events import NodesExcluded, NodesGivenBack
 from slurmgate.driver.core.states import TryState

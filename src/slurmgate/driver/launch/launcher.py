@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from slurmgate.agent import stand_ins
 from slurmgate.agent.protocol import BatchScript, Launch, Secrets, Step, Workload
+from slurmgate.agent.submit import stand_ins
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.batch_script import UserScript
 from slurmgate.driver.core.tries import Batch, LiveTry
@@ -122,7 +122,7 @@ class Launcher:
         user, secret_env = live.shard.assigned.script, live.shard.assigned.resolved.secret_env
         if user is None:
             return _seal_for_agent(batch, also_mask, "SLURMGATE_KEY")
-        from slurmgate.agent.wrapper import withheld, wrap
+        from slurmgate.agent.submit.wrapper import withheld, wrap
 
         env = {stand_ins.REQUEUE_VARIABLE: "1"} if user.request.requeue is None else {}
         if not user.request.can_be_wrapped:
@@ -202,7 +202,7 @@ def withheld_warning(names: Sequence[str]) -> str:
 def _seal_for_agent(
     batch: Batch, also_mask: Collection[str], variable: str
 ) -> tuple[dict[str, str], dict[str, bytes]]:
-    from slurmgate.agent.sealing import seal
+    from slurmgate.agent.secrets.sealing import seal
 
     mask = {
         *also_mask,

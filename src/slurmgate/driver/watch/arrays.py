@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from slurmgate.agent.sbatch_options import SBATCH, Request
+from slurmgate.agent.submit.sbatch_options import SBATCH, Request
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.tries import LiveTry

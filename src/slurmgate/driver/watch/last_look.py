@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from slurmgate.agent.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
+from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.events import Faulted

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from slurmgate.agent.stand_ins import REQUEUE_ASKED
+from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.deadlines import is_missing

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from slurmgate.agent.protocol import AgentResult
-from slurmgate.agent.recorder import CALL_PREFIX, Call
+from slurmgate.agent.submit.recorder import CALL_PREFIX, Call
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.events import CommandSeen, Faulted

@@ -31,7 +31,7 @@ _DEFAULT_SSH_WORKDIR = "~/.cache/slurmgate"
 @functools.cache
 def agent_files() -> dict[str, bytes]:
     folder = Path(slurmgate.agent.__file__).parent
-    return {path.name: path.read_bytes() for path in sorted(folder.glob("*.py"))}
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*.py"))}
 
 
 @functools.cache
@@ -47,9 +47,8 @@ def agent_bytecode() -> dict[str, bytes]:
     header = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
     for name in agent_files():
         code = SourceFileLoader(name, str(folder / name)).get_code(name)
-        compiled[f"__pycache__/{Path(name).stem}.{sys.implementation.cache_tag}.pyc"] = (
-            header + marshal.dumps(code)
-        )
+        cached = Path(name).parent / "__pycache__" / f"{Path(name).stem}.{sys.implementation.cache_tag}.pyc"
+        compiled[str(cached)] = header + marshal.dumps(code)
     return compiled
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 
-from slurmgate.agent import sbatch_options
+from slurmgate.agent.submit import sbatch_options
 from slurmgate.model.config import Pool
 from slurmgate.schedulers.base import JobRef, Submission
 

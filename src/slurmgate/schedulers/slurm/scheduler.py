@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from slurmgate.agent import sbatch_options
 from slurmgate.agent.protocol import Resources
+from slurmgate.agent.submit import sbatch_options
 from slurmgate.errors import InputError
 from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool

@@ -1,0 +1,1 @@
+"""Many cases served by one process, and the count of their answers."""

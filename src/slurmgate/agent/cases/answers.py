@@ -1,0 +1,129 @@
+"""Matches what rank 0 writes to its results file with the cases that were asked, and keeps the answers."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+
+from .. import disk
+from ..failures import Ended
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ..job import Job
+    from ..protocol import Answer
+
+    class Crash(Answer):
+        log_bytes: list[int]  # where the output of the start that it ended begins and ends in the step's log
+
+
+STATUSES = ("ok", "unsupported", "error")
+LONGEST_LINE = 16 << 20
+
+
+class Answers:
+    def __init__(self, job: Job, results_path: str, asked: list[str]) -> None:
+        self.answered: set[str] = set()
+        self._job = job
+        self._path = results_path
+        self._asked = set(asked)
+        self._offset = 0
+        disk.write(job.path("answers.jsonl"), b"", os.O_APPEND)
+
+    def collect(self, since: float, final: bool = False) -> list[str]:
+        """Keeps the new answers and returns their ids. They share the time that has passed `since`."""
+        answers = [answer for line in self._new_lines(final) if (answer := self._parse(line))]
+        for answer in answers:
+            answer["duration_s"] = round((time.monotonic() - since) / len(answers), 4)
+        self._append(answers)
+        return [answer["id"] for answer in answers]
+
+    def add_error(self, case: str, message: str, duration_s: float, log_bytes: list[int]) -> None:
+        if case not in self.answered:
+            self.answered.add(case)
+            crash: Crash = {**_answer(case, "error", message, round(duration_s, 4)), "log_bytes": log_bytes}
+            self._append([crash])
+
+    def _new_lines(self, final: bool) -> list[bytes]:
+        try:
+            with open(self._path, "rb") as file:
+                if os.fstat(file.fileno()).st_size < self._offset:
+                    self._offset = 0
+                file.seek(self._offset)
+                *lines, rest = file.read(-1 if final else LONGEST_LINE).split(b"\n")
+        except FileNotFoundError:
+            return []
+        self._offset += sum(map(len, lines)) + len(lines)
+        if not lines and len(rest) >= LONGEST_LINE:
+            raise Ended("cases", f"a result line is longer than {LONGEST_LINE >> 20} MB")
+        if final and _object(rest) is not None:
+            disk.write(self._path, b"\n", os.O_APPEND)
+            self._offset += len(rest) + 1
+            lines.append(rest)
+        return lines
+
+    def set_aside_results(self) -> None:
+        """Before a restart, since the command may open its results file with `w`.
+
+        A line that the crash tore is dropped here. One that the last start leaves is kept, to be judged.
+        """
+        if self._offset:
+            stem = self._path.removesuffix(".jsonl")
+            disk.write(stem + "-earlier.jsonl", disk.read(self._path)[: self._offset], os.O_APPEND)
+        if os.path.exists(self._path):
+            os.truncate(self._path, 0)
+        self._offset = 0
+
+    def _parse(self, line: bytes) -> Answer | None:
+        fields = _object(line)
+        if fields is None or "id" not in fields:
+            return None  # an ordinary result, which is read after the job
+        case, status = str(fields["id"]), fields.get("status")
+        if case not in self._asked or case in self.answered:
+            problem = "was answered twice" if case in self._asked else "was answered but never asked"
+            self._job.record(Ended("cases", f"case {self._job.masker.mask_text(case)[:200]!r} {problem}"))
+            return None
+        self.answered.add(case)
+        metrics, labels = fields.get("metrics") or {}, fields.get("labels") or {}
+        if status not in STATUSES:
+            return _answer(case, "error", "the answer's status must be ok, unsupported or error", 0)
+        if not (isinstance(metrics, dict) and isinstance(labels, dict)):
+            return _answer(case, "error", "the answer's metrics and labels must be objects", 0)
+        message = fields.get("message")
+        answer = _answer(case, status, None if message is None else self._masked(str(message)), 0)
+        answer["metrics"], answer["labels"] = self._masked(metrics), self._masked(labels)
+        return answer
+
+    def _masked(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._masked(key): self._masked(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._masked, value))
+        return self._job.masker.mask_text(value) if isinstance(value, str) else value
+
+    def _append(self, answers: list[Answer]) -> None:
+        if answers:
+            lines = "".join(json.dumps(answer) + "\n" for answer in answers)
+            disk.write(self._job.path("answers.jsonl"), lines.encode(), os.O_APPEND)
+
+
+def _answer(case: str, status: Any, message: str | None, duration_s: float) -> Answer:
+    return {
+        "id": case,
+        "status": status,
+        "message": message,
+        "metrics": {},
+        "labels": {},
+        "duration_s": duration_s,
+    }
+
+
+def _object(line: bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(line.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None

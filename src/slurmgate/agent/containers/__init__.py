@@ -1,0 +1,1 @@
+"""Images, and running commands in them with pyxis or Apptainer."""

@@ -1,0 +1,222 @@
+"""What commands leave running on this node: waiting for their output, ending them, and saying so.
+
+A process that reads a pipe is taken for a filter, such as `tee` or `ts`. It ends by itself once it has
+passed on all that was written to it, so it is waited for. Anything else is background work, and so is what
+a step starts with `&`: that may read a pipe too, since bash makes one of a here-document.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+
+from .. import disk
+from ..failures import Ended, Exit, duration
+from ..process import processes
+from .commands import FILTER_WAIT_S
+from .notes import some
+from .tasks import LAST_OUTPUT_WAIT_S
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+
+    from ..job import Job
+
+POLL_S = 0.05
+PRINTING_WAIT_S = 2.0
+SHORT_FILTER_WAIT_S = 2.0  # for a service, whose workers may read pipes too, and after a failure
+SUBMITTER_WAIT_S = 60
+LONGEST_COMMAND = 80
+_SHELLS = ("bash", "sh", "dash", "zsh")
+
+
+def left_warning(who: str, commands: str) -> str:
+    return f"{who} left background work running, which was killed: {commands}"
+
+
+def cut_warning(who: str, commands: str) -> str:
+    return f"the last output of {who} may be missing, as what was passing it on had to be killed: {commands}"
+
+
+class Background:
+    def __init__(self, job: Job, groups: Mapping[int, str]) -> None:
+        """`groups` names the command that leads each process group."""
+        self._job = job
+        self._groups = groups
+        self._steps = {step["name"] for step in job.workload["steps"]}
+        self._finder: dict[int, str | None] = {}  # by process: the step after which it was first seen
+        self._commands: dict[int, tuple[str, str]] = {}  # by process: its step, and how it is shown
+        self._ended: dict[str, float] = {}  # the steps that ended by themselves, and when
+        self._stuck: set[int] = set()  # filters that have had their time
+
+    def before_steps(self) -> None:
+        self._finder.update(dict.fromkeys(self._job.loop.orphans()))
+
+    def after_step(self, step: str, ended_at: float) -> None:
+        """Waits while the step's output is on its way. Its daemons live on, for the later steps."""
+        loop, log = self._job.loop, self._job.log(step)
+        self._ended[step] = ended_at
+
+        def left() -> list[int]:
+            found = loop.orphans()
+            self._finder.update(dict.fromkeys(found - self._finder.keys(), step))
+            return [pid for pid in found if self._owner(pid) == step]
+
+        def is_settled() -> bool:
+            found, now = left(), time.monotonic()
+            self._stuck.difference_update(found)
+            self._stuck.update(
+                busy := [pid for pid in found if _pipe_state(pid) and not _is_asynchronous(pid)]
+            )
+            is_printing = now - max(log.grown_at, ended_at) < LAST_OUTPUT_WAIT_S
+            return not (busy or (found and is_printing and now - ended_at < PRINTING_WAIT_S))
+
+        self._wait(is_settled, FILTER_WAIT_S)
+        for pid in left():
+            self._commands[pid] = step, self._show(pid)
+            loop.orphan_codes[pid] = None
+
+    def see_out(self) -> None:
+        """What a submit command leaves running may have jobs yet to submit, so it must end, and end well."""
+        job, loop = self._job, self._job.loop
+        if not job.wait(lambda: not loop.orphans(), SUBMITTER_WAIT_S):
+            commands = some(map(self._show, _without_waiting_shells(sorted(loop.orphans()))))
+            raise Ended(
+                "exit",
+                f"its background work was still running {duration(SUBMITTER_WAIT_S)} after it: {commands}. "
+                "Let the command `wait` for that, or end it",
+            )
+        for pid, (_, command) in self._commands.items():
+            if code := loop.orphan_codes[pid]:
+                raise Ended("exit", f"its background work {Exit(code)}: {command}", exit_code=code)
+
+    def stop(self, grace_s: float, warn: bool) -> None:
+        """Ends all but the filters and lets those finish. The caller ends what is left then."""
+        job, loop = self._job, self._job.loop
+        orphans = loop.orphans()
+        readers = set(filter(_reads_a_pipe, loop.workload()))
+        owners = {pid: self._owner(pid) for pid in orphans | readers}
+        filters = {pid for pid in readers if self._is_filter(pid, owners[pid])}
+        self._warn_of_failures()
+        self._warn(
+            left_warning, {pid: owners[pid] for pid in orphans - filters if owners[pid] in self._ended}
+        )
+        is_cancelled = loop.signal or (job.failure and job.failure["kind"] in ("stopped", "lease"))
+        if not filters or is_cancelled:
+            return
+        spared = filters - self._stuck
+
+        def find(roots: set[int]) -> set[int]:
+            return processes.find_trees(lambda pid, parent, group: pid in roots)
+
+        loop.stop_found(lambda: loop.workload() - find(filters), grace_s, warn)
+        is_a_steps = any(owners[pid] in self._steps for pid in spared)
+        self._wait(
+            lambda: not find(spared), FILTER_WAIT_S if is_a_steps and not job.failure else SHORT_FILTER_WAIT_S
+        )
+        self._warn(
+            cut_warning,
+            {
+                pid: owners[pid]
+                for pid in find(filters) & filters
+                if owners[pid] in self._ended or _pipe_state(pid) & select.POLLIN
+            },
+        )
+
+    def _is_filter(self, reader: int, owner: str | None) -> bool:
+        if owner in self._steps and _is_asynchronous(reader):
+            return False
+        # One that has read to the end and runs on waits for nothing that is about to be stopped.
+        return owner in self._ended or _pipe_state(reader) != select.POLLHUP
+
+    def _wait(self, done: Callable[[], bool], seconds: float) -> None:
+        """Other processes' children end unannounced, and a look at them all is too dear for every turn."""
+        loop, until = self._job.loop, time.monotonic() + seconds
+        while not (done() or loop.signal or time.monotonic() >= until):
+            loop.wait(lambda: loop.signal, POLL_S)
+
+    def _owner(self, pid: int) -> str | None:
+        """The command that started it. A daemon may have dropped its group, and its environment too."""
+        try:
+            if (group := os.getpgid(pid)) in self._groups:
+                return self._groups[group]
+            prefix = os.fsencode("SLURMGATE_RESULTS=" + self._job.path("results", ""))
+            for variable in disk.read(f"/proc/{pid}/environ").split(b"\0"):
+                if variable.startswith(prefix):
+                    return os.fsdecode(variable[len(prefix) :]).rpartition("-")[0]
+        except OSError:
+            pass
+        return self._finder.get(pid, self._finder.get(_parent(pid)))
+
+    def _warn(self, warning: Callable[[str, str], str], owners: Mapping[int, str | None]) -> None:
+        for owner in sorted(set(filter(None, owners.values()))):
+            pids = sorted(pid for pid in owners if owners[pid] == owner)
+            if commands := dict.fromkeys(filter(None, map(self._show, _without_waiting_shells(pids)))):
+                who = f"{'step' if owner in self._steps else 'service'} {owner}"
+                self._job.warnings.append(warning(who, some(commands)))
+
+    def _warn_of_failures(self) -> None:
+        """A signal is how a later step ends a daemon that it is done with."""
+        for pid, (step, command) in self._commands.items():
+            if 0 < (code := self._job.loop.orphan_codes[pid] or 0) < 128:
+                self._job.warnings.append(
+                    f"background work of step {step} {Exit(code)} after the step: {command}"
+                )
+
+    def _show(self, pid: int) -> str:
+        """Masked before it is shortened, so that no part of a secret is left."""
+        words = _read(pid, "cmdline").split("\0")
+        text = " ".join(self._job.masker.mask_text(" ".join(words)).split())
+        if words[1:5] == ["-e", "-o", "pipefail", "-c"]:
+            return "a subshell"  # it has the whole script for its command line
+        return text if len(text) <= LONGEST_COMMAND else text[: LONGEST_COMMAND - 3] + "..."
+
+
+def _without_waiting_shells(pids: Iterable[int]) -> list[int]:
+    parents = {pid: _parent(pid) for pid in pids}
+    waiting = set(parents.values())
+    return [pid for pid in parents if pid not in waiting or _read(pid, "comm").strip() not in _SHELLS]
+
+
+def _reads_a_pipe(pid: int) -> bool:
+    try:
+        return os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
+    except OSError:
+        return False
+
+
+def _is_asynchronous(pid: int) -> bool:
+    """A script's `&` makes a command ignore INT and QUIT."""
+    mask = _read(pid, "status").partition("SigIgn:")[2].split()
+    return bool(mask) and int(mask[0], 16) & 0b110 == 0b110
+
+
+def _pipe_state(pid: int) -> int:
+    """POLLIN if it has unread input and POLLHUP if no more can come; 0 if it is idle or reads no pipe."""
+    if not _reads_a_pipe(pid):
+        return 0
+    try:
+        pipe = os.open(f"/proc/{pid}/fd/0", os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        return 0
+    try:
+        poll = select.poll()
+        poll.register(pipe, select.POLLIN)
+        return dict(poll.poll(0)).get(pipe, 0)
+    finally:
+        os.close(pipe)
+
+
+def _parent(pid: int) -> int:
+    fields = _read(pid, "stat").rpartition(")")[2].split()
+    return int(fields[1]) if fields else 0
+
+
+def _read(pid: int, name: str) -> str:
+    """Nothing, if the process has just ended."""
+    try:
+        return disk.read(f"/proc/{pid}/{name}").decode("utf-8", "replace")
+    except OSError:
+        return ""

@@ -1,0 +1,203 @@
+"""The command line of a step or a service replica. Pure, so that a dry run shows what a real one does."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from ..protocol import Service, Step, Workload
+
+_STRICT_BASH = '"$BASH" -e -o pipefail -c "$1" "$0"'
+
+FILTER_WAIT_S = 10  # for a `tee` or the like to pass on the last of a command's output
+
+# What srun starts on every rank; a container may hold nothing but bash. `notes` describes the rank's own
+# note. With --kill-on-bad-exit, srun's code may be that of the ranks it killed, so the first rank to fail
+# leaves another. CONT and TERM together are Slurm ending the step, whatever the script's handler exits with.
+_RANK_VARIABLES = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID\n"
+_RANK = """\
+export SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-$SLURM_PROCID.jsonl
+trap : USR1 USR2; trap slurmgate_term=1 TERM; trap slurmgate_cont=1 CONT
+[ "$SLURM_PROCID" != 0 ] || echo "$SLURM_JOB_ID.$SLURM_STEP_ID" >"$SLURMGATE_NOTES.step"
+slurmgate_note=$SLURMGATE_NOTES/$SLURM_PROCID
+echo "$SLURM_PROCID $SLURM_STEP_NUM_TASKS $SLURMD_NODENAME" >"$slurmgate_note"
+SLURMGATE_RANK_MARK=$slurmgate_note/ {bash}
+code=$?
+[ "$code/$slurmgate_cont/$slurmgate_term" != 0/1/1 ] || code=143
+status=$(({status}))
+set -C
+exec 2>/dev/null
+how="$code $SLURM_PROCID $SLURMD_NODENAME ${{slurmgate_term:-0}}"
+[ "$status" = 0 ] || echo "$how" >"$SLURMGATE_NOTES.exit"
+"""
+# Without cgroups, Slurm loses track of a rank's daemons and srun waits for them to close its output. As in
+# `background`, filters get time to finish. Only programs' names are noted: nothing masks a note.
+_END_LEFTOVERS = f"""\
+mark=SLURMGATE_RANK_MARK=$slurmgate_note/ killed= async='SigIgn:????????????????[67ef]'
+marked() {{
+  grep -lsF "$mark" /proc/[0-9]*/environ
+  [ $? != 127 ] || for p in /proc/[0-9]*/environ; do [[ ! -O $p || $(<$p) != *"$mark"* ]] || echo $p; done
+}}
+look() {{
+  work= filters=
+  for p in $(marked); do
+    p=${{p//[!0-9]}}
+    if [[ -p /proc/$p/fd/0 && ! /proc/$p/fd/0 -ef /proc/$$/fd/0 && $(</proc/$p/status) != *$async* ]]
+    then filters+=" $p"; else work+=" $p"; fi
+  done
+  [ -n "$work$filters" ]
+}}
+end() {{
+  for p in $2; do read -r name </proc/$p/comm && killed+="$1 $name"$'\\n'; done
+  kill -TERM $2 && sleep 0.2
+}}
+if look && {{ sleep 0.2; look; }}; then
+  end left "$work"; kill -KILL $work
+  SECONDS=0
+  while [ -n "$filters" ] && ((SECONDS < {FILTER_WAIT_S})); do sleep 0.1; look; done
+  end cut "$filters"; look && kill -KILL $work $filters
+fi
+echo "${{killed}}end $code" >>"$slurmgate_note"
+exit "$status"
+"""
+_NOTE_START = 'echo started >"$SLURMGATE_NOTES"'
+
+# srun's flags that can change how many tasks there are, or where. Slurm takes any unambiguous start of one.
+_SIZING_FLAGS = ("--nt", "--nod", "--dist", "--exclude", "--rel")
+_SIZING_LETTERS = tuple("nNwFmxr")
+_SWITCH_LETTERS = "EHlOQsuvXZ"
+
+# Runs on the replica's node, since each node numbers the allocation's GPUs in its own way. On AMD, the
+# other variables count within the GPUs that ROCR_VISIBLE_DEVICES leaves.
+_PICK_GPUS = """\
+pick() {{
+  local IFS=, i; local all=($1) mine=()
+  for i in {indexes}; do [ -z "$1" ] || i=${{all[i]}}; mine+=("$i"); done
+  echo "${{mine[*]}}"
+}}
+export CUDA_VISIBLE_DEVICES=$(pick "$CUDA_VISIBLE_DEVICES")
+if [ -n "$ROCR_VISIBLE_DEVICES" ]; then
+  export ROCR_VISIBLE_DEVICES=$(pick "$ROCR_VISIBLE_DEVICES")
+  unset HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL
+  [ ! -e /dev/kfd ] || CUDA_VISIBLE_DEVICES={renumbered}
+fi
+"""
+
+_PLAIN = frozenset("ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_@%+=:,./-")
+
+
+class Command:
+    """A script, and where and how many times it runs."""
+
+    def __init__(self, name: str, run: str, image: str | None, env: dict[str, str]) -> None:
+        self.name = name
+        self.run = run
+        self.image = image
+        self.env = env
+        self.nodes = [0]  # indexes into the allocation
+        self.tasks: int | None = None  # per node; None is one process that is told of no rank
+        self.gpus: list[int] | None = None  # None is all of them
+        self.is_service = False
+
+    @property
+    def ranks(self) -> int:
+        return len(self.nodes) * (self.tasks or 1)
+
+    @property
+    def notes_its_start(self) -> bool:
+        """A service shows that it began by staying alive."""
+        return bool(self.image) or not self.is_service
+
+
+def step_command(step: Step, workload: Workload) -> Command:
+    command = Command(step["name"], step["run"], step["image"], dict(step["env"]))
+    if step["tasks"]:
+        command.tasks = step["tasks"]
+        command.nodes = list(range(workload["resources"]["nodes"]))
+    return command
+
+
+def replica_commands(service: Service, workload: Workload) -> list[Command]:
+    commands = []
+    for index, placement in enumerate(service["replicas"]):
+        name = f"{service['name']}-{index}" if len(service["replicas"]) > 1 else service["name"]
+        env = {**service["env"], "SLURMGATE_REPLICA": str(index)}
+        command = Command(name, service["run"], service["image"], env)
+        command.is_service = True
+        command.nodes = placement["nodes"] or [0]
+        command.tasks = service["tasks"] or (1 if len(command.nodes) > 1 else None)
+        command.gpus = placement["gpus"] if workload["resources"]["gpus"] else None
+        commands.append(command)
+    return commands
+
+
+def bash_argv(command: Command, under_srun: bool) -> list[str]:
+    preamble = ""
+    if command.gpus is not None:
+        renumbered = ",".join(map(str, range(len(command.gpus))))
+        preamble = _PICK_GPUS.format(indexes=" ".join(map(str, command.gpus)), renumbered=renumbered)
+    if under_srun:
+        preamble += _RANK_VARIABLES if command.tasks else ""
+        status = "code ? code : 1" if command.is_service else "code"  # a service must not end at all
+        wrapper = preamble + _RANK.format(bash=_STRICT_BASH, status=status) + _END_LEFTOVERS
+        return ["bash", "-c", wrapper, command.name, command.run]
+    preamble += f"{_NOTE_START}\n" if command.image else ""
+    if preamble:
+        return ["bash", "-c", f"{preamble}exec {_STRICT_BASH}", command.name, command.run]
+    # On the script's first line, so that its line numbers stay.
+    run = f"{_NOTE_START}; unset SLURMGATE_NOTES; {command.run}" if command.notes_its_start else command.run
+    return ["bash", "-e", "-o", "pipefail", "-c", run, command.name]
+
+
+def helper_argv(*arguments: str) -> list[str]:
+    """Starts one of `main.HELPERS`."""
+    return [
+        sys.executable,
+        "-I",
+        "-S",
+        os.path.join(os.path.dirname(os.path.dirname(__file__)), "start.py"),
+        *arguments,
+    ]
+
+
+def srun_argv(name: str, nodes: Sequence[str], tasks: int, cpus_per_task: int | str) -> list[str]:
+    return [
+        "srun",
+        f"--job-name={name}",
+        f"--nodelist={','.join(nodes)}",
+        f"--nodes={len(nodes)}",
+        f"--ntasks={len(nodes) * tasks}",
+        f"--ntasks-per-node={tasks}",
+        f"--cpus-per-task={cpus_per_task}",  # 22.05 does not inherit it from the job
+        "--overlap",
+        "--kill-on-bad-exit=1",
+        "--wait=0",  # a site's WaitTime would kill the ranks that finish last
+        "--export=ALL",
+    ]
+
+
+def own_srun_flags(command: Command, workload: Workload) -> list[str]:
+    """The suite's. Only the end of its srun shows that a service's rank was killed, so that stays certain."""
+    flags = workload["srun"]
+    relaxed = command.is_service and any(
+        flag.startswith("--k") or "K" in flag.partition("=")[0] for flag in flags
+    )
+    return [*flags, "--kill-on-bad-exit=1"] if relaxed else flags
+
+
+def may_resize(flags: Iterable[str]) -> bool:
+    return any(
+        flag.startswith(_SIZING_FLAGS) or flag[1:].lstrip(_SWITCH_LETTERS).startswith(_SIZING_LETTERS)
+        for flag in flags
+    )
+
+
+def shell_line(argv: Iterable[str]) -> str:
+    """Like `shlex.join`, which needs `re`."""
+    return " ".join(
+        word if word and _PLAIN.issuperset(word) else "'" + word.replace("'", "'\\''") + "'" for word in argv
+    )

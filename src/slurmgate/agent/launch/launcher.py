@@ -1,0 +1,220 @@
+"""Starts commands: here or through srun, once or as ranks, bare or in a container."""
+
+from __future__ import annotations
+
+import os
+
+from .. import disk
+from ..failures import Ended
+from ..process.output import Stream
+from ..secrets.secrecy import NOT_SECRETS_VARIABLE
+from .commands import bash_argv, helper_argv, may_resize, own_srun_flags, shell_line, srun_argv
+from .tasks import NotedTask, Task
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+    from ..containers.job_images import Images
+    from ..job import Job
+    from ..process.loop import Child
+    from ..secrets.masking import Masker
+    from .background import Background
+    from .commands import Command
+    from .network import Network
+    from .srun import SrunTask
+
+    Sink = Callable[[bytes], object]
+
+GRACE_S = 1.0
+SRUN_GRACE_S = 10.0
+
+
+class Launcher:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.shared_env: dict[str, str] = {}  # the services' addresses
+        self.images: Images | None = None
+        self._network: Network | None = None
+        self._background: Background | None = None
+        self._groups: dict[int, str] = {}  # the name of the command that leads each process group
+        self._sruns: list[SrunTask] = []
+        self._noted = 0  # the commands that have left notes
+        self._echoed: set[str] = set()
+
+    @property
+    def network(self) -> Network:
+        if self._network is None:
+            from .network import Network
+
+            self._network = Network(self)
+        return self._network
+
+    @property
+    def background(self) -> Background:
+        if self._background is None:
+            from .background import Background
+
+            self._background = Background(self.job, self._groups)
+        return self._background
+
+    def variables(self, name: str, own: Mapping[str, str], rank: int = 0) -> dict[str, str]:
+        """What a command gets on top of the inherited environment, and of its image's."""
+        job = self.job
+        not_secrets = job.launch.get("not_secrets")  # for a slurmgate inside the job
+        return {
+            # Python holds back what it prints into a pipe, which would delay readiness and `fail_on`.
+            "PYTHONUNBUFFERED": job.environ.get("PYTHONUNBUFFERED", "1"),
+            **job.workload["env"],
+            **self.shared_env,
+            **own,
+            **job.workload_secrets(),
+            **job.launch["env"],
+            **({NOT_SECRETS_VARIABLE: ",".join(not_secrets)} if not_secrets else {}),
+            "SLURMGATE_OUT": job.out,
+            "SLURMGATE_RESULTS": job.path("results", f"{name}-{rank}.jsonl"),
+            "SLURMGATE_SHARD": job.launch["shard"],
+            "SLURMGATE_TRY": str(job.launch["try_number"]),
+        }
+
+    def start(self, command: Command, out: Sink | None = None, err: Sink | None = None) -> Task:
+        """Output goes to the command's log unless `out` is given."""
+        allocation = self.job.allocation
+        out = out or self.job.log(command.name).write
+        own = dict(command.env)
+        if command.tasks:
+            own["WORLD_SIZE"], own["LOCAL_WORLD_SIZE"] = str(command.ranks), str(command.tasks)
+            own["MASTER_ADDR"] = self.network.address(command.nodes[0])
+            own["MASTER_PORT"] = str(self.network.port(command.nodes[0], command.name))
+        elsewhere = [allocation.nodes[index] for index in command.nodes] != [allocation.here]
+        needs_srun = bool(command.image and self.images and self.images.need_srun)
+        if allocation.on_slurm and (command.tasks or elsewhere or needs_srun):
+            return self._start_with_srun(command, own, out, err)
+        children, notes = [], []
+        for rank in range(command.ranks):
+            ranked = {**own, "RANK": str(rank), "LOCAL_RANK": str(rank)} if command.tasks else own
+            if command.notes_its_start:
+                notes.append(self._new_notes())
+                ranked = {**ranked, "SLURMGATE_NOTES": notes[-1]}
+            _, prefix, env = self._in_image(command, self.variables(command.name, ranked, rank))
+            argv = prefix + bash_argv(command, under_srun=False)
+            self.echo(command.name, argv)
+            children.append(self.spawn(argv, env, out, err, whole_lines=command.ranks > 1))
+        self.name_groups(command.name, children)
+        if notes:
+            return NotedTask(self.job, children, bool(command.tasks), notes, bool(command.image))
+        return Task(self.job, children, has_ranks=bool(command.tasks))
+
+    def name_groups(self, name: str, children: Sequence[Child]) -> None:
+        """So that what they leave running can be told from the rest."""
+        self._groups.update((child.pid, name) for child in children)
+
+    def start_helper(self, arguments: Sequence[str], nodes: Sequence[str], out: Sink) -> Task:
+        """Runs `start.py ARGUMENTS` once on each of `nodes`. `out` gets srun's own messages too."""
+        argv = helper_argv(*arguments)
+        if list(nodes) != [self.job.allocation.here]:
+            srun = [flag for flag in srun_argv(arguments[0], nodes, 1, 1) if "kill-on-bad-exit" not in flag]
+            argv = [*srun, "--kill-on-bad-exit=0", *argv]
+        return Task(self.job, [self.spawn(argv, {"SLURMGATE_OUT": self.job.out}, out)])
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        out: Sink,
+        err: Sink | None = None,
+        whole_lines: bool = False,
+        masker: Masker | None = None,
+        keeps_input: bool = False,
+    ) -> Child:
+        job = self.job
+        streams = [Stream(sink, masker or job.masker, whole_lines) for sink in (out, err) if sink]
+        try:
+            return job.loop.spawn(argv, {**job.environ, **env}, *streams, keeps_input=keeps_input)
+        except OSError as error:
+            message = f"cannot start {argv[0]}: {error.strerror}"
+            raise Ended("agent", message, node=job.allocation.here) from None
+
+    def echo(self, name: str, argv: Sequence[str]) -> None:
+        """Not into the command's log, where it could match a pattern, a metric or a signature."""
+        text = f"# {name}\n{shell_line(argv)}\n"
+        if text not in self._echoed:
+            self._echoed.add(text)
+            disk.write(self.job.path("commands.txt"), self.job.masker.mask(os.fsencode(text)), os.O_APPEND)
+
+    def stop(self, task: Task) -> None:
+        sruns = [srun for srun in self._sruns if srun is task]
+        self._warn_ranks(sruns, GRACE_S)
+        # srun killed outright would leave its ranks running beside whatever starts next.
+        self.job.loop.stop(task.children, SRUN_GRACE_S if sruns else GRACE_S)
+
+    def stop_everything(self, grace_s: float) -> None:
+        job = self.job
+        for srun in self._sruns:
+            srun.output.is_being_stopped = not (job.failure or srun.is_gone())
+        warn = not job.slurm_has_sent_term()
+        if warn:
+            grace_s = self._warn_ranks(self._sruns, grace_s)
+        try:
+            if self._background or job.loop.workload():
+                self.background.stop(grace_s, warn)
+        finally:
+            job.loop.stop_workload(grace_s, warn)
+        for path, _ in disk.files_below(job.path("ranks")) if self._noted else ():
+            disk.remove(path)
+
+    def _warn_ranks(self, tasks: Sequence[SrunTask], grace_s: float) -> float:
+        """srun answers TERM by killing its ranks, so they get theirs from scancel. Returns the grace left."""
+        running = {step: task for task in tasks if (step := task.running_step())}
+        if not running:
+            return grace_s
+        env = {name: value for name, value in self.job.environ.items() if not name.startswith("SCANCEL_")}
+        try:
+            unheard = Stream(lambda data: None, self.job.masker)
+            self.job.loop.spawn(["scancel", "--signal=TERM", *running], env, unheard)
+        except OSError:
+            return grace_s
+        self.job.loop.wait(
+            lambda: all(task.children[0].code is not None for task in running.values()), grace_s
+        )
+        return grace_s / 2
+
+    def _start_with_srun(self, command: Command, own: dict[str, str], out: Sink, err: Sink | None) -> Task:
+        from .notes import Notes
+        from .srun import SrunOutput, SrunTask
+
+        job, tasks = self.job, command.tasks or 1
+        own["SLURMGATE_NOTES"] = path = self._new_notes()
+        os.mkdir(path)
+        flags, prefix, env = self._in_image(command, self.variables(command.name, own))
+        cpus = job.workload["resources"]["cpus"] or job.allocation.cpus_per_node
+        nodes = [job.allocation.nodes[index] for index in command.nodes]
+        srun = srun_argv(command.name, nodes, tasks, max(1, cpus // tasks))
+        flags += own_srun_flags(command, job.workload)
+        argv = [*srun, *flags, *prefix, *bash_argv(command, under_srun=True)]
+        self.echo(command.name, argv)
+        masker = job.masker
+        if masker and command.ranks > 1:
+            from ..secrets.srun_splits import TearAwareMasker
+
+            masker = TearAwareMasker(masker)
+        output = SrunOutput(err or out)
+        out, err = (out, output.feed) if err else (output.feed, None)
+        child = self.spawn(argv, env, out, err, masker=masker)
+        self.name_groups(command.name, [child])
+        notes = Notes(path, nodes, tasks, may_resize(flags))
+        self._sruns.append(SrunTask(job, child, output, bool(command.tasks), path, notes))
+        return self._sruns[-1]
+
+    def _new_notes(self) -> str:
+        """A new name each time, since another node may remember what an old one held."""
+        os.makedirs(self.job.path("ranks"), exist_ok=True)
+        self._noted += 1
+        return self.job.path("ranks", str(self._noted - 1))
+
+    def _in_image(self, command: Command, env: dict[str, str]) -> tuple[list[str], list[str], dict[str, str]]:
+        """Flags for srun, what goes before bash, and the environment."""
+        if not (command.image and self.images):
+            return [], [], env
+        wrapping = self.images.wrap(command, env)
+        return list(wrapping.srun_flags), list(wrapping.prefix), {**env, **wrapping.env}

@@ -1,0 +1,1 @@
+"""What the job ran on, and the power that its GPUs drew."""

@@ -1,0 +1,43 @@
+"""Keeps a power sampler running on every node for as long as the measured step does."""
+
+from __future__ import annotations
+
+from .. import disk
+from .power import END_MARK, PowerLog
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..launch.launcher import Launcher
+    from ..protocol import PowerRules
+
+FIRST_SAMPLE_WAIT_S = 15.0
+LAST_SAMPLE_WAIT_S = 3.0
+
+
+class Meter:
+    """Samples must cover both ends of the step. Where they do not, the figures are found invalid later."""
+
+    def __init__(self, launcher: Launcher, rules: PowerRules) -> None:
+        self._launcher = launcher
+        self._job = job = launcher.job
+        self._log = PowerLog(job.folder, job.allocation.nodes)
+        gpus = str(job.workload["resources"]["gpus"])
+        arguments = ["sample-power", rules["source"], rules["url"] or "-", gpus, job.folder]
+        self._samplers = launcher.start_helper(arguments, job.allocation.nodes, self._feed)
+        began_s = job.elapsed()
+        job.wait(lambda: self._log.covers(began_s) or self._samplers.exit(), FIRST_SAMPLE_WAIT_S)
+
+    def finish(self) -> None:
+        """The samplers leave by themselves after one more sample: Slurm logs a killed step as an error."""
+        loop, mark = self._job.loop, self._job.path(END_MARK)
+        disk.write(mark, b"")
+        # The step is over, so the job's time limit does not apply to this wait.
+        loop.wait(lambda: self._samplers.exit() or loop.signal, LAST_SAMPLE_WAIT_S)
+        self._launcher.stop(self._samplers)
+        disk.remove(mark)
+
+    def _feed(self, data: bytes) -> None:
+        try:
+            self._log.feed(data, self._job.elapsed())
+        except OSError:  # the gap makes the figures invalid
+            pass

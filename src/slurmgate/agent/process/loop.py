@@ -1,0 +1,247 @@
+"""The agent's one thread: starts children, moves their output, and sleeps until something happens."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+
+from . import processes
+from .processes import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM
+from .watchdog import Guard
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable, Mapping, Sequence
+
+    from .output import Stream
+else:
+    import _signal as signal  # `signal` imports `enum`
+
+NEVER = float("inf")
+TICK_S = 0.5
+KILL_WAIT_S = 0.7
+CONT_TO_TERM_S = 1.0
+ENDING_SIGNALS = (SIGHUP, SIGINT, SIGQUIT, SIGTERM)
+USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
+HANDLED_SIGNALS = (*ENDING_SIGNALS, *USER_SIGNALS, signal.SIGCHLD, signal.SIGCONT)
+
+
+def hold_signals() -> None:
+    """Until there is a Loop to handle them."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
+
+
+class Child:
+    """A process that leads its own group."""
+
+    def __init__(self, pid: int, streams: Sequence[Stream]) -> None:
+        self.pid = pid
+        self.streams = streams
+        self.code: int | None = None  # 128+N for signal N
+        self.ended_at = NEVER
+
+
+class Loop:
+    def __init__(self, marker: bytes, farewell: str) -> None:
+        self.signal: int | None = None  # the first that asked the agent to end
+        self.forward_to: Child | None = None  # gets USR1 and USR2
+        self.orphan_codes: dict[int, int | None] = {}  # for the processes that are entered here
+        self._children: dict[int, Child] = {}
+        self._forks: list[Child] = []
+        self._streams: list[Stream] = []
+        self._marker = marker
+        self._continued_at, self._signalled_at = -NEVER, NEVER
+        for number in HANDLED_SIGNALS:
+            signal.signal(number, self._on_signal)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        self._guard = Guard(marker, farewell)
+        self._is_subreaper = processes.become_subreaper()
+        self._wakeup, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        out: Stream,
+        err: Stream | None = None,
+        *,
+        keeps_input: bool = False,
+    ) -> Child:
+        streams = [out, err] if err else [out]
+        actions: list[tuple[int | str, ...]] = [
+            (os.POSIX_SPAWN_DUP2, out.child_fd, 1),
+            (os.POSIX_SPAWN_DUP2, (err or out).child_fd, 2),
+        ]
+        if not keeps_input:
+            actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
+        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+        try:
+            pid = os.posix_spawnp(
+                argv[0], list(argv), env, file_actions=actions, setpgroup=0, setsigdef=ignored_by_python
+            )
+        finally:
+            self._take_over(streams)
+        return self._adopt(pid, streams)
+
+    def fork(self, work: Callable[[], object], out: Stream, keep: int = 2) -> Child:
+        """Runs `work` in a copy of the agent, where it may block. It prints to `out`, and can use `keep`."""
+        pid = os.fork()
+        if pid == 0:
+            code = 1
+            try:
+                os.setpgid(0, 0)
+                signal.set_wakeup_fd(-1)
+                for number in HANDLED_SIGNALS:
+                    signal.signal(number, signal.SIG_IGN if number in USER_SIGNALS else signal.SIG_DFL)
+                os.dup2(out.child_fd, 1)
+                os.closerange(3, keep)
+                os.closerange(keep + 1, 1024)
+                work()
+                code = 0
+            finally:
+                os._exit(code)
+        self._take_over([out])
+        self._forks.append(self._adopt(pid, [out]))
+        return self._forks[-1]
+
+    def turn(self, until: float) -> None:
+        """Sleeps until output comes, a child ends, a signal arrives or `until`, and deals with it."""
+        now = time.monotonic()
+        self._streams = [stream for stream in self._streams if not stream.closed]
+        poll = select.poll()
+        poll.register(self._wakeup, select.POLLIN)
+        for stream in self._streams:
+            resting = stream.rests_until > now
+            poll.register(stream.fd, 0 if resting else select.POLLIN)
+            until = min(until, stream.rests_until) if resting else until
+        ready = dict(poll.poll(max(0.0, min(until - now, TICK_S)) * 1000))
+        now = time.monotonic()
+        for stream in self._streams:
+            if stream.fd in ready or 0 < stream.rests_until <= now:
+                stream.rests_until = 0.0
+                stream.pump()
+            elif stream.idle_since(now - TICK_S):
+                stream.release_partial_line()
+        if self._wakeup in ready:
+            os.read(self._wakeup, 4096)
+            self._reap()
+
+    def wait(self, done: Callable[[], object], seconds: float) -> bool:
+        """Waits without looking after the job: for use once it is ending anyway."""
+        until = time.monotonic() + seconds
+        while not done():
+            if time.monotonic() >= until:
+                return False
+            self.turn(until)
+        return True
+
+    def was_just_continued(self) -> bool:
+        """Just now or, once a signal has come, at that time."""
+        return abs(min(time.monotonic(), self._signalled_at) - self._continued_at) < CONT_TO_TERM_S
+
+    def drain(self) -> None:
+        for stream in self._streams:
+            stream.pump()
+            stream.release_partial_line()
+
+    def stop(self, children: Sequence[Child], grace_s: float) -> None:
+        """Ends these children, their process groups and their descendants."""
+        groups = {child.pid for child in children}
+        known: set[int] = set()
+
+        def find() -> set[int]:
+            known.update(found := processes.find_trees(lambda pid, _, group: group in groups or pid in known))
+            return found
+
+        self.stop_found(find, grace_s)
+
+    def stop_workload(self, grace_s: float, warn: bool) -> None:
+        """Ends all but the agent's forks, which may have yet to read its last output."""
+        self.stop_found(self.workload, grace_s, warn)
+        self.drain()
+        kept = [stream for fork in self._forks for stream in fork.streams]
+        for stream in self._streams:
+            if stream not in kept:
+                stream.close()
+
+    def close(self) -> None:
+        if forks := [fork for fork in self._forks if fork.code is None]:
+            self.stop(forks, 0)
+        self._guard.dismiss()
+
+    def workload(self) -> set[int]:
+        """Every process of the job but the agent's forks."""
+        self._reap()
+        return self._all_but({fork.pid for fork in self._forks if fork.code is None})
+
+    def orphans(self) -> set[int]:
+        """The processes that descend from no child that is still running."""
+        self._reap()
+        return self._all_but(set(self._children))
+
+    def _all_but(self, children: set[int]) -> set[int]:
+        me, known = os.getpid(), {*children, self._guard.pid}
+        if self._is_subreaper:
+            if processes.own_children() == known:
+                return set()
+            return processes.find_trees(lambda pid, parent, _: parent == me and pid not in known)
+        found = processes.find_trees(
+            lambda pid, parent, _: parent == me or processes.has_variable(pid, self._marker)
+        )
+        return found - processes.find_trees(lambda pid, parent, group: pid in known)
+
+    def stop_found(self, find: Callable[[], set[int]], grace_s: float, warn: bool = True) -> None:
+        found = find()
+        if warn:
+            processes.send(found, SIGTERM)
+            processes.send(found, signal.SIGCONT)
+        kill_at = time.monotonic() + grace_s
+        pause = 0.002
+        while found and time.monotonic() < kill_at + KILL_WAIT_S:
+            if time.monotonic() >= kill_at:
+                processes.send(found, SIGKILL)
+            self.wait(lambda: False, pause)
+            pause = min(pause * 2, 0.05)
+            found = find()
+        self._reap()
+
+    def _take_over(self, streams: list[Stream]) -> None:
+        for stream in streams:
+            os.close(stream.child_fd)
+        self._streams += streams
+
+    def _adopt(self, pid: int, streams: list[Stream]) -> Child:
+        self._guard.add(pid)
+        child = self._children[pid] = Child(pid, streams)
+        return child
+
+    def _reap(self) -> None:
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return
+            if pid == 0:
+                return
+            code = os.waitstatus_to_exitcode(status)
+            code = code if code >= 0 else 128 - code
+            child = self._children.pop(pid, None)
+            if child:
+                self._guard.forget(pid)
+                child.code, child.ended_at = code, time.monotonic()
+                for stream in child.streams:
+                    stream.pump()
+            elif self.orphan_codes.get(pid, code) is None:
+                self.orphan_codes[pid] = code
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if number in ENDING_SIGNALS:
+            self.signal = self.signal or number
+            self._signalled_at = min(self._signalled_at, time.monotonic())
+        elif number == signal.SIGCONT:
+            self._continued_at = time.monotonic()
+        elif number in USER_SIGNALS and self.forward_to and self.forward_to.code is None:
+            processes.send([self.forward_to.pid], number)

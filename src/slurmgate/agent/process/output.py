@@ -1,0 +1,118 @@
+"""From a child's pipe, through the masker, to a log."""
+
+from __future__ import annotations
+
+import os
+import time
+
+from .. import disk
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ..secrets.masking import Masker
+
+DEFAULT_PIPE_BYTES = 1 << 16
+LARGE_PIPE_BYTES = 1 << 20
+F_SETPIPE_SZ = 1031
+LONGEST_REST_S = 0.2
+LONGEST_HELD_LINE = 1 << 16
+
+
+class Log:
+    """A file that output is appended to. A failed write is kept in `error`, so that pipes still drain."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self.name = name
+        self.path = os.path.join(folder, name)
+        self.grown_at = 0.0
+        self.error: OSError | None = None
+        self._fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+
+    def write(self, data: bytes) -> None:
+        self.grown_at = time.monotonic()
+        try:
+            disk.write_all(self._fd, data)
+        except OSError as error:
+            self.error = self.error or error
+
+    def close(self) -> None:
+        try:
+            os.close(self._fd)  # NFS reports a full disk only here
+        except OSError as error:
+            self.error = self.error or error
+
+
+class Stream:
+    """The agent's end of one pipe. With `whole_lines`, it can share a log without tearing others' lines."""
+
+    def __init__(self, sink: Callable[[bytes], object], masker: Masker, whole_lines: bool = False) -> None:
+        self.fd, self.child_fd = os.pipe()
+        os.set_blocking(self.fd, False)
+        self.closed = False
+        self.rests_until = 0.0
+        self._sink = sink
+        self._masker = masker.fresh()
+        self._whole_lines = whole_lines
+        self._partial_line = b""
+        self._capacity = DEFAULT_PIPE_BYTES
+        self._reads = 0
+        self._read_at = 0.0
+
+    def pump(self) -> None:
+        """Moves all that the pipe holds now."""
+        if self.closed:
+            return
+        try:
+            data = os.read(self.fd, LARGE_PIPE_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
+            self.close()
+            return
+        self._emit(self._masker.feed(data))
+        self._pace(len(data))
+
+    def release_partial_line(self) -> None:
+        held, self._partial_line = self._partial_line, b""
+        if held:
+            self._sink(held)
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            os.close(self.fd)
+            self._emit(self._masker.flush())
+            self.release_partial_line()
+
+    def idle_since(self, moment: float) -> bool:
+        return self._read_at < moment
+
+    def _emit(self, data: bytes) -> None:
+        if self._whole_lines:
+            data = self._partial_line + data
+            end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+            end = end if len(data) - end < LONGEST_HELD_LINE else len(data)
+            data, self._partial_line = data[:end], data[end:]
+        if data:
+            self._sink(data)
+
+    def _pace(self, size: int) -> None:
+        """Waking for every line would disturb a benchmark, so let the pipe fill to a quarter first."""
+        self._reads += 1
+        if self._reads == 3:
+            self._enlarge()
+        now = time.monotonic()
+        rest = (now - self._read_at) * self._capacity / 4 / size
+        busy = self._reads < 3 or size >= self._capacity / 4 or rest < 0.001
+        self.rests_until = 0.0 if busy else now + min(rest, LONGEST_REST_S)
+        self._read_at = now
+
+    def _enlarge(self) -> None:
+        import fcntl
+
+        try:
+            self._capacity = fcntl.fcntl(self.fd, F_SETPIPE_SZ, LARGE_PIPE_BYTES)
+        except OSError:  # the user's quota of pipe memory is spent
+            pass

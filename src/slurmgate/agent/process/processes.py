@@ -1,0 +1,70 @@
+"""Finding and signalling whole process trees on Linux."""
+
+from __future__ import annotations
+
+import os
+
+from .. import disk
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
+
+SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGTERM = 1, 2, 3, 9, 15
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def become_subreaper() -> bool:
+    """Has orphans handed to this process, so that a daemon that forks twice stays in its tree."""
+    try:
+        native: Any = __import__("_ctypes")  # `ctypes` itself takes several times as long to import
+        prctl = native.dlsym(native.dlopen(None), "prctl")
+        return bool(native.call_function(prctl, (PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)) == 0)
+    except (ImportError, AttributeError, OSError):
+        return False
+
+
+def own_children() -> set[int] | None:
+    """None where the kernel does not list them."""
+    try:
+        return set(map(int, disk.read(f"/proc/self/task/{os.getpid()}/children").split()))
+    except OSError:
+        return None
+
+
+def find_trees(is_root: Callable[[int, int, int], bool]) -> set[int]:
+    """The live processes that `is_root(pid, parent, group)` picks, and all their descendants."""
+    children: dict[int, list[int]] = {}
+    pending = []
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        try:
+            fields = disk.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+            state, parent, group, threads = fields[0], int(fields[1]), int(fields[2]), int(fields[17])
+        except (OSError, IndexError):
+            continue
+        if state != b"Z" or threads > 1:
+            children.setdefault(parent, []).append(pid)
+            if is_root(pid, parent, group):
+                pending.append(pid)
+    found: set[int] = set()
+    while pending:
+        pid = pending.pop()
+        found.add(pid)
+        pending += children.pop(pid, ())
+    return found - {os.getpid()}
+
+
+def has_variable(pid: int, assignment: bytes) -> bool:
+    try:
+        return assignment in disk.read(f"/proc/{pid}/environ").split(b"\0")
+    except OSError:
+        return False
+
+
+def send(pids: Iterable[int], signal: int) -> None:
+    for pid in sorted(pids):  # parents first, mostly, so that a shell does not go on to its next command
+        try:
+            os.kill(pid, signal)
+        except OSError:
+            pass

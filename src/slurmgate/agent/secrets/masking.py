@@ -1,0 +1,156 @@
+"""How the values of secrets become `***`. Serves the driver and the nodes."""
+
+from __future__ import annotations
+
+import os
+
+from .secrecy import find_secrets as find_secrets
+from .secrecy import looks_secret as looks_secret
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import BinaryIO
+
+    from .prefilter import Sieve
+
+MASK = b"***"
+SHORTEST_CUT_OFF_SECRET = 4
+CHUNK_BYTES = 1 << 20
+SNIFF_BYTES = 8192
+SIEVED_BYTES = 1 << 15
+
+
+class Masker:
+    """Masks whole texts (`mask`), or one stream (`feed`, `flush`). It is false if it has no secret.
+
+    A stream comes out the same however it was cut into pieces, and secrets that overlap become one mask.
+    """
+
+    def __init__(self, values: Iterable[str]) -> None:
+        forms: set[bytes] = set()
+        for value in values:
+            from .encodings import spellings
+
+            forms |= spellings(value)
+        self._forms = sorted(forms)
+        self.found: set[bytes] = set()  # the spellings that it has met
+        self._sieve: Sieve | None = None
+        self._held = b""  # the end of the stream, which may turn out to be the start of a secret
+        self._covered = 0  # how much of that lies under a mask already given out
+
+    def __bool__(self) -> bool:
+        return bool(self._forms)
+
+    def fresh(self) -> Masker:
+        """A masker of the same secrets, for another stream."""
+        other = Masker(())
+        other._forms, other._sieve = self._forms, self._sieve
+        return other
+
+    def mask(self, data: bytes) -> bytes:
+        return _cover(data, self._spans(data), 0, len(data))[0]
+
+    def mask_text(self, text: str) -> str:
+        if not self._forms:
+            return text
+        try:
+            return os.fsdecode(self.mask(os.fsencode(text)))
+        except UnicodeEncodeError:  # JSON can spell half a character
+            return self.mask(text.encode("utf-8", "surrogatepass")).decode("utf-8", "replace")
+
+    def feed(self, data: bytes) -> bytes:
+        if not self._forms:
+            return data
+        data = self._held + data
+        cut = self._unfinished_from(data)
+        masked, covered = _cover(data, self._spans(data), self._covered, cut)
+        self._held, self._covered = data[cut:], covered - cut
+        return masked
+
+    def flush(self) -> bytes:
+        """Ends the stream. If it stops part way through a secret, as a kill can make it, that is masked."""
+        held, covered = self._held, self._covered
+        self._held, self._covered = b"", 0
+        cut_off = len(held) - covered >= SHORTEST_CUT_OFF_SECRET and not held.endswith(b"\n")
+        return _cover(held, [(0, len(held))] if cut_off else self._spans(held), covered, len(held))[0]
+
+    def _spans(self, data: bytes) -> list[tuple[int, int]]:
+        spans = []
+        for form in self._candidates(data):
+            start = data.find(form)
+            while start >= 0:
+                self.found.add(form)
+                spans.append((start, start + len(form)))
+                start = data.find(form, start + 1)
+        return sorted(spans)
+
+    def _candidates(self, data: bytes) -> list[bytes]:
+        if len(data) < SIEVED_BYTES or not self._forms:
+            return self._forms
+        if self._sieve is None:
+            from .prefilter import Sieve
+
+            self._sieve = Sieve(self._forms)
+        return self._sieve.candidates(data)
+
+    def _unfinished_from(self, data: bytes) -> int:
+        """Where the longest ending of `data` starts that more bytes could make a secret."""
+        cut = len(data)
+        for form in self._forms:
+            start = data.find(form[0], max(0, len(data) - len(form) + 1), cut)
+            while start >= 0 and not form.startswith(data[start:]):
+                start = data.find(form[0], start + 1, cut)
+            if start >= 0:
+                cut = start
+        return cut
+
+
+def _cover(data: bytes, spans: list[tuple[int, int]], done: int, cut: int) -> tuple[bytes, int]:
+    """`data[done:cut]` with the spans masked, and the offset reached: past `cut` if a span crosses it."""
+    pieces = []
+    for start, end in spans:
+        if start >= cut:
+            break
+        if start >= done:
+            pieces += [data[done:start], MASK]
+        done = max(done, end)
+    pieces.append(data[done:cut])
+    return b"".join(pieces), max(done, cut)
+
+
+def mask_file(path: str | os.PathLike[str], masker: Masker) -> bool:
+    """Says whether the file was changed. Binary files, links and files without a secret are not."""
+    if not masker or os.path.islink(path) or not os.path.isfile(path):
+        return False
+    with open(path, "rb") as source:
+        if b"\0" in source.read(SNIFF_BYTES) or not _holds_secret(source, masker.fresh()):
+            return False
+        # A new file, so that a hard link's other names keep their contents.
+        temporary = os.path.join(os.path.dirname(path), f"masking-{os.urandom(6).hex()}.part")
+        try:
+            with open(temporary, "xb") as target:
+                os.fchmod(target.fileno(), os.fstat(source.fileno()).st_mode & 0o777)
+                stream = masker.fresh()
+                source.seek(0)
+                while chunk := source.read(CHUNK_BYTES):
+                    target.write(stream.feed(chunk))
+                target.write(stream.flush())
+            os.replace(temporary, path)
+        finally:
+            if os.path.exists(temporary):
+                os.unlink(temporary)
+    masker.found |= stream.found
+    return True
+
+
+def _holds_secret(source: BinaryIO, stream: Masker) -> bool:
+    source.seek(0)
+    unanswered = b""
+    while chunk := source.read(CHUNK_BYTES):
+        unanswered += chunk
+        masked = stream.feed(chunk)
+        if not unanswered.startswith(masked):
+            return True
+        unanswered = unanswered[len(masked) :]
+    return stream.flush() != unanswered

@@ -1,0 +1,87 @@
+"""Makes the files that a workload leaves fit to be collected. The driver does it where no agent could."""
+
+from __future__ import annotations
+
+import os
+
+from .. import disk
+from .masking import mask_file
+from .secrecy import IF_A_SETTING
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from .masking import Masker
+
+FOLDERS = ("out", "results")
+_MOST_NAMED = 5
+
+
+def open_up(folder: str) -> None:
+    """Gives the owner back what masking, collecting and removing need. It follows no link."""
+    _allow(folder, 0o700)
+    try:
+        entries = list(os.scandir(folder))
+    except OSError:
+        return
+    for entry in entries:
+        if entry.is_dir(follow_symlinks=False):
+            open_up(entry.path)
+        elif entry.is_file(follow_symlinks=False):
+            _allow(entry.path, 0o400)
+
+
+def _allow(path: str, bits: int) -> None:
+    try:
+        mode = os.lstat(path).st_mode & 0o7777
+        if mode & bits != bits:
+            os.chmod(path, mode | bits)
+    except OSError:  # It is another user's, which whoever needs it next will find.
+        pass
+
+
+class MaskedFiles:
+    """Masks a try's files, and keeps count for the record: a result that was changed may mislead."""
+
+    def __init__(self, masker: Masker, parts: Mapping[str, Iterable[str]]) -> None:
+        """`parts` has the secrets of each variable."""
+        self._masker, self._parts = masker.fresh(), parts
+        self._changed: set[str] = set()
+
+    def mask(self, folder: str, name: str) -> None:
+        """A file that cannot be masked is removed, as it must not be collected, and raises OSError."""
+        path = os.path.join(folder, name)
+        try:
+            if mask_file(path, self._masker):
+                self.note(name, ())
+        except OSError:
+            try:
+                disk.remove(path)
+            except OSError as error:
+                raise OSError(error.errno, f"{error.strerror}, and it cannot be removed either") from None
+            raise
+
+    def note(self, name: str, found: Iterable[bytes]) -> None:
+        if name.partition("/")[0] in FOLDERS:
+            self._changed.add(name)
+            self._masker.found.update(found)
+
+    def warnings(self) -> list[str]:
+        if not self._changed:
+            return []
+        from .encodings import spellings
+
+        found = self._masker.found
+        owners = [name for name, parts in self._parts.items() if any(spellings(one) & found for one in parts)]
+        what = f"the secret in {_some(f'${name}' for name in owners)}" if owners else "a secret"
+        return [
+            f"masking changed {_some(self._changed)}: *** stands for {what}. "
+            f"If a variable is only a setting, {IF_A_SETTING}"
+        ]
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = sorted(names)
+    more = len(listed) - _MOST_NAMED
+    return ", ".join(listed[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,1 @@
+"""The servers that run beside a job's steps."""

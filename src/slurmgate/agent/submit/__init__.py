@@ -1,0 +1,1 @@
+"""What stands between Slurm and a user's own batch script or submit command."""
