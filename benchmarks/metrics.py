@@ -8,7 +8,7 @@ from pathlib import Path
 
 from slurmgate.metrics.evaluate import evaluate
 from slurmgate.metrics.formats import require_format
-from slurmgate.metrics.patterns import read_pattern
+from slurmgate.metrics.reading.patterns import read_pattern
 from slurmgate.model.config import Check
 
 SHARDS = 10_000

@@ -9,8 +9,8 @@ from slurmgate.agent.logs import tailing, windows
 from slurmgate.agent.logs.dialect import Expression
 from slurmgate.agent.logs.terminal import plain_bytes, plain_text
 from slurmgate.agent.node import probes
-from slurmgate.metrics import patterns as metric_patterns
-from slurmgate.metrics import text
+from slurmgate.metrics.reading import patterns as metric_patterns
+from slurmgate.metrics.reading import text
 from slurmgate.reports.text import one_line
 from slurmgate.verdict import custom
 from slurmgate.verdict.excerpt import excerpt

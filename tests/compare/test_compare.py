@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 from support.runs import manifest_of, metric, planned, record_of, store
 
-from slurmgate.cli.compare import command
+from slurmgate.cli.commands.results.compare import command
 from slurmgate.compare.difference import compare
 from slurmgate.errors import InputError
 from slurmgate.model.record import make_error

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 from support.history import Nightly
 from support.runs import check, metric, store
 
-from slurmgate.cli.accept import command
+from slurmgate.cli.commands.results.accept import command
 from slurmgate.errors import InputError
 
 

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 from support.metrics import check, config, json_lines, judge, percent, source, write
 
-from slurmgate.cli import baseline, export
+from slurmgate.cli.commands.results import baseline, export
 from slurmgate.errors import InputError
 from slurmgate.metrics.bounds import outcome
 from slurmgate.metrics.preflight import check_before_submission

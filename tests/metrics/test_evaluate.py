@@ -3,9 +3,9 @@ import os
 import pytest
 from support.metrics import check, config, json_lines, judge, serving_block, source, values, write
 
-from slurmgate.metrics import patterns, sources, text
 from slurmgate.metrics.cases import unanswered
 from slurmgate.metrics.evaluate import evaluate
+from slurmgate.metrics.reading import patterns, sources, text
 
 LOSS = r"loss=(?P<loss>\S+)"
 RESULTS = "results/run-0.jsonl"

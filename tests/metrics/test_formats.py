@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from support.healthy_results import framed
 from support.metrics import json_lines, parse, serving_block, values, write
 
-from slurmgate.metrics import documents
 from slurmgate.metrics.formats import BUILT_IN
+from slurmgate.metrics.reading import documents
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 

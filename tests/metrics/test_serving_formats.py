@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.metrics import json_lines, parse, serving_block, values
 
-from slurmgate.metrics import text
 from slurmgate.metrics.formats import direction
+from slurmgate.metrics.reading import text
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from support.ci import URL, read_yaml
 
-from slurmgate.cli import init
+from slurmgate.cli.commands.pipeline import init
 from slurmgate.errors import InputError
 from slurmgate.pipelines.scaffold import PIPELINES, pipeline, write_files
 

@@ -4,7 +4,7 @@ import re
 import pytest
 from support.suites import job
 
-from slurmgate.metrics.patterns import matches
+from slurmgate.metrics.reading.patterns import matches
 from slurmgate.suite import patterns
 
 pytestmark = pytest.mark.filterwarnings("error")

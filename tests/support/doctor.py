@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pytest
 from click.testing import CliRunner
 
-from slurmgate.cli.doctor import command
+from slurmgate.cli.commands.setup.doctor import command
 
 _FINDING = re.compile(
     r"^  (ok|warning|FAILED|not checked) +(work folder|\S+) +(.*(?:\n +To mend: .*)?)", re.M

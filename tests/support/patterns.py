@@ -6,7 +6,7 @@ import signal
 from slurmgate.agent.logs.matching import Pattern
 from slurmgate.agent.logs.tailing import Tail
 from slurmgate.agent.services.readiness import _log_problem
-from slurmgate.metrics.patterns import matches
+from slurmgate.metrics.reading.patterns import matches
 from slurmgate.suite import values
 from slurmgate.verdict import custom
 

@@ -5,19 +5,15 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from slurmgate.cli.options import FOLDER, F
 from slurmgate.errors import InputError
 from slurmgate.flows.options import Options
 from slurmgate.outdir.layout import DEFAULT_PARENT, OUTER_VARIABLE, OutFolder
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-FOLDER = click.Path(file_okay=False, path_type=Path)
 
 out_option = click.option("--out", type=FOLDER, help="The output folder. The same one again resumes.")
 key_option = click.option(

@@ -13,32 +13,32 @@ from slurmgate.cli.repeats import refusing_repeats
 from slurmgate.errors import ExitCode, SlurmgateError, full_disk_is_no_verdict
 from slurmgate.version import __version__
 
-# Each is `command` in the module of that name.
+# Each is `command` in the module of that name, in its group under `commands`.
 COMMANDS = {
-    "run": "Plan a suite, execute every shard and summarize",
-    "status": "Show the shards of a run",
-    "logs": "Print or follow a run's logs",
-    "cancel": "Cancel a run from another terminal",
-    "init": "Write a starter suite and a CI pipeline",
-    "plan": "Write the manifest and print the CI matrix",
-    "execute": "Execute one shard of a manifest",
-    "finalize": "Cancel what is live, confirm release and complete the records",
-    "recover": "Finalize an earlier run from its id alone",
-    "summarize": "Write the reports from the records of a planned run",
-    "sbatch": "Submit an existing batch script, and wait for a true verdict",
-    "watch": "Follow and judge a job that something else submitted",
-    "events": "Print the records below a folder as JSON Lines",
-    "explain": "Say what went wrong in a log, and whose fault it is",
-    "parse": "Print the metrics in a tool's output",
-    "export": "Write a run's metrics in another tool's layout",
-    "baseline": "Make or update a baseline file from runs",
-    "compare": "Show two runs side by side",
-    "accept": "Accept a new level for regressed metrics",
-    "bisect": "Find the first bad image or commit",
-    "doctor": "Check that a pool is fit to run jobs",
-    "schema": "Print the suite's JSON Schema",
-    "repair-workspace": "Mend a damaged CI checkout",
-    "lab": "Start a real Slurm cluster on this machine, to try things on",
+    "run": ("running", "Plan a suite, execute every shard and summarize"),
+    "status": ("running", "Show the shards of a run"),
+    "logs": ("running", "Print or follow a run's logs"),
+    "cancel": ("running", "Cancel a run from another terminal"),
+    "init": ("pipeline", "Write a starter suite and a CI pipeline"),
+    "plan": ("pipeline", "Write the manifest and print the CI matrix"),
+    "execute": ("pipeline", "Execute one shard of a manifest"),
+    "finalize": ("running", "Cancel what is live, confirm release and complete the records"),
+    "recover": ("running", "Finalize an earlier run from its id alone"),
+    "summarize": ("pipeline", "Write the reports from the records of a planned run"),
+    "sbatch": ("running", "Submit an existing batch script, and wait for a true verdict"),
+    "watch": ("running", "Follow and judge a job that something else submitted"),
+    "events": ("results", "Print the records below a folder as JSON Lines"),
+    "explain": ("results", "Say what went wrong in a log, and whose fault it is"),
+    "parse": ("results", "Print the metrics in a tool's output"),
+    "export": ("results", "Write a run's metrics in another tool's layout"),
+    "baseline": ("results", "Make or update a baseline file from runs"),
+    "compare": ("results", "Show two runs side by side"),
+    "accept": ("results", "Accept a new level for regressed metrics"),
+    "bisect": ("results", "Find the first bad image or commit"),
+    "doctor": ("setup", "Check that a pool is fit to run jobs"),
+    "schema": ("setup", "Print the suite's JSON Schema"),
+    "repair-workspace": ("pipeline", "Mend a damaged CI checkout"),
+    "lab": ("setup", "Start a real Slurm cluster on this machine, to try things on"),
 }
 _NESTING = ("run", "execute", "sbatch", "watch")  # Inside a job, these continue its record.
 
@@ -50,7 +50,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = importlib.import_module(f"slurmgate.cli.{cmd_name.replace('-', '_')}")
+        group, _ = COMMANDS[cmd_name]
+        module = importlib.import_module(f"slurmgate.cli.commands.{group}.{cmd_name.replace('-', '_')}")
         return refusing_repeats(module.command)
 
     def resolve_command(
@@ -65,7 +66,7 @@ class LazyGroup(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

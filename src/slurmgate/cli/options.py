@@ -10,6 +10,19 @@ import click
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+suite_argument = click.argument("suite", default="slurmgate.yaml", type=FILE)
+record_option = click.option("--record", is_flag=True, help="Add this run to --history.")
+badge_option = click.option(
+    "--badge-label", metavar="TEXT", help="The badge's label, in place of the suite's."
+)
+undecided_option = click.option(
+    "--fail-undecided", is_flag=True, help="Fail, with exit code 75, while a check has no verdict."
+)
+
 
 def _blank_as_absent(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
     """A CI input that was left blank arrives as empty text."""
@@ -27,13 +40,6 @@ def warn_of_unmatched(flag: str, globs: Iterable[str], names: Collection[str], n
     for glob in globs:
         if not any(fnmatchcase(name, glob) for name in names):
             click.echo(f"warning: {flag} {glob!r} matches no {noun}", err=True)
-
-
-def suite_argument(command: F) -> F:
-    """Gives `suite: Path`."""
-    return click.argument("suite", default="slurmgate.yaml", type=click.Path(dir_okay=False, path_type=Path))(
-        command
-    )
 
 
 def identity_options(command: F) -> F:
@@ -68,20 +74,10 @@ def selection_options(command: F) -> F:
     )(command)
 
 
-def undecided_option(command: F) -> F:
-    """Gives `fail_undecided: bool`."""
-    return click.option(
-        "--fail-undecided", is_flag=True, help="Fail, with exit code 75, while a check has no verdict."
-    )(command)
-
-
 def pool_options(command: F) -> F:
     """Gives `pool: str | None` and `pools_file: Path | None`."""
     command = click.option(
-        "--pools",
-        "pools_file",
-        type=click.Path(dir_okay=False, path_type=Path),
-        help="A file of pools, which take the place of the suite's.",
+        "--pools", "pools_file", type=FILE, help="A file of pools, which take the place of the suite's."
     )(command)
     return click.option(
         "--pool",

@@ -19,7 +19,7 @@ from slurmgate.metrics.cases import (
 )
 from slurmgate.metrics.checks import Checker, RegressionGate
 from slurmgate.metrics.formats import find_format
-from slurmgate.metrics.outputs import Outputs
+from slurmgate.metrics.reading.outputs import Outputs
 from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.sources import Collector
 from slurmgate.metrics.values import Admitted, FailedRequests, label_key, make_metric

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from slurmgate.metrics.derived import serving_gpus, with_derived
 from slurmgate.metrics.formats import direction, find_format
-from slurmgate.metrics.outputs import OUT, Outputs, takes_every_log
 from slurmgate.metrics.owed import FILE, Excuse, Gaps, Row, place
+from slurmgate.metrics.reading.outputs import OUT, Outputs, takes_every_log
 from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.results import read_results
 from slurmgate.metrics.values import Admitted, CutOff, InvalidResult, LabelKey, Labels, label_key, shorten
@@ -234,7 +234,7 @@ class Collector:
     def _read_file(self, source: MetricSource, name: str) -> Iterator[Metric | Row]:
         path = self._outputs.folder / name
         if source["regex"] is not None:
-            from slurmgate.metrics.patterns import read_pattern
+            from slurmgate.metrics.reading.patterns import read_pattern
 
             yield from read_pattern(source["regex"], path)
             return

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.reading.text import Line, lines
 
 _NEAR = ("FAIL", "ERROR", "_ ", "Assertion", "***", ".py ", " failed", " error", "%]")
 _NEAR_MARKS = ("F\n", "F.", ".F", "Fs", "Fx", "FX", "FE", "E.", ".E")

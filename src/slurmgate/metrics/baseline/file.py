@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
 from slurmgate.errors import InputError
-from slurmgate.metrics.documents import syntax_problem
-from slurmgate.metrics.text import open_text
+from slurmgate.metrics.reading.documents import syntax_problem
+from slurmgate.metrics.reading.text import open_text
 from slurmgate.metrics.values import Labels, matches, shorten, to_number
 from slurmgate.model.config import Better, Scalar, Tolerance
 

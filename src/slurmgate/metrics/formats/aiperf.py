@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slurmgate.metrics.documents import dig, is_json, objects
 from slurmgate.metrics.formats.load_test import Run, serving_format
-from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.reading.documents import dig, is_json, objects
+from slurmgate.metrics.reading.text import Line, lines
 from slurmgate.metrics.values import FailedRequests, InvalidResult, shorten, to_number, torn
 
 _TOTALS = {

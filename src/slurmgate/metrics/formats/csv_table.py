@@ -11,7 +11,7 @@ from slurmgate.metrics.admissions import admitted_failure
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
-from slurmgate.metrics.text import BLOCK, open_text
+from slurmgate.metrics.reading.text import BLOCK, open_text
 from slurmgate.metrics.values import CutOff, InvalidResult, Labels, make_metric, to_number
 from slurmgate.model.record import Metric
 

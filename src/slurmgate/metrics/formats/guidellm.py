@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from slurmgate.metrics.documents import dig, objects
 from slurmgate.metrics.formats.load_test import Run, serving_format
+from slurmgate.metrics.reading.documents import dig, objects
 from slurmgate.metrics.values import InvalidResult, to_label
 
 _VALUES = {

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurmgate.metrics.admissions import FIELDS, admitted_failure
-from slurmgate.metrics.documents import documents, is_json
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
+from slurmgate.metrics.reading.documents import documents, is_json
 from slurmgate.metrics.results import line_with_row
 from slurmgate.metrics.values import Admitted, InvalidResult, Labels, make_metric, to_number
 from slurmgate.model.record import Metric

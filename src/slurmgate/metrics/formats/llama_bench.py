@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from slurmgate.metrics.documents import is_json, objects
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.varying import drop_constant_labels
-from slurmgate.metrics.text import lines
+from slurmgate.metrics.reading.documents import is_json, objects
+from slurmgate.metrics.reading.text import lines
 from slurmgate.metrics.values import CutOff, InvalidResult, make_metric, text_label, to_label, to_number, torn
 from slurmgate.model.record import Metric
 

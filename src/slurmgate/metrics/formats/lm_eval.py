@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from slurmgate.metrics.documents import dig, is_json, objects
 from slurmgate.metrics.formats import Format
-from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.reading.documents import dig, is_json, objects
+from slurmgate.metrics.reading.text import Line, lines
 from slurmgate.metrics.values import CutOff, InvalidResult, make_metric, to_number, torn
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.varying import drop_constant_labels
-from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.reading.text import Line, lines
 from slurmgate.metrics.values import (
     Admitted,
     CutOff,

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from slurmgate.metrics.admissions import admitted_failure
-from slurmgate.metrics.documents import is_json, objects
 from slurmgate.metrics.formats.load_test import ANNOUNCEMENT, LATENCY, UNITS, Run, serving_format
 from slurmgate.metrics.owed import Doubt
-from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.reading.documents import is_json, objects
+from slurmgate.metrics.reading.text import Line, lines
 from slurmgate.metrics.values import CutOff, to_number, torn
 
 _TITLE = "Serving Benchmark Result"

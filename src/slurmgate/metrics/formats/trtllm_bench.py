@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from slurmgate.metrics.documents import dig, is_json, objects
 from slurmgate.metrics.formats.load_test import Run, serving_format
-from slurmgate.metrics.text import Line, lines
+from slurmgate.metrics.reading.documents import dig, is_json, objects
+from slurmgate.metrics.reading.text import Line, lines
 from slurmgate.metrics.values import to_number, torn
 
 _SECTION = re.compile(r"\s*= ([A-Z][A-Z +]+)")

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-FILE = click.Path(dir_okay=False, path_type=Path)
+from slurmgate.cli.options import FILE, FOLDER
 
 
 @click.command("doctor")
@@ -17,9 +17,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     "--pools", "pools_file", type=FILE, help="A file of pools, which take the place of the suite's."
 )
 @click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The output folder of your runs: a pool without `workdir` works there.",
+    "--out", type=FOLDER, help="The output folder of your runs: a pool without `workdir` works there."
 )
 @click.option(
     "--wait",

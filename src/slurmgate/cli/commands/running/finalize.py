@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from slurmgate.cli.driving import FOLDER, cleanup_timeout_option, options_from
-from slurmgate.cli.options import pool_options
+from slurmgate.cli.driving import cleanup_timeout_option, options_from
+from slurmgate.cli.options import FOLDER, pool_options
 
 
 @click.command("finalize")

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import click
 
+from slurmgate.cli.options import EXISTING_FOLDER
 from slurmgate.compare.difference import compare
 from slurmgate.compare.render import render
 from slurmgate.compare.runs import read_run
-
-FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 def _percentage(context: click.Context, parameter: click.Parameter, text: str) -> float:
@@ -24,8 +23,8 @@ def _percentage(context: click.Context, parameter: click.Parameter, text: str) -
 
 
 @click.command("compare")
-@click.argument("a", type=FOLDER)
-@click.argument("b", type=FOLDER)
+@click.argument("a", type=EXISTING_FOLDER)
+@click.argument("b", type=EXISTING_FOLDER)
 @click.option(
     "--threshold",
     default="2%",

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from slurmgate.cli.driving import FOLDER, existing_out, existing_out_option
+from slurmgate.cli.driving import existing_out, existing_out_option
+from slurmgate.cli.options import FOLDER
 from slurmgate.errors import InputError
 from slurmgate.outdir.layout import OutFolder, numbered
 from slurmgate.outdir.locks import is_owned

@@ -6,13 +6,11 @@ from typing import Any
 import click
 
 from slurmgate.cli.driving import history_options, key_option, options_from, out_option
-from slurmgate.cli.options import identity_options, pool_options
+from slurmgate.cli.options import FILE, identity_options, pool_options
 
 
 @click.command("execute")
-@click.option(
-    "--manifest", required=True, type=click.Path(dir_okay=False, path_type=Path), help="What `plan` wrote."
-)
+@click.option("--manifest", required=True, type=FILE, help="What `plan` wrote.")
 @click.option("--shard", required=True, metavar="ID", help="An id from the matrix that `plan` printed.")
 @out_option
 @key_option

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import click
 
+from slurmgate.cli.options import EXISTING_FOLDER
 from slurmgate.reports.gather import latest, read_records
 
 
 @click.command("events")
-@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("folder", metavar="DIR", type=EXISTING_FOLDER)
 @click.option("--latest", "only_latest", is_flag=True, help="Keep only the latest attempt of each shard.")
 def command(folder: Path, only_latest: bool) -> int:
     """Print every job_event.json below DIR as JSON Lines.

@@ -6,29 +6,21 @@ from pathlib import Path
 
 import click
 
-from slurmgate.cli.options import undecided_option
+from slurmgate.cli.options import FILE, FOLDER, badge_option, record_option, undecided_option
 from slurmgate.plan.manifest import read_manifest
 from slurmgate.reports.console import describe_run
 from slurmgate.reports.publish import summarize
 from slurmgate.reports.text import for_terminal
 
-FOLDER = click.Path(file_okay=False, path_type=Path)
-
 
 @click.command("summarize")
-@click.option(
-    "--manifest",
-    "manifest_file",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The manifest that `plan` wrote.",
-)
+@click.option("--manifest", "manifest_file", required=True, type=FILE, help="The manifest that `plan` wrote.")
 @click.option("--artifacts", required=True, type=FOLDER, help="Where the shards' records lie, at any depth.")
 @click.option("--out", required=True, type=FOLDER, help="Where to write the reports.")
 @click.option("--history", type=FOLDER, help="Judges the undecided regression checks, and adds trends.")
-@click.option("--record", is_flag=True, help="Add this run to --history.")
+@record_option
 @undecided_option
-@click.option("--badge-label", metavar="TEXT", help="The badge's label, in place of the suite's.")
+@badge_option
 def command(
     manifest_file: Path,
     artifacts: Path,

@@ -2,12 +2,13 @@ from pathlib import Path
 
 import click
 
+from slurmgate.cli.options import FOLDER
 from slurmgate.errors import ExitCode
 from slurmgate.workspace.repair import repair_workspace
 
 
 @click.command("repair-workspace")
-@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@click.argument("folder", metavar="DIR", type=FOLDER)
 def command(folder: Path) -> int:
     """Make a damaged CI checkout fit to check out into, and print each change.
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from slurmgate.cli.options import FOLDER
 from slurmgate.pipelines.scaffold import PIPELINES, SUITE_FILE, pipeline, starter_suite, write_files
 
 
@@ -18,7 +19,7 @@ from slurmgate.pipelines.scaffold import PIPELINES, SUITE_FILE, pipeline, starte
 @click.option(
     "--dir",
     "folder",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     default=".",
     help="The repository's root. Default: here.",
 )

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from slurmgate.cli.options import EXISTING_FOLDER, FILE
 from slurmgate.compare.runs import read_run
 from slurmgate.errors import ExitCode, InputError
 from slurmgate.files import write_atomically
@@ -13,8 +14,8 @@ from slurmgate.metrics.trtllm_csv import render, trtllm_rows
 
 @click.command()
 @click.argument("layout", type=click.Choice(["trtllm-csv"]))
-@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write this file, not stdout.")
+@click.argument("folder", metavar="DIR", type=EXISTING_FOLDER)
+@click.option("--out", type=FILE, help="Write this file, not stdout.")
 def command(layout: str, folder: Path, out: Path | None) -> int:
     """Write the serving metrics of the run in DIR as TensorRT-LLM's perf_script_test_results.csv.
 

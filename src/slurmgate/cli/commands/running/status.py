@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from slurmgate.cli.driving import FOLDER, existing_out, existing_out_option
+from slurmgate.cli.driving import existing_out, existing_out_option
+from slurmgate.cli.options import FOLDER
 from slurmgate.progress.status import current_rows, is_abandoned, with_earlier_failures
 from slurmgate.progress.table import aligned, most_telling, tally
 

@@ -4,19 +4,13 @@ from pathlib import Path
 
 import click
 
-from slurmgate.cli.options import identity_options, pool_options, selection_options, suite_argument
+from slurmgate.cli.options import FILE, identity_options, pool_options, selection_options, suite_argument
 from slurmgate.errors import ExitCode, InputError
 
 
 @click.command("plan")
 @suite_argument
-@click.option(
-    "--manifest",
-    "manifest_path",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Where to write the manifest.",
-)
+@click.option("--manifest", "manifest_path", required=True, type=FILE, help="Where to write the manifest.")
 @click.option(
     "--max-shards",
     default=256,

@@ -5,12 +5,12 @@ from pathlib import Path
 import click
 
 from slurmgate.cli.driving import (
-    FOLDER,
     cleanup_timeout_option,
     existing_out,
     existing_out_option,
     options_from,
 )
+from slurmgate.cli.options import FOLDER
 
 
 @click.command("cancel")

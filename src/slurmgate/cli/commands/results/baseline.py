@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from slurmgate.cli.options import warn_of_unmatched
+from slurmgate.cli.options import EXISTING_FOLDER, FILE, warn_of_unmatched
 from slurmgate.compare.runs import read_run
 from slurmgate.errors import ExitCode, InputError
 from slurmgate.metrics.baseline.file import parse_tolerance
@@ -19,11 +19,11 @@ from slurmgate.model.record import Record
     metavar="DIR...",
     nargs=-1,
     required=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=EXISTING_FOLDER,
 )
 @click.option(
     "--out",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     default="baseline.json",
     show_default=True,
     help="The baseline file.",

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from slurmgate.cli.driving import FOLDER, cleanup_timeout_option, options_from
-from slurmgate.cli.options import pool_options, suite_argument
+from slurmgate.cli.driving import cleanup_timeout_option, options_from
+from slurmgate.cli.options import FOLDER, pool_options, suite_argument
 
 
 @click.command("recover")

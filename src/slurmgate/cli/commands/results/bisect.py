@@ -11,12 +11,10 @@ from slurmgate.bisect.note import NOTE_NAME, triage_note
 from slurmgate.bisect.question import Question, Request, find_target
 from slurmgate.bisect.rounds import Bisection
 from slurmgate.bisect.search import Search
-from slurmgate.cli.options import pool_options, selection_options
+from slurmgate.cli.options import EXISTING_FOLDER, FILE, FOLDER, pool_options, selection_options
 from slurmgate.errors import ExitCode
 from slurmgate.files import write_atomically
 from slurmgate.reports.text import for_terminal
-
-FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command("bisect")
@@ -26,7 +24,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
     "--from",
     "failed_run",
     metavar="OUT",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=EXISTING_FOLDER,
     help="Follow the shard that failed or regressed in this run.",
 )
 @click.option("--git", "span", metavar="GOOD..BAD", help="Search these commits.")
@@ -43,9 +41,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 )
 @click.option("--keep-suite", is_flag=True, help="Run today's suite file at every commit.")
 @click.option("--retry-skipped", is_flag=True, help="On resuming, try again the probes that gave no verdict.")
-@click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), help="Where the probes and the note go."
-)
+@click.option("--out", type=FOLDER, help="Where the probes and the note go.")
 @selection_options
 @pool_options
 def command(

@@ -7,8 +7,10 @@ import click
 
 from slurmgate.cli.driving import history_options, key_option, options_from, out_option
 from slurmgate.cli.options import (
+    badge_option,
     identity_options,
     pool_options,
+    record_option,
     selection_options,
     suite_argument,
     undecided_option,
@@ -24,9 +26,9 @@ from slurmgate.cli.options import (
 @pool_options
 @click.option("--image", metavar="IMAGE", help="Run in this image, in place of the jobs' own.")
 @history_options
-@click.option("--record", is_flag=True, help="Add this run to --history.")
+@record_option
 @undecided_option
-@click.option("--badge-label", metavar="TEXT", help="The badge's label, in place of the suite's.")
+@badge_option
 @identity_options
 def command(
     suite: Path,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from slurmgate.metrics.text import lines, open_text
+from slurmgate.metrics.reading.text import lines, open_text
 from slurmgate.metrics.values import InvalidResult, torn
 
 WINDOW = 2**21  # a value up to this size is decoded in one go

@@ -4,17 +4,15 @@ from pathlib import Path
 
 import click
 
-from slurmgate.cli.options import warn_of_unmatched
+from slurmgate.cli.options import EXISTING_FOLDER, warn_of_unmatched
 from slurmgate.compare.runs import read_latest
 from slurmgate.history.acceptance import accept, recorded_runs, reported_runs
 from slurmgate.reports.text import for_terminal, number, plural
 
 
 @click.command("accept")
-@click.argument("out", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option(
-    "--history", required=True, metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
-)
+@click.argument("out", required=False, type=EXISTING_FOLDER)
+@click.option("--history", required=True, metavar="DIR", type=EXISTING_FOLDER)
 @click.option("--run-id", metavar="ID", help="The run whose level is right.  [default: the latest]")
 @click.option("--job", "jobs", multiple=True, metavar="GLOB", help="Accept only for these jobs.")
 @click.option("--metric", "metrics", multiple=True, metavar="GLOB", help="Accept only these metrics.")

@@ -11,8 +11,8 @@ import regex  # unlike `re`, it can be timed out, and lets other threads run
 from slurmgate.agent.logs.dialect import Expression
 from slurmgate.agent.logs.matching import Prefilter, start_of
 from slurmgate.agent.logs.windows import Window, windows_of
-from slurmgate.metrics import text as texts
-from slurmgate.metrics.spelled_out import Compiled
+from slurmgate.metrics.reading import text as texts
+from slurmgate.metrics.reading.spelled_out import Compiled
 from slurmgate.metrics.values import InvalidResult, make_metric, shorten, text_label, to_number
 from slurmgate.model.record import Metric
 

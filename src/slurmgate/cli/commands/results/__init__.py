@@ -1,0 +1,1 @@
+"""Commands that read what runs left, or compare runs."""

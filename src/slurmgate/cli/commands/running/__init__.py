@@ -1,0 +1,1 @@
+"""Commands that start jobs, follow them and end them."""

@@ -1,0 +1,1 @@
+"""Commands for getting a suite or a cluster ready."""
