@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from slurmgate.driver.batch_script import read_user_script
 from slurmgate.driver.core.slurm_view import SlurmView
 from slurmgate.driver.core.submit_limit import SubmitLimit
-from slurmgate.driver.finish.collector import fit_name
+from slurmgate.driver.finish.artifact_names import fit_name, new_names
 from slurmgate.driver.names import batch_name, read_name, run_prefix
 from slurmgate.errors import InputError
 from slurmgate.model.config import default_pool
@@ -29,6 +29,14 @@ def test_a_fetched_name_stays_in_its_folder_and_suits_an_artifact(name):
     assert posixpath.normpath(posixpath.join("/out", fit)) == f"/out/{fit}"
     assert not set(fit) & set(':*\n"\\\udc80')
     assert not any(part.startswith(".") for part in fit.split("/"))
+
+
+@seeded
+@given(st.sets(st.text(alphabet="a_:*-2", min_size=1, max_size=3), max_size=30))
+def test_no_two_files_get_one_name(names):
+    renamed = new_names(names)
+    collected = {renamed.get(name, name) for name in names}
+    assert (len(collected), set(map(fit_name, collected))) == (len(names), collected)
 
 
 def test_a_name_tells_run_shard_and_attempt():

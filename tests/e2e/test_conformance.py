@@ -119,6 +119,28 @@ def test_outputs_get_names_that_an_artifact_takes_and_links_are_left_out(anywher
     assert not [path for path in anywhere.out.rglob("*") if path.name[0] == "." or path.is_symlink()]
 
 
+def test_a_metrics_file_is_found_through_a_link_or_a_hidden_folder_and_read_once(anywhere):
+    run = """cd "$SLURMGATE_OUT"; mkdir .runs; echo '{"speed": 5}' > .runs/a.json
+        ln -s .runs/a.json latest.json; ln -s .runs last
+        [ "$glob" != 'l*.json' ] || ln -s nothing lost.json"""
+    globs = ["latest.json", ".runs/*.json", "last/a.json", "**/*.json", "l*.json"]
+    anywhere.job(run, matrix={"glob": globs}, metrics=[{"format": "json", "file": "${glob}"}])
+    anywhere.run().expect(1)
+    for record in anywhere.records():
+        speeds = [metric["value"] for metric in record["metrics"] if metric["name"] == "speed"]
+        assert (speeds, bool(record["error"])) == ([5], record["point"]["glob"] == "l*.json")
+
+
+def test_outputs_past_the_fetch_limit_come_back_empty(local):
+    run = """cd "$SLURMGATE_OUT"; truncate -s 3G $big; echo '{"speed": 5}' > a.json"""
+    keys = {"matrix": {"big": ["core", "z.json"]}, "metrics": [{"format": "json", "file": "*.json"}]}
+    local.job(run, {"workdir": str(local.workdir)}, **keys)
+    local.run().expect(1)
+    unneeded, needed = local.records()
+    assert (unneeded["error"], needed["error"]["type"]) == (None, "ResultInvalid")
+    assert "out/core came back empty" in unneeded["warnings"][0]
+
+
 def test_only_infrastructure_is_retried_and_the_pass_says_so(anywhere):
     ecc = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
     anywhere.suite(f"""

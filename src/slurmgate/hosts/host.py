@@ -97,6 +97,9 @@ class Host:
     def sizes(self, folders: Sequence[str], *, deep: bool) -> list[dict[str, int]]:
         return list(self._call("sizes", list(folders), deep)) if folders else []
 
+    def targets(self, folder: str, links: Sequence[str]) -> list[str | None]:
+        return list(self._call("targets", folder, list(links))) if links else []
+
     def remove(self, paths: Iterable[str]) -> None:
         self._call("remove", list(paths))
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypedDict
 
 from slurmgate.agent.protocol import Blame, Workload
 
+FETCH_LIMIT = 2 * 2**30
 CONFIG_VERSION = 1
 
 Scalar = str | int | float | bool
@@ -17,7 +18,13 @@ class StageRules(TypedDict):
     max_bytes: int
 
 
-class Pool(TypedDict):
+class _LaterPoolKeys(TypedDict, total=False):
+    """What slurmgate 0.1 stored lacks them."""
+
+    fetch_limit: int  # bytes of a try's $SLURMGATE_OUT
+
+
+class Pool(_LaterPoolKeys):
     name: str
     scheduler: Literal["slurm", "local"]
     ssh: list[str]

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from slurmgate.errors import InputError
-from slurmgate.model.config import Pool, StageRules, default_pool
+from slurmgate.model.config import FETCH_LIMIT, Pool, StageRules, default_pool
 from slurmgate.plan.placement import Machines
 from slurmgate.plan.scope import Scope
 from slurmgate.suite import sections
@@ -50,6 +50,7 @@ def resolve_pool(suite: Suite, name: str, scope: Scope) -> Pool:
         queue_timeout_s=scope.get(section.queue_timeout, default["queue_timeout_s"]),
         outage_timeout_s=scope.get(section.outage_timeout, default["outage_timeout_s"]),
         file_wait_s=scope.get(section.file_wait, default["file_wait_s"]),
+        fetch_limit=scope.get(section.fetch_limit, FETCH_LIMIT),
         max_jobs=scope.maybe(section.max_jobs),
         arrays=scope.get(section.arrays, default["arrays"]),
         stage=_stage([suite.header.stage, section.stage], default["stage"], scope),

@@ -30,6 +30,7 @@ HINTS = {
         "lease": "A job ends itself this long after its driver was last heard of; or off",
         "queue_timeout": "The longest wait in the queue; or off",
         "outage_timeout": "How long Slurm or SSH may be away before the run exits 69",
+        "fetch_limit": "The most of a try's $SLURMGATE_OUT that is fetched from a workdir",
         "file_wait": "How long a finished job's files may take to become visible",
         "max_jobs": "The most jobs that a run keeps submitted at once",
         "arrays": "Whether equal shards are submitted as job arrays",

@@ -81,6 +81,7 @@ class Pool(Section):
     queue_timeout: f.DurationOrOff | None = None
     outage_timeout: f.Duration | None = None
     file_wait: f.Delay | None = None
+    fetch_limit: Annotated[Setting[int], value(values.size_bytes, "integer")] | None = None
     max_jobs: f.Count | None = None
     arrays: f.Switch | None = None
     stage: Staging | None = None

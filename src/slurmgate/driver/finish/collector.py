@@ -1,8 +1,7 @@
 """Brings a try's logs and outputs into the output folder, masked, under names that a CI artifact takes."""
 
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,19 +10,17 @@ from slurmgate.agent.secrets.result_files import MaskedFiles, open_up
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import LiveTry
+from slurmgate.driver.finish.artifact_names import fit_name, new_names, note_aliases
 from slurmgate.driver.launch.launcher import CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME
+from slurmgate.hosts.remote.operations import NOT_REGULAR
+from slurmgate.model.config import FETCH_LIMIT
+from slurmgate.reports.text import some
 from slurmgate.verdict.judge import SCHEDULER_LOG
 
 _ROUND_BYTES = 8 * 2**20
-_UNFIT = re.compile(r'^\.|["*:<>?\\|\x00-\x1f\x7f\ud800-\udfff]')
 _WRITTEN_HERE = (CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME, "cases.jsonl")
 _BOOKKEEPING = ("stop", "claim", "result.json.part")
 _MOST_JOB_LOGS = 200
-
-
-def fit_name(path: str) -> str:
-    """A relative path that stays below its folder, whatever it was."""
-    return "/".join(_UNFIT.sub("_", part) or "_" for part in path.split("/"))
 
 
 @dataclass
@@ -40,6 +37,7 @@ class Collector:
     def __init__(self, context: PoolContext) -> None:
         self._context = context
         self._copies: dict[LiveTry, dict[str, _Copy]] = {}
+        self._renamed: dict[LiveTry, dict[str, str]] = {}
         self._complete: set[LiveTry] = set()
 
     def mirror_logs(self, tries: Sequence[LiveTry]) -> None:
@@ -48,7 +46,9 @@ class Collector:
         if not context.places.in_place:
             listings = context.host.sizes([context.places.try_folder(live) for live in tries], deep=False)
             for live, sizes in zip(tries, listings, strict=True):
-                self._plan(live, {name: size for name, size in sizes.items() if name.endswith(".log")})
+                self._plan(
+                    live, {name: size for name, size in sizes.items() if name.endswith(".log") and size >= 0}
+                )
         for live in tries:
             self._plan_job_logs(live)
         self._fetch_round([copy for live in tries for copy in self._copies.get(live, {}).values()])
@@ -61,12 +61,15 @@ class Collector:
                 open_up(str(live.folder))
         listings = context.host.sizes([context.places.try_folder(live) for live in tries], deep=True)
         for live, sizes in zip(tries, listings, strict=True):
+            odd = [name for name in sizes if sizes[name] == NOT_REGULAR]
+            sizes = {name: size for name, size in sizes.items() if size != NOT_REGULAR}
             written = live.agent.result["files"] if live.agent.result else {}
             seen = ((sizes.get(name, sizes.get(fit_name(name), -1)), size) for name, size in written.items())
             if all(visible >= size for visible, size in seen):
                 self._complete.add(live)
+            self._name(live, sizes, odd)
             if not context.places.in_place:
-                self._plan(live, sizes)
+                self._plan(live, self._within_limit(live, sizes))
             self._plan_job_logs(live)
             if live.batch.mode is LaunchMode.SUITE:
                 output = f"slurm-{live.index}.out"
@@ -82,18 +85,53 @@ class Collector:
             for copy in self._copies.get(live, {}).values():
                 if copy.masker and copy.masker.found:
                     files.note(str(copy.target.relative_to(live.folder)), copy.masker.found)
-            if context.places.in_place:
-                self._tidy(live, files)
+            if context.places.in_place and context.run.secret_values and not live.agent.result:
+                self._mask_in_place(live, files)
             live.notes.warnings += files.warnings()
         return self._complete.intersection(tries)
 
     def forget(self, live: LiveTry) -> None:
         self._copies.pop(live, None)
+        self._renamed.pop(live, None)
         self._complete.discard(live)
+
+    def _name(self, live: LiveTry, files: Collection[str], odd: Sequence[str]) -> None:
+        """Links are left out, as an artifact upload would follow them to anywhere."""
+        context, known = self._context, self._renamed.setdefault(live, {})
+        fresh = new_names((name for name in files if name not in known), set(known.values()))
+        known |= fresh
+        if not fresh and not odd:
+            return
+        targets = context.host.targets(context.places.try_folder(live), odd)
+        live.folder.mkdir(parents=True, exist_ok=True)
+        note_aliases(live.folder, files, known, dict(zip(odd, targets, strict=True)))
+        live.notes.warnings += [f"{name} is no regular file, and was left out" for name in odd]
+        for name in (*odd, *fresh) if context.places.in_place else ():
+            try:
+                if name in fresh:
+                    os.renames(live.folder / name, live.folder / fresh[name])
+                else:
+                    (live.folder / name).unlink()
+            except PermissionError as error:  # It is another user's, and asking again would not help.
+                live.notes.warnings.append(f"{name} could not be made fit to publish: {error.strerror}")
+
+    def _within_limit(self, live: LiveTry, sizes: dict[str, int]) -> dict[str, int]:
+        """The largest outputs are fetched empty, so that a source that needs one fails."""
+        limit = room = self._context.pool.get("fetch_limit", FETCH_LIMIT)
+        kept = dict(sizes)
+        for name in sorted((name for name in sizes if name.startswith("out/")), key=sizes.__getitem__):
+            room -= sizes[name]
+            if room < 0:
+                kept[name] = 0
+        if left := [name for name in sizes if kept[name] != sizes[name]]:
+            live.notes.warnings.append(
+                f"{some(left, 5)} came back empty: the outputs exceed the fetch_limit of {limit:,} bytes"
+            )
+        return kept
 
     def _plan(self, live: LiveTry, sizes: dict[str, int]) -> None:
         folder = self._context.places.try_folder(live)
-        for name in sorted(sizes, key=lambda name: fit_name(name) != name):  # Fit names keep their place.
+        for name in sizes:
             if name not in _WRITTEN_HERE and name not in _BOOKKEEPING:
                 copy = self._copy_of(live, f"{folder}/{name}", name)
                 if copy.size not in (None, sizes[name]) and (sizes[name] < copy.offset or "/" in name):
@@ -107,9 +145,7 @@ class Collector:
     def _copy_of(self, live: LiveTry, source: str, name: str) -> _Copy:
         copies = self._copies.setdefault(live, {})
         if source not in copies:
-            target = live.folder / fit_name(name)
-            if fit_name(name) != name:
-                target = _unused(target, [copy.target for copy in copies.values()])
+            target = live.folder / self._renamed.get(live, {}).get(name, fit_name(name))
             copies[source] = _Copy(source, target, self._masker())
         return copies[source]
 
@@ -121,7 +157,9 @@ class Collector:
         wanted = [copy for copy in copies if copy.size is None or copy.offset < copy.size or not copy.created]
         now, later = wanted[:512], wanted[512:]
         share = _ROUND_BYTES // max(1, len(now))
-        chunks = self._context.host.read([(copy.source, copy.offset, share) for copy in now])
+        chunks = self._context.host.read(
+            [(copy.source, copy.offset, 0 if copy.size == 0 else share) for copy in now]
+        )
         for copy, chunk in zip(now, chunks, strict=True):
             if chunk or (chunk is not None and copy.size is not None and not copy.created):
                 if not copy.offset and b"\0" in chunk[:8192] and copy.target.suffix != ".log":
@@ -132,26 +170,14 @@ class Collector:
                 later.append(copy)
         return later
 
-    def _tidy(self, live: LiveTry, masked: MaskedFiles) -> None:
-        """Does in place what fetching does on the way."""
-        unmasked = self._context.run.secret_values and not live.agent.result
-        for parent, folders, files in os.walk(live.folder, topdown=False):
-            for name in (*files, *folders):
-                path = Path(parent, name)
-                relative = str(path.relative_to(live.folder))
-                try:
-                    if path.is_symlink() or not (path.is_file() or path.is_dir()):
-                        path.unlink()  # An artifact upload would follow a link to anywhere.
-                        live.notes.warnings.append(f"{relative} is no regular file, and was left out")
-                        continue
-                    if unmasked and name in files and relative not in _WRITTEN_HERE:
-                        masked.mask(str(live.folder), relative)
-                    if fit_name(name) != name:
-                        path.rename(_unused(path.with_name(fit_name(name)), path.parent.iterdir()))
-                except PermissionError as error:  # It is another user's, and asking again would not help.
-                    live.notes.warnings.append(
-                        f"{relative} could not be made fit to publish: {error.strerror}"
-                    )
+    def _mask_in_place(self, live: LiveTry, masked: MaskedFiles) -> None:
+        """What the agent would have done at its end."""
+        [sizes] = self._context.host.sizes([str(live.folder)], deep=True)
+        for name in (name for name in sizes if name not in _WRITTEN_HERE and sizes[name] > 0):
+            try:
+                masked.mask(str(live.folder), name)
+            except PermissionError as error:
+                live.notes.warnings.append(f"{name} could not be made fit to publish: {error.strerror}")
 
 
 def _append(copy: _Copy, data: bytes) -> None:
@@ -160,11 +186,3 @@ def _append(copy: _Copy, data: bytes) -> None:
     with copy.target.open("ab" if copy.created else "wb") as file:
         file.write(data)
     copy.created = True
-
-
-def _unused(path: Path, taken: Iterable[Path]) -> Path:
-    used, candidate, number = set(taken), path, 1
-    while candidate in used:
-        number += 1
-        candidate = path.with_name(f"{path.stem}-{number}{path.suffix}")
-    return candidate

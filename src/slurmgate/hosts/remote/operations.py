@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from typing import Any
 
 RECEIPT = "receipt"
+NOT_REGULAR = -1  # in place of a size
 _STAND_INS = "/stand-ins"  # the folder with a batch's own sbatch and scontrol
 _SLURM_PREFIXES = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SCANCEL_")
 _OTHER_PREFIXES = ("SINFO_", "SCONTROL_", "SLURMGATE_")
@@ -128,8 +129,15 @@ class Operations:
         return [path for path in paths if os.path.lexists(path)]
 
     def sizes(self, folders: list[str], deep: bool) -> list[dict[str, int]]:
-        """Each folder's regular files. Links are never followed."""
+        """Each folder's files. Links are never followed."""
         return [dict(_walk(folder, "", deep)) for folder in folders]
+
+    def targets(self, folder: str, links: list[str]) -> list[str | None]:
+        """Where each leads, named from the folder. None for what leads out of it, or is no link."""
+        top = os.path.realpath(folder) + "/"
+        paths = [os.path.join(folder, link) for link in links]
+        reached = (os.path.realpath(path) if os.path.islink(path) else "" for path in paths)
+        return [path[len(top) :] if path.startswith(top) else None for path in reached]
 
     def remove(self, paths: list[str]) -> None:
         for path in paths:
@@ -266,6 +274,8 @@ def _walk(folder: str, prefix: str, deep: bool) -> Iterator[tuple[str, int]]:
                 yield prefix + entry.name, entry.stat(follow_symlinks=False).st_size
             elif deep and entry.is_dir(follow_symlinks=False):
                 yield from _walk(entry.path, f"{prefix}{entry.name}/", deep)
+            elif deep:
+                yield prefix + entry.name, NOT_REGULAR
 
 
 def _remove(path: str) -> None:

@@ -1,5 +1,6 @@
 """Finding the files of a try that a source may read."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,16 @@ from pathlib import Path
 from slurmgate.agent.logs.globs import fits, glob_parts
 
 OUT = "out/"
+ALIASES_NAME = "aliases.json"
+ALIASES_VERSION = 1
+
+
+def read_aliases(folder: Path) -> dict[str, str]:
+    """The collected file for each link, and for each name that had to change."""
+    try:
+        return dict(json.loads((folder / ALIASES_NAME).read_bytes())["files"])
+    except FileNotFoundError:
+        return {}
 
 
 class Outputs:
@@ -49,8 +60,14 @@ class Outputs:
         in_order = iter(steps)  # as they ran, for `first` and `last`
         logs = [next(in_order) if name in steps else name for name in self.logs]
         found = [name for name in logs if fits([name], parts)]
-        found += [name for name in self.written if fits(name.split("/")[1:], parts)]
-        return found or [name for name in self.written if fits(name.split("/"), parts)]
+        written = {name: name for name in self.written} | self._aliases
+        found += [file for name, file in written.items() if fits(name.split("/")[1:], parts)]
+        found = found or [file for name, file in written.items() if fits(name.split("/"), parts)]
+        return list(dict.fromkeys(found))
+
+    @cached_property
+    def _aliases(self) -> dict[str, str]:
+        return {name: file for name, file in read_aliases(self.folder).items() if name.startswith(OUT)}
 
     def unreadable_within(self, glob: str) -> list[str]:
         """The folders in which the glob might have matched more. Ask after `matching`."""

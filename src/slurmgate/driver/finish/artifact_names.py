@@ -1,0 +1,48 @@
+"""Names that a CI artifact takes, and a note of the names that files had, for the suite's globs."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from slurmgate.files import write_json
+from slurmgate.metrics.outputs import ALIASES_NAME, ALIASES_VERSION, read_aliases
+
+_UNFIT = re.compile(r'^\.|["*:<>?\\|\x00-\x1f\x7f\ud800-\udfff]')
+
+
+def fit_name(path: str) -> str:
+    """A relative path that stays below its folder, whatever it was."""
+    return "/".join(_UNFIT.sub("_", part) or "_" for part in path.split("/"))
+
+
+def new_names(names: Iterable[str], taken: Collection[str] = ()) -> dict[str, str]:
+    """For those that are unfit. The others keep their place."""
+    fitted = {name: fit_name(name) for name in names}
+    used, counts, renamed = {*taken, *fitted}, Counter[str](), {}
+    for name in sorted(name for name in fitted if fitted[name] != name):
+        stem, suffix = posixpath.splitext(candidate := fitted[name])
+        while candidate in used:
+            counts[fitted[name]] += 1
+            candidate = f"{stem}-{counts[fitted[name]] + 1}{suffix}"
+        used.add(candidate)
+        renamed[name] = candidate
+    return renamed
+
+
+def note_aliases(
+    folder: Path, files: Collection[str], renamed: Mapping[str, str], links: Mapping[str, str | None]
+) -> None:
+    """`links` gives each link's target in the folder, or None where it leads out."""
+    aliases = dict(renamed)
+    for link, target in links.items():
+        below = (
+            [] if not target or target in files else [one for one in files if one.startswith(f"{target}/")]
+        )
+        aliases |= {link + one.removeprefix(target or ""): renamed.get(one, one) for one in below}
+        if target and not below:  # A link to nothing is noted too, so that reading it fails.
+            aliases[link] = renamed.get(target, target)
+    if aliases:  # An earlier look may have renamed some already.
+        content = {"schema_version": ALIASES_VERSION, "files": read_aliases(folder) | aliases}
+        write_json(folder / ALIASES_NAME, content)
