@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from slurmgate.files import write_json
-from slurmgate.metrics.outputs import ALIASES_NAME, ALIASES_VERSION, read_aliases
+from slurmgate.metrics.reading.outputs import ALIASES_NAME, ALIASES_VERSION, read_aliases
 
 _UNFIT = re.compile(r'^\.|["*:<>?\\|\x00-\x1f\x7f\ud800-\udfff]')
 

@@ -1,0 +1,108 @@
+"""From all the evidence to outcome, error and retry."""
+
+from dataclasses import dataclass, replace
+
+import pytest
+
+from slurmgate.metrics.evaluate import Evaluation
+from slurmgate.model.record import make_error
+from slurmgate.verdict.decide import Terms, decide
+from slurmgate.verdict.judge import Evidence
+
+TERMS = Terms(
+    files_are_visible=True, may_wait=False, file_wait_s=20, has_retry=True, retry_wait_s=30, may_confirm=False
+)
+PASSED = Evidence(has_agent=False, started=True, result=None, state="COMPLETED")
+PREEMPTED = replace(PASSED, state="PREEMPTED")
+CHECK_FAILED = make_error("collect", "CheckFailed", "too slow")
+LOST = make_error("run", "JobLost", "lost")
+
+
+@dataclass
+class Files:
+    evaluation: Evaluation
+    standing: dict | None = None
+
+    def explain(self, log):
+        return None
+
+    def evaluate(self, *, job_passed):
+        return self.evaluation
+
+    def cited(self, error):
+        return error
+
+    with_cause = cited
+
+    def with_standing_failure(self, error, evaluation, *, retries):
+        return self.standing or error
+
+
+def outcome(evidence=PASSED, standing=None, evaluation=None, **terms):
+    decision = decide(evidence, Files(evaluation or Evaluation(), standing), replace(TERMS, **terms))
+    error = decision and decision.error
+    return decision and (
+        error and error["type"],
+        decision.job_passed,
+        decision.next_try_in_s,
+        decision.spends_retry,
+    )
+
+
+def failed_check(kind):
+    return Evaluation(error=CHECK_FAILED, checks=[{"passed": False, "kind": kind}])
+
+
+def test_only_infrastructure_earns_a_retry_and_only_while_nothing_stands_against_it():
+    timed_out = replace(PASSED, state="DEADLINE")
+    assert outcome() == (None, True, None, False)
+    assert outcome(replace(PASSED, state="FAILED")) == ("JobFailed", False, None, False)
+    assert outcome(PREEMPTED) == ("JobPreempted", False, 30, True)
+    assert outcome(PREEMPTED, has_retry=False) == ("JobPreempted", False, None, False)
+    assert outcome(PREEMPTED, standing=CHECK_FAILED) == ("CheckFailed", False, None, False)
+    assert outcome(timed_out) == ("QueueTimeout", False, None, False)
+
+
+@pytest.mark.parametrize(("kind", "next_try_in_s"), [("regression", 0), ("range", None)])
+def test_only_a_regression_is_confirmed_and_that_spends_no_retry(kind, next_try_in_s):
+    assert outcome(evaluation=failed_check(kind), may_confirm=True) == (
+        "CheckFailed",
+        True,
+        next_try_in_s,
+        False,
+    )
+
+
+def test_late_files_are_waited_for_and_then_are_no_pass():
+    assert outcome(files_are_visible=False, may_wait=True) is None
+    assert outcome(evaluation=Evaluation(awaits_files=True), may_wait=True) is None
+    assert outcome(files_are_visible=False) == ("JobStatusUnknown", False, None, False)
+
+
+def test_a_submit_command_that_did_not_end_is_no_pass_however_its_jobs_did():
+    cut_short = replace(PASSED, is_all_submitted=False)
+    assert outcome(cut_short)[0] == "JobStatusUnknown"
+    assert outcome(replace(cut_short, imposed=make_error("submit", "Interrupted", "m")))[0] == "Interrupted"
+
+
+def own(kind):
+    failure = dict.fromkeys(["node", "line", "line_number", "blame", "log", "exit_code"])
+    return {"failure": kind and failure | {"kind": kind, "message": "m"}, "steps": []}
+
+
+@pytest.mark.parametrize(
+    ("facts", "type"),
+    [
+        ({"imposed": LOST, "state": "CANCELLED"}, "JobLost"),
+        ({"imposed": LOST, "result": own("stopped"), "state": "FAILED"}, "JobLost"),
+        ({"imposed": LOST, "result": own("exit")}, "JobFailed"),
+        ({"imposed": LOST, "result": own("signal"), "requeued": True}, "JobPreempted"),
+        ({"imposed": LOST, "state": "TIMEOUT"}, "JobTimeout"),
+        ({"result": own(None), "state": "FAILED", "exit_code": 75}, None),
+        ({"result": own(None), "state": "FAILED", "exit_code": 1}, "JobFailed"),
+        ({"started": False, "state": "FAILED", "exit_code": 75}, "JobLaunchFailed"),
+        ({"started": False, "state": "FAILED", "exit_code": 127}, "JobStatusUnknown"),
+    ],
+)
+def test_what_a_crash_of_the_controller_leaves(facts, type):
+    assert outcome(replace(Evidence(True, True, None, None), **facts))[0] == type
