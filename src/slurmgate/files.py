@@ -1,9 +1,14 @@
-"""Writing files so that a reader never sees half of one."""
+"""Reading a file's bytes as text, and writing a file so that a reader never sees half of it."""
 
 import json
 import os
 import threading
 from pathlib import Path
+
+
+def encoding_of(data: bytes) -> str:
+    """UTF-8, or what a byte order mark says. From a fourth byte on, the library would guess by NULs."""
+    return json.detect_encoding(data[:3])
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurmgate.errors import InputError
+from slurmgate.suite.text import read_text
 
 MAX_LIST_BYTES = 2**20
 
@@ -30,18 +31,8 @@ def image_candidates(names: Sequence[str]) -> list[Candidate]:
 
 def read_image_list(path: Path) -> list[str]:
     """One image a line. Empty lines and lines that start with # are left out."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_LIST_BYTES + 1)
-        if len(data) > MAX_LIST_BYTES:
-            raise InputError(f"{path}: is larger than 1 MiB")
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: is not UTF-8 text") from error
     names = []
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+    for number, line in enumerate(map(str.strip, read_text(path, MAX_LIST_BYTES).splitlines()), 1):
         if line and not line.startswith("#"):
             if len(line.split()) > 1 or not line.isprintable():
                 raise InputError(f"{path}:{number}: is not one image; write each on a line of its own")

@@ -15,6 +15,7 @@ from slurmgate.errors import ExitCode, NoVerdictError
 from slurmgate.flows.call import Call, Slot, some
 from slurmgate.flows.options import Options
 from slurmgate.flows.withholding import Withholding
+from slurmgate.model.config import needs_history
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.model.record import ErrorType, exit_code_for, make_error
 from slurmgate.outdir.boards import Row
@@ -22,7 +23,7 @@ from slurmgate.outdir.layout import OutFolder
 from slurmgate.plan.manifest import read_manifest, write_manifest
 from slurmgate.progress.display import open_display
 from slurmgate.reports import github
-from slurmgate.reports.text import for_terminal, plural
+from slurmgate.reports.text import for_terminal, plural, short_path
 from slurmgate.reports.view import RunView
 
 _MOST_REPORTED_WHEN_STOPPING = 2000  # shards; the reports of more would not fit in the time left
@@ -113,7 +114,7 @@ def _make_run(work: Work, options: Options) -> Run:
     run.confirm, run.nested, run.stages_files = options.confirm, bool(options.outer), work.stages_files
     run.caller = work.call.caller(shares_staging=not work.reports)
     configs = [assignment.resolved.config for assignment in work.assignments.values()]
-    if options.history and any(check["regression"] for config in configs for check in config["checks"]):
+    if options.history and any(map(needs_history, configs)):
         from slurmgate.history.gate import open_gate
 
         run.history, run.gate = (
@@ -125,7 +126,7 @@ def _make_run(work: Work, options: Options) -> Run:
 
 def _introduce(work: Work, run: Run, options: Options) -> None:
     count = plural(len(work.assignments), "shard")
-    run.say(f"run {work.manifest['run_id']}: {count}, output in {_short(work.out.path)}")
+    run.say(f"run {work.manifest['run_id']}: {count}, output in {short_path(work.out.path)}")
     if options.outer:
         run.say("this call runs inside a job of another slurmgate, whose record it continues")
 
@@ -167,7 +168,7 @@ def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> int:
             _tell(options, *github.annotations(view.records), *github.warnings(view))
     _tell(options, "", describe_run(view))
     if work.reports:
-        _tell(options, for_terminal(f"Report: {_short(work.out.path / 'report.html')}"))
+        _tell(options, for_terminal(f"Report: {short_path(work.out.path / 'report.html')}"))
     return cut_short or view.exit_code
 
 
@@ -200,7 +201,3 @@ def _tell(options: Options, *lines: str) -> None:
     if lines and not options.quiet:
         with suppress(OSError):  # After SIGHUP there is no terminal.
             print(*lines, sep="\n", file=sys.stderr, flush=True)
-
-
-def _short(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -19,7 +19,7 @@ from slurmgate.driver.workdir.folder import Places
 from slurmgate.flows.conduct import Work
 from slurmgate.flows.listing import Listing, assignments
 from slurmgate.flows.options import Options
-from slurmgate.model.config import ShardConfig
+from slurmgate.model.config import ShardConfig, needs_history
 from slurmgate.reports.text import duration, joined, pairs, plural
 from slurmgate.schedulers.slurm.commands import sbatch
 
@@ -102,7 +102,7 @@ def _cost(configs: list[ShardConfig], confirm: bool) -> str:
         if config["submit"] or any(map(_SIZING_FLAG.match, [*config["pool"]["sbatch"], *config["sbatch"]])):
             uncounted.add(config["job"])
         hours = gpus * (resources["time_s"] or 0) / 3600
-        confirms = confirm and any(check["regression"] for check in config["checks"])
+        confirms = confirm and needs_history(config)
         once, most = once + hours, most + hours * (1 + config["retry"]["max"] + confirms)
     text = f"at most {most:,.6g} GPU-hours with every retry, {once:,.6g} without"
     if uncounted:

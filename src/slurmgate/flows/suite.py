@@ -15,7 +15,7 @@ from slurmgate.flows.options import Options
 from slurmgate.flows.out_folder import choose_out, identify, make_call, settle_in
 from slurmgate.flows.pools import anchored
 from slurmgate.metrics.preflight import check_before_submission
-from slurmgate.model.config import ResolvedShard
+from slurmgate.model.config import ResolvedShard, needs_history
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.outdir.layout import OutFolder
 from slurmgate.plan.checkout import load_planned_suite
@@ -147,7 +147,7 @@ def _refuse_without_history(work: Work, options: Options) -> None:
         raise InputError("--record needs --history DIR, the folder to add this run to")
     for assignment in work.assignments.values():
         config = assignment.resolved.config
-        if any(check["regression"] for check in config["checks"]):
+        if needs_history(config):
             raise InputError(f"job {config['job']} has a `regression` check, which needs --history DIR")
 
 

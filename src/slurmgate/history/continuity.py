@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 
 from slurmgate.history.archive import StoredRun, read_series
 from slurmgate.history.band import LEVEL_RUNS, MIN_RUNS
-from slurmgate.history.series import JOB_FAILED, Observation, Series, canonical, is_sound
+from slurmgate.history.series import JOB_FAILED, Observation, Series, canonical
 from slurmgate.model.manifest import Manifest
-from slurmgate.model.record import Record
+from slurmgate.model.record import Record, is_sound
 
 _Coordinates = dict[tuple[str, str], str]  # by kind (variable, label or pool) and name
 

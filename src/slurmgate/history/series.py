@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from slurmgate.model.config import Better, Scalar
-from slurmgate.model.record import CheckResult, ErrorType, Record
+from slurmgate.model.record import CheckResult, Record, is_sound
 
 # How a series fared in a run. Only FIT values make a baseline, and only REGRESSED ones can be accepted.
 FIT = "."
@@ -83,11 +83,6 @@ def observe(records: Iterable[Record]) -> dict[str, Observation]:
             if checked and checked.sound == sound:
                 checked.checks.append(check)
     return found
-
-
-def is_sound(record: Record) -> bool:
-    error = record["error"]
-    return record["job_passed"] and (error is None or error["type"] == ErrorType.CHECK_FAILED)
 
 
 def worst(values: Iterable[float], better: Better | None) -> float:

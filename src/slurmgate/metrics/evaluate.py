@@ -31,7 +31,6 @@ from slurmgate.model.record import (
     Error,
     ErrorType,
     Metric,
-    Record,
     make_error,
 )
 
@@ -141,13 +140,6 @@ def evaluate(
         error=case_error or collector.error or _check_error(checks, collector),
         warnings=collector.warnings,
         awaits_files=collector.awaits_files,
-    )
-
-
-def fit_for_baseline(record: Record) -> bool:
-    """Whether the values are true measurements, however they compared with their bounds."""
-    return record["job_passed"] and (
-        record["error"] is None or record["error"]["type"] == ErrorType.CHECK_FAILED
     )
 
 

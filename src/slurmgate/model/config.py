@@ -144,3 +144,7 @@ class ResolvedShard:
     secret_env: dict[str, str] = field(default_factory=dict, repr=False)  # never stored or shown
     secret_values: frozenset[str] = field(default=frozenset(), repr=False)  # the secret parts of those
     cases: list[dict[str, Any]] | None = None  # `{"id", "case"}`
+
+
+def needs_history(config: ShardConfig) -> bool:
+    return any(check["regression"] for check in config["checks"])

@@ -272,6 +272,12 @@ def blank_record(manifest: Manifest, shard: PlannedShard, attempt: int) -> Recor
     )
 
 
+def is_sound(record: Record) -> bool:
+    """Whether the values are true measurements, however they compared with their bounds."""
+    error = record["error"]
+    return record["job_passed"] and (error is None or error["type"] == ErrorType.CHECK_FAILED)
+
+
 def timestamp(epoch: float) -> str:
     return datetime.fromtimestamp(epoch, timezone.utc).isoformat(timespec="milliseconds")
 

@@ -10,25 +10,25 @@ from typing import Any, cast
 from slurmgate.errors import InputError
 from slurmgate.files import write_json
 from slurmgate.model.manifest import MANIFEST_VERSION, Manifest
+from slurmgate.model.shapes import MAYBE_TEXT, NULL, TEXT, Each, Fields, mismatch
 
-_NONE = type(None)
 _SHARD_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,79}")
-_Shape = dict[str, type | tuple[type, ...]]
-_MANIFEST: _Shape = {
-    **dict.fromkeys(("project", "run_id", "suite", "recipe", "suite_digest", "badge_label"), str),
-    "source_sha": (str, _NONE),
-    "selection": dict,
-    "jobs": dict,
-    "shards": list,
-}
-_SELECTION: _Shape = {"variables": dict, "pools_file": (str, _NONE)}
-_JOB: _Shape = {"description": (str, _NONE), "excluded_cases": int}
-_SHARD: _Shape = {
-    **dict.fromkeys(("id", "job", "pool"), str),
-    **dict.fromkeys(("point", "labels"), dict),
-    **dict.fromkeys(("chunk", "cases"), (int, _NONE)),
-    **dict.fromkeys(("checks", "nodes", "gpus", "priority"), int),
-}
+_SHARD = Fields(
+    dict.fromkeys(("id", "job", "pool"), TEXT)
+    | dict.fromkeys(("point", "labels"), Fields({}))
+    | dict.fromkeys(("chunk", "cases"), (int, NULL))
+    | dict.fromkeys(("checks", "nodes", "gpus", "priority"), (int,))
+)
+_MANIFEST = Fields(
+    {
+        **dict.fromkeys(("project", "run_id", "suite", "recipe", "suite_digest", "badge_label"), TEXT),
+        "source_sha": MAYBE_TEXT,
+        "selection": Fields({"variables": Fields({}), "pools_file": MAYBE_TEXT}),
+        "jobs": Each(dict, Fields({"description": MAYBE_TEXT, "excluded_cases": (int,)})),
+        "shards": Each(list, _SHARD),
+    },
+    {"warnings": Each(list, TEXT)},
+)
 
 
 def write_manifest(path: Path, manifest: Manifest) -> None:
@@ -42,7 +42,7 @@ def write_manifest(path: Path, manifest: Manifest) -> None:
 def read_manifest(path: Path) -> Manifest:
     try:
         manifest = json.loads(path.read_bytes())
-        _require(manifest, {"schema_version": int})
+        _require(manifest, Fields({"schema_version": (int,)}))
         if manifest["schema_version"] > MANIFEST_VERSION:
             raise InputError(
                 f"{path}: was written by a newer slurmgate ({manifest.get('producer')}); upgrade"
@@ -57,27 +57,19 @@ def read_manifest(path: Path) -> Manifest:
 
 def _validate(manifest: dict[str, Any]) -> None:
     _require(manifest, _MANIFEST)
-    _require(manifest["selection"], _SELECTION)
-    for job in manifest["jobs"].values():
-        _require(job, _JOB)
-    warnings = manifest.get("warnings", [])
-    if not isinstance(warnings, list) or not all(isinstance(warning, str) for warning in warnings):
-        raise ValueError("`warnings` is wrong")
     if not manifest["shards"]:
         raise ValueError("it has no shard")
     seen = set()
     for shard in manifest["shards"]:
-        _require(shard, _SHARD)
         # An id becomes a folder's name.
         if not _SHARD_ID.fullmatch(shard["id"]) or shard["id"] in seen:
             raise ValueError(f"the shard id {shard['id']!r} is malformed or repeated")
         seen.add(shard["id"])
 
 
-def _require(table: Any, shape: _Shape) -> None:
-    for key, kind in shape.items():
-        if not isinstance(table, dict) or not isinstance(table.get(key, ...), kind):
-            raise ValueError(f"`{key}` is missing or wrong")
+def _require(manifest: object, shape: Fields) -> None:
+    if problem := mismatch(manifest, shape):
+        raise ValueError(problem)
 
 
 def ci_matrix(manifest: Manifest, attempt: int, runner_labels: Sequence[str] = ()) -> dict[str, Any]:

@@ -22,11 +22,11 @@ from slurmgate.plan.identity import words
 from slurmgate.plan.placement import Machines, lay_out
 from slurmgate.plan.pools import default_pool_name, known_pools, machines_of
 from slurmgate.plan.resolve import rehearse
-from slurmgate.plan.scope import Environment, Point, Scope
+from slurmgate.plan.scope import Point, Scope, scope_of
 from slurmgate.plan.selection import Globs, Overrides
 from slurmgate.plan.unlisted import unlisted_values
 from slurmgate.suite.loader import Suite, no_such_pool
-from slurmgate.suite.problems import Problems, quote, suggest
+from slurmgate.suite.problems import quote, suggest
 from slurmgate.suite.sections import Job, Priority
 from slurmgate.suite.setting import Variable
 from slurmgate.suite.values import scalar
@@ -48,7 +48,7 @@ def make_plan(
     pool = pool or None
     if pool and pool not in known_pools(suite):
         raise InputError(f"--pool: {no_such_pool(pool, known_pools(suite))}")
-    scope = Scope(Environment(environ, suite.secret_names, suite.not_secrets), Problems(), {})
+    scope = scope_of(suite, environ)
     planner = _Planner(
         suite, scope, Globs(select), Overrides(overrides, suite, scope.environment), pool, identity.event
     )
@@ -182,7 +182,7 @@ class _Planner:
             return  # Points were left out on purpose.
         # Apart from the plan's scope, which keeps every variable that it reads.
         suite, environ = self._suite, self._scope.environment.environ
-        scope = Scope(Environment(environ, suite.secret_names, suite.not_secrets), Problems(), {})
+        scope = scope_of(suite, environ)
         for part in job.switchables:
             if isinstance(part.if_, dict) and not any(scope.at(point).is_on(part) for point in seen):
                 place = next(iter(part.if_)).place

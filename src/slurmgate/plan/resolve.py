@@ -11,7 +11,7 @@ from slurmgate.plan.golden import GoldenTables, engine_environment
 from slurmgate.plan.judging import resolve_check, resolve_signatures, resolve_sources
 from slurmgate.plan.placement import lay_out
 from slurmgate.plan.pools import default_pool_name, known_pools, machines_of, pool_section, resolve_pool
-from slurmgate.plan.scope import Environment, Scope, point_of
+from slurmgate.plan.scope import Environment, Scope, point_of, scope_of
 from slurmgate.plan.workload import WorkloadBuilder
 from slurmgate.suite.loader import Suite
 from slurmgate.suite.problems import Problems, quote
@@ -44,7 +44,7 @@ def resolve_pools(
             used = known_pools(suite)  # a variable names it
         needs_default = any(not job.pool for job in suite.jobs.values())
         names = [*used, default_pool_name(suite)] if needs_default else used
-    scope = Scope(Environment(environ, suite.secret_names, suite.not_secrets), Problems(), {})
+    scope = scope_of(suite, environ)
     pools = {name: resolve_pool(suite, name, scope) for name in names}
     scope.problems.raise_if_any()
     return pools

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from slurmgate.agent.secrets.credentials import SHORTEST_GUESSED_SECRET
 from slurmgate.agent.secrets.secrecy import IF_A_SETTING, Secrecy
 from slurmgate.model.manifest import PlannedShard
+from slurmgate.suite.loader import Suite
 from slurmgate.suite.problems import Place, Problems, quote
 from slurmgate.suite.sections import Switchable
 from slurmgate.suite.setting import Setting, Template, Variable
@@ -144,3 +145,8 @@ def _missing(variable: Variable) -> str:
     if name.startswith("SLURMGATE_") or name in ("PORT", "RANK", "LOCAL_RANK", "WORLD_SIZE"):
         return f"${{{name}}} is not set before the job runs; use it in the command instead"
     return f"${{{name}}} is not set; export it, or write ${{{name}:-default}}"
+
+
+def scope_of(suite: Suite, environ: Mapping[str, str]) -> Scope:
+    """Outside any point, and with no problem yet."""
+    return Scope(Environment(environ, suite.secret_names, suite.not_secrets), Problems(), {})

@@ -5,12 +5,13 @@ import io
 import json
 import math
 import re
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 from slurmgate.errors import InputError
+from slurmgate.metrics.reading.documents import without_repeats
+from slurmgate.metrics.reading.tables import DECLARATION, guess_delimiter
 from slurmgate.suite.document import Items, Node, Table, parse_yaml
 from slurmgate.suite.problems import Place, Problems, quote
 from slurmgate.suite.text import read_text
@@ -46,15 +47,9 @@ def _finite(text: str) -> float:
     return float(text) if math.isfinite(float(text)) else _refuse_constant(text)
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    table = dict(pairs)
-    if len(table) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"an object has the key {quote(key)} twice; keep one")
-    return table
-
-
-_DECODER = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite, object_pairs_hook=_unique)
+_DECODER = json.JSONDecoder(
+    parse_constant=_refuse_constant, parse_float=_finite, object_pairs_hook=without_repeats
+)
 
 
 def _json(source: str, path: Path, line: int | None = None) -> Any:
@@ -108,13 +103,12 @@ def _typed(text: str) -> Any:
 
 def _csv(source: str, path: Path) -> list[Any]:
     first_line = source.lstrip().partition("\n")[0]
-    declared = re.fullmatch(r"sep=(.)", first_line)  # written for Excel
-    delimiter = declared[1] if declared else max(",;\t|", key=first_line.count)
+    delimiter = guess_delimiter([first_line])  # the header, as a testlist has no title
     reader = csv.reader(io.StringIO(source), delimiter=delimiter, skipinitialspace=True, strict=True)
     columns: list[list[str]] = []
     cases = []
     try:
-        if declared:
+        if DECLARATION.fullmatch(first_line):
             next(row for row in reader if row)
         for row in reader:
             cells = [cell.strip() for cell in row]

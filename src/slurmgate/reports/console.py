@@ -1,6 +1,5 @@
 """The end of a run, in plain text for a terminal or a CI log."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from slurmgate.model.record import BLAME_BY_TYPE, Error, Record
 from slurmgate.reports import notes, wording
 from slurmgate.reports.failures import BLAME_WORDS, failure_groups, path_to_read
 from slurmgate.reports.logs import log_excerpt
-from slurmgate.reports.text import duration, for_terminal, joined, one_line, pairs, plural, some
+from slurmgate.reports.text import duration, for_terminal, joined, one_line, pairs, plural, short_path, some
 from slurmgate.reports.view import RunView, ShardView
 
 MAX_ROWS = 40
@@ -44,7 +43,7 @@ def describe_failure(record: Record, folder: Path | None) -> str:
     lines += _log_lines(error, folder)
     if path := path_to_read(record, folder):
         line = error["line_number"] if error["evidence"] else None
-        lines.append(f"  {'read':<7}{_short(path)}" + (f":{line}" if line else ""))
+        lines.append(f"  {'read':<7}{short_path(path)}" + (f":{line}" if line else ""))
     return _harmless(lines)
 
 
@@ -57,13 +56,6 @@ def _log_lines(error: Error, folder: Path | None) -> list[str]:
         f"  {'>' if index == error.get('line_number') else ' '} {index:>{width}} | {one_line(text, 300)}"
         for index, text in numbered
     ]
-
-
-def _short(path: Path) -> Path:
-    try:
-        return path.relative_to(os.getcwd())
-    except (ValueError, OSError):
-        return path
 
 
 def _harmless(lines: list[str]) -> str:

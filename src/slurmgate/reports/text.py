@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from slurmgate.agent.logs.terminal import plain_text
 
@@ -60,3 +61,10 @@ def some(items: Sequence[str], limit: int, separator: str = ", ") -> str:
 
 def joined(parts: Iterable[str | None], separator: str = ", ") -> str:
     return separator.join(filter(None, parts))
+
+
+def short_path(path: Path) -> Path:
+    try:
+        return path.relative_to(Path.cwd())
+    except (ValueError, OSError):
+        return path

@@ -1,54 +1,24 @@
 """Whether a `job_event.json` can be believed.
 
-Records come back through CI artifacts, cut short, edited or written by another version. The checks are by
-hand because importing pydantic costs more than the whole summary of a small run.
+Records come back through CI artifacts, cut short, edited or written by another version.
 """
 
 import json
 import sys
-from dataclasses import dataclass, field
 from typing import Any, NoReturn, cast
 
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.model.record import RECORD_VERSION, ErrorType, Record, make_error
+from slurmgate.model.shapes import MAYBE_TEXT, MAYBE_WHOLE, NULL, TEXT, WHOLE, Each, Fields, Number, mismatch
 from slurmgate.model.steps import unproven_step
-
-LARGEST_VALUE = sys.float_info.max
-LARGEST_AMOUNT = 1e15  # of seconds or things: the reports add and multiply them
 
 
 class BadRecordError(Exception):
     """Its text completes the sentence "The record ..."."""
 
 
-@dataclass(frozen=True)
-class Number:
-    types: tuple[type, ...]
-    largest: float = LARGEST_AMOUNT
-
-
-@dataclass(frozen=True)
-class Fields:
-    """An object. Unknown keys are allowed: records are open to additions."""
-
-    required: dict[str, "Shape"]
-    optional: dict[str, "Shape"] = field(default_factory=dict)
-    nullable: bool = False
-
-
-@dataclass(frozen=True)
-class Each:
-    container: type[Any]  # list, or dict for its values
-    item: "Shape"
-
-
-Shape = tuple[type, ...] | frozenset[str] | Number | Fields | Each
-
-NULL = type(None)
-TEXT, MAYBE_TEXT = (str,), (str, NULL)
-WHOLE, MAYBE_WHOLE = Number((int,)), Number((int, NULL))
+VALUE = Number((int, float, NULL), sys.float_info.max)
 SECONDS = Number((int, float))
-VALUE = Number((int, float, NULL), LARGEST_VALUE)
 LABELS = Each(dict, (str, int, float, bool, NULL))
 ERROR = Fields(
     {
@@ -137,44 +107,9 @@ def parse_record(data: bytes) -> Record:
         raise BadRecordError(
             f"has schema_version {version}, and this slurmgate reads up to {RECORD_VERSION}: upgrade it"
         )
-    if (problem := _mismatch(value, RECORD)) is not None:
-        raise BadRecordError(f"is damaged: {problem.lstrip('. ')}")
+    if problem := mismatch(value, RECORD):
+        raise BadRecordError(f"is damaged: {problem}")
     return cast(Record, value)
-
-
-def _mismatch(value: Any, shape: Shape) -> str | None:
-    """Where the value departs from the shape, as in `.tries[0].error is missing`."""
-    if isinstance(shape, tuple):
-        return None if type(value) in shape else " has the wrong type"
-    if isinstance(shape, Number):
-        if type(value) not in shape.types:
-            return " has the wrong type"
-        return " is too large" if value and abs(value) > shape.largest else None
-    if isinstance(shape, Fields):
-        return _fields_mismatch(value, shape)
-    if isinstance(shape, frozenset):
-        known = isinstance(value, str) and value in shape
-        return None if known else f" is none of {', '.join(sorted(shape))}"
-    return _items_mismatch(value, shape.item) if type(value) is shape.container else " has the wrong type"
-
-
-def _items_mismatch(items: Any, shape: Shape) -> str | None:
-    for key, item in items.items() if isinstance(items, dict) else enumerate(items):
-        if problem := _mismatch(item, shape):
-            return f"[{key!r}]{problem}"
-    return None
-
-
-def _fields_mismatch(value: Any, shape: Fields) -> str | None:
-    if not isinstance(value, dict):
-        return None if value is None and shape.nullable else " is no JSON object"
-    for key, inner in shape.required.items():
-        if problem := _mismatch(value[key], inner) if key in value else " is missing":
-            return f".{key}{problem}"
-    for key, inner in shape.optional.items():
-        if key in value and (problem := _mismatch(value[key], inner)):
-            return f".{key}{problem}"
-    return None
 
 
 def contradiction(record: Record, planned: PlannedShard) -> str | None:

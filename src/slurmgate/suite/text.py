@@ -1,9 +1,9 @@
 """Reads a text file as editors save it."""
 
-import codecs
 from pathlib import Path
 
 from slurmgate.errors import InputError
+from slurmgate.files import encoding_of
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -15,9 +15,8 @@ def read_text(path: Path, max_bytes: int) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     if len(data) > max_bytes:
         raise InputError(f"{path}: is over the limit of {max_bytes // 2**20} MiB; split it")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+        text = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: is not UTF-8 text; save the file as UTF-8") from None

@@ -5,12 +5,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, TypedDict, cast
 
 from slurmgate.errors import InputError
-from slurmgate.metrics.reading.documents import syntax_problem
+from slurmgate.metrics.reading.documents import syntax_problem, without_repeats
 from slurmgate.metrics.reading.text import open_text
 from slurmgate.metrics.values import Labels, matches, shorten, to_number
 from slurmgate.model.config import Better, Scalar, Tolerance
@@ -85,7 +84,7 @@ def specificity(entry: Entry) -> int:
 def _read(path: Path, *_version: int) -> Baseline:
     try:
         with open_text(path) as file:
-            document = json.load(file, object_pairs_hook=_without_repeats)
+            document = json.load(file, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}:{error.lineno}: the baseline is not JSON: {syntax_problem(error)}"
@@ -98,14 +97,6 @@ def _read(path: Path, *_version: int) -> Baseline:
     for entry in [] if is_toolbox(document) else document["entries"]:
         by_metric.setdefault(entry["metric"], []).append(cast(Entry, entry))
     return Baseline(document, by_metric)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    mapping = dict(pairs)
-    if len(mapping) < len(pairs):
-        keys = sorted(key for key, _ in pairs)
-        raise ValueError(f"the key {next(a for a, b in pairwise(keys) if a == b)!r} is given twice")
-    return mapping
 
 
 def _file_problems(document: Any) -> list[str]:

@@ -20,10 +20,9 @@ from slurmgate.metrics.baseline.file import (
     read_baseline,
     specificity,
 )
-from slurmgate.metrics.evaluate import fit_for_baseline
 from slurmgate.metrics.reduce import mean
 from slurmgate.metrics.values import LabelKey, describe, label_key, to_number
-from slurmgate.model.record import Metric, Record
+from slurmgate.model.record import Metric, Record, is_sound
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ def _measure(entries: list[Entry], runs: Sequence[Sequence[Record]], globs: Sequ
 def _values(run: Iterable[Record], globs: Sequence[str]) -> Iterator[tuple[Record, Metric, float]]:
     for record in run:
         where = f"shard {record['shard']} of run {record['run_id']}"
-        if not fit_for_baseline(record):
+        if not is_sound(record):
             reason = record["error"]["type"] if record["error"] else "its job did not pass"
             raise InputError(
                 f"{where} failed ({reason}), so it makes no baseline; leave it out with --select"

@@ -4,13 +4,14 @@ import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from slurmgate.metrics.admissions import admitted_failure
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
+from slurmgate.metrics.reading.tables import filled, guess_delimiter, header_width
 from slurmgate.metrics.reading.text import BLOCK, open_text
 from slurmgate.metrics.values import CutOff, InvalidResult, Labels, make_metric, to_number
 from slurmgate.model.record import Metric
@@ -20,6 +21,7 @@ _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand and more, or o
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 _SPACED = re.compile(r"(?<=\d)[ \xa0\u202f'](?=\d{3}\b)")
 _WITH_UNIT = re.compile(r"([-+\d.,eE]+)(?: *(%)| +([A-Za-z][A-Za-z/]{0,7}))")  # as nvidia-smi writes them
+_SAYS_NOTHING = re.compile(r'\s*"?# |[\s,;|]*$')  # a comment, or empty cells
 _LOOK_AHEAD = 20
 
 
@@ -40,7 +42,11 @@ def _parse(path: Path) -> Iterator[Metric | Row]:
 class _Table:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._delimiter = max(",;\t|", key=self._width)
+        with open_text(path) as file:
+            lines = iter(lambda: file.readline(BLOCK), "")
+            start = list(islice(filterfalse(_SAYS_NOTHING.match, lines), _LOOK_AHEAD))
+        self._delimiter = guess_delimiter(start)
+        self._width = header_width(start, self._delimiter)
         self.numeric: set[str] = set()
         self._marks: set[str] = (
             set() if self._delimiter == ";" else {"."}
@@ -51,16 +57,15 @@ class _Table:
                     self._survey(name, _split_unit(cell)[0])
 
     def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
-        width = self._width(self._delimiter)
         header: list[str] = []
-        for number, cells, last_line in self._lines(self._delimiter):
+        for number, cells, last_line in self._lines():
             if not last_line:
                 raise CutOff("a quoted cell is still open at the end of the file", number)
             if not header:
-                header = _checked_header(cells, number) if _filled(cells) >= min(width, 2) else []
-            elif len(cells) < _filled(header) and not last_line.endswith(("\n", "\r")):
+                header = _checked_header(cells, number) if filled(cells) >= min(self._width, 2) else []
+            elif len(cells) < filled(header) and not last_line.endswith(("\n", "\r")):
                 raise CutOff(f"the row is cut off after {len(cells)} of {len(header)} cells", number)
-            elif _filled(cells) > len(header) or len(cells) < _filled(header):
+            elif filled(cells) > len(header) or len(cells) < filled(header):
                 raise InvalidResult(f"the row has {len(cells)} cells, and the header {len(header)}", number)
             elif cells != header:
                 yield number, {name: cell for name, cell in zip(header, cells, strict=False) if name}
@@ -82,12 +87,7 @@ class _Table:
         elif is_plain and "." in text and not _EITHER.fullmatch(text):
             self._marks.add(".")
 
-    def _width(self, delimiter: str) -> int:
-        """The cells of the first row that this delimiter splits, which passes over a title."""
-        rows = (cells for _, cells, _ in islice(self._lines(delimiter), _LOOK_AHEAD))
-        return next((_filled(cells) for cells in rows if _filled(cells) > 1 and _is_heading(cells)), 1)
-
-    def _lines(self, delimiter: str) -> Iterator[tuple[int, list[str], str]]:
+    def _lines(self) -> Iterator[tuple[int, list[str], str]]:
         """Each row with the last line that was read for it."""
         last = ""
 
@@ -97,21 +97,12 @@ class _Table:
             return last
 
         with open_text(self._path) as file:
-            reader = csv.reader(iter(read_line, ""), delimiter=delimiter, skipinitialspace=True)
+            reader = csv.reader(iter(read_line, ""), delimiter=self._delimiter, skipinitialspace=True)
             for row in reader:
                 cells = [cell.strip() for cell in row]
                 is_blank_cell = last.strip() == '""'  # how a table of one column has to write it
                 if (any(cells) or is_blank_cell) and not cells[0].startswith(("# ", "sep=")):
                     yield reader.line_num, cells, last
-
-
-def _filled(cells: list[str]) -> int:
-    """The cells up to the last that is not empty."""
-    return max((index for index, cell in enumerate(cells, 1) if cell), default=0)
-
-
-def _is_heading(cells: list[str]) -> bool:
-    return all(to_number(cell) is None for cell in cells[:1] + cells[-1:])
 
 
 def _checked_header(cells: list[str], number: int) -> list[str]:

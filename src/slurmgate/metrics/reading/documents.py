@@ -2,13 +2,14 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 from slurmgate.metrics.reading.text import lines, open_text
-from slurmgate.metrics.values import InvalidResult, torn
+from slurmgate.metrics.values import InvalidResult, shorten, torn
 
 WINDOW = 2**21  # a value up to this size is decoded in one go
 MAX_KEPT = 2**25  # characters of one document, less its bulk
@@ -218,3 +219,12 @@ class _Stream:
 
     def _damaged(self, error: json.JSONDecodeError) -> InvalidResult:
         return InvalidResult(f"not valid JSON: {syntax_problem(error)}", self._line_at(error.pos))
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """An `object_pairs_hook` for files that people edit."""
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {shorten(key)!r} is given twice; keep one")
+    return table

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from io import TextIOWrapper
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from slurmgate.agent.logs.terminal import plain_text, split_unfinished
+from slurmgate.files import encoding_of
 
 BLOCK = 2**20
 
@@ -31,9 +33,8 @@ class Line(NamedTuple):
 
 def open_text(path: Path) -> TextIO:
     """Line endings are left as they are."""
-    with path.open("rb") as file:
-        utf16 = file.read(2) in (b"\xff\xfe", b"\xfe\xff")
-    return path.open(encoding="utf-16" if utf16 else "utf-8-sig", errors="replace", newline="")
+    file = path.open("rb")
+    return TextIOWrapper(file, encoding_of(file.peek()), errors="replace", newline="")
 
 
 def blocks(path: Path) -> Iterator[tuple[int, str]]:

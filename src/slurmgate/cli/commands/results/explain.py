@@ -55,12 +55,11 @@ def command(log: str, as_json: bool, suite: Path | None) -> int:
 def _read_suite(path: Path) -> tuple[list[CustomSignature], Secrecy]:
     """The signatures are those for the whole suite. A log does not say which job it is from."""
     from slurmgate.plan.judging import resolve_signatures
-    from slurmgate.plan.scope import Environment, Scope
+    from slurmgate.plan.scope import scope_of
     from slurmgate.suite.loader import load_suite
-    from slurmgate.suite.problems import Problems
 
     suite = load_suite(path)
-    scope = Scope(Environment(os.environ, suite.secret_names, suite.not_secrets), Problems(), {})
+    scope = scope_of(suite, os.environ)
     signatures = resolve_signatures(suite.header.signatures, scope)
     scope.problems.raise_if_any()
     return signatures, scope.environment.secrecy

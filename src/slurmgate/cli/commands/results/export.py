@@ -8,8 +8,8 @@ from slurmgate.cli.options import EXISTING_FOLDER, FILE
 from slurmgate.compare.runs import read_run
 from slurmgate.errors import ExitCode, InputError
 from slurmgate.files import write_atomically
-from slurmgate.metrics.evaluate import fit_for_baseline
 from slurmgate.metrics.trtllm_csv import render, trtllm_rows
+from slurmgate.model.record import is_sound
 
 
 @click.command()
@@ -23,7 +23,7 @@ def command(layout: str, folder: Path, out: Path | None) -> int:
     """
     valid = []
     for record in read_run(folder):
-        if fit_for_baseline(record):
+        if is_sound(record):
             valid.append(record)
         else:
             reason = record["error"]["type"] if record["error"] else "its job did not pass"

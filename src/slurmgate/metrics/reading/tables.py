@@ -1,0 +1,35 @@
+"""Which character splits a CSV, be it a result or a testlist."""
+
+import csv
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from slurmgate.metrics.values import to_number
+
+_DELIMITERS = ",;\t|"
+DECLARATION = re.compile(r"sep=(.)")  # a first line that is written for Excel
+
+
+def guess_delimiter(lines: Sequence[str]) -> str:
+    """From the first lines that hold anything: the one that gives the widest header."""
+    first = lines[0] if lines else ""
+    if declared := DECLARATION.fullmatch(first.rstrip("\r\n")):
+        return declared[1]
+    widest = max(_DELIMITERS, key=lambda delimiter: header_width(lines, delimiter))
+    return widest if header_width(lines, widest) > 1 else max(_DELIMITERS, key=first.count)
+
+
+def header_width(lines: Sequence[str], delimiter: str) -> int:
+    """The cells of the first row of names that this delimiter splits, which passes over a title."""
+    with suppress(csv.Error):  # The table's reader says what is wrong.
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+            cells = [cell.strip() for cell in row]
+            if filled(cells) > 1 and to_number(cells[0]) is None and to_number(cells[-1]) is None:
+                return filled(cells)
+    return 1
+
+
+def filled(cells: Sequence[str]) -> int:
+    """The cells up to the last that is not empty."""
+    return max((index for index, cell in enumerate(cells, 1) if cell), default=0)
