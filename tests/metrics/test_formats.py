@@ -291,3 +291,12 @@ def test_a_format_from_another_package(tmp_path):
     }
     done = slurmgate_parse(write(tmp_path, package), "mine", "-", stdin="abc")
     assert json.loads(done.stdout) == {"name": "size", "value": 3, "unit": None, "labels": {}}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_tells_the_encoding(tmp_path, encoding):
+    assert values(parse(tmp_path, "csv", "\ufeffµs\n2.5\n".encode(encoding), "r.csv")[0], "µs") == [2.5]
+
+
+def test_a_log_that_begins_with_a_hole_is_still_utf_8(tmp_path):
+    assert parse(tmp_path, "nccl-tests", "\0" * 8 + "\n" + NCCL) == parse(tmp_path, "nccl-tests", NCCL)

@@ -124,3 +124,19 @@ def test_ids_are_unique_and_survive_rechunking(bench):
 def test_cases_never_vanish_quietly(bench, rules, words):
     ops(bench, [1, 2])
     assert words in bench.refusal(job("run: x", f"cases: {rules}"))
+
+
+@pytest.mark.parametrize(
+    ("text", "case"),
+    [
+        ("name\na;b\n", {"name": "a;b"}),
+        ("name;;\na,b;;\n", {"name": "a,b"}),
+        (";;\nname;1\na;b\n", {"name": "a", "1": "b"}),
+        ('"m, n, k";op\n8;add\n', {"m, n, k": 8, "op": "add"}),
+        ("sep=:\na,b:c\nx:y\n", {"a,b": "x", "c": "y"}),
+    ],
+)
+def test_the_header_alone_tells_the_delimiter(bench, text, case):
+    bench.write("t.csv", text)
+    (shard,) = bench.resolve(job("run: x", "cases: t.csv"))
+    assert [line["case"] for line in shard.cases] == [case]

@@ -39,7 +39,7 @@ def random_pattern(rng):
     while True:
         pattern = rng.choice(["", "", "", "(?i)", "(?s)", "(?a)", "(?x)", "(?ai)", ".*"]) + _sequence(rng, 1)
         try:
-            return values.live_pattern(pattern)
+            return values.line_pattern(pattern)
         except ValueError:
             pass
 

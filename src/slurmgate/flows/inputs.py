@@ -3,7 +3,6 @@
 Values are kept only as digests under a key that stays in the user's home, as output folders get published.
 """
 
-import fnmatch
 import hashlib
 import os
 import re
@@ -15,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
+from slurmgate.driver.workdir.staged_files import covers
 from slurmgate.flows.visible_files import LOG, MAX_FILES, Listing, VisibleFiles, is_program
 from slurmgate.model.config import StageRules
 
@@ -207,11 +207,11 @@ class Inputs:
         return set(map(os.path.normpath, _WRITTEN.findall(self.text)))
 
     def _is_ignored(self, name: str) -> bool:
-        return any(fnmatch.fnmatchcase(name, glob + end) for glob in self._ignored for end in ("", "/*"))
+        return any(covers(glob, name) for glob in self._ignored)
 
     @cached_property
     def _ignored(self) -> list[str]:
-        return [glob.strip().rstrip("/") for glob in self.environ.get(IGNORE_VARIABLE, "").split(",") if glob]
+        return [glob.strip() for glob in self.environ.get(IGNORE_VARIABLE, "").split(",") if glob.strip()]
 
     @cached_property
     def _listing(self) -> Listing:

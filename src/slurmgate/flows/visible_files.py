@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from slurmgate.driver.workdir.staged_files import Skips, included_files, matches, not_ignored, walk
+from slurmgate.driver.workdir.staged_files import Selection, Skips, not_ignored, walk
 from slurmgate.errors import InputError
 from slurmgate.model.config import StageRules
 from slurmgate.outdir.layout import OutFolder
@@ -55,13 +55,11 @@ class VisibleFiles:
         return Listing(files, every - names, max(map(len, [every, *listings])) < MAX_FILES)
 
     def _staged(self, rules: StageRules) -> set[str]:
-        def first(names: Iterable[str]) -> set[str]:
-            return set(islice((name for name in names if not matches(name, rules["exclude"])), MAX_FILES))
-
+        selection = Selection(self.folder, rules, self._skips)
         try:
-            return first(included_files(self.folder, rules, self._skips))
+            return set(islice(selection.files(), MAX_FILES))
         except InputError:  # git cannot say what it ignores
-            return first(walk(self.folder, self._skips))
+            return set(islice(selection.files(ask_git=False), MAX_FILES))
 
     def _in_checkout(self) -> tuple[set[str], set[str]]:
         """What git does not ignore, and everything. Each has its own limit, so data cannot crowd out code."""

@@ -41,14 +41,6 @@ def needs(items: Any, characters: str) -> bool:
     return False
 
 
-def asks_for_the_end(expression: Expression) -> bool:
-    return any(
-        operation == "AT"
-        and (str(argument) == "AT_END_STRING" or (str(argument) == "AT_END" and not flags & re.MULTILINE))
-        for operation, argument, flags in expression.items()
-    )
-
-
 def _mistakes(expression: Expression) -> Iterator[str]:
     if needs(expression.tree, CHARACTERS):
         yield "it needs a terminal code, and no pattern sees those; leave the code out"

@@ -185,13 +185,6 @@ def line_pattern(text: str) -> str:
     return text
 
 
-def live_pattern(text: str) -> str:
-    """For a log that is still being written."""
-    if patterns.asks_for_the_end(patterns.checked(text)):
-        raise ValueError("a log that is still growing has no end; write $ for the end of a line")
-    return line_pattern(text)
-
-
 def metric_pattern(text: str) -> str:
     if not patterns.checked(text).names:
         raise ValueError(r"name the metric with a group, as in loss=(?P<loss>\S+)")

@@ -2,11 +2,13 @@
 
 import fnmatch
 import functools
+import logging
 import os
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from slurmgate.agent.logs.globs import fits, glob_parts
 from slurmgate.errors import InputError
 from slurmgate.model.config import StageRules
 from slurmgate.outdir.layout import DEFAULT_PARENT
@@ -16,32 +18,67 @@ Skips = Callable[[Path], bool]  # whether a folder is left out whole
 
 def files_to_stage(folder: Path, rules: StageRules, leave_out: Sequence[Path]) -> list[str]:
     skipped = {path.resolve() for path in leave_out}
-    names = sorted(set(included_files(folder, rules, lambda path: path.resolve() in skipped)))
-    for pattern in rules["include"]:
-        if not any(matches(name, [pattern]) for name in names):
-            raise InputError(f"stage: nothing in {folder} matches {pattern!r}")
-    names = [name for name in names if not matches(name, rules["exclude"])]
+    selection = Selection(folder, rules, lambda path: path.resolve() in skipped)
+    names = sorted(set(selection.files()))
+    for (pattern, fate), name in selection.doubtful.items():
+        said = f"{pattern!r} does not match {name!r}, which {fate}"
+        logging.getLogger(__name__).warning("warning: stage: %s; only `**` reaches into folders", said)
+    if selection.unmatched:
+        raise InputError(f"stage: nothing in {folder} matches {selection.unmatched[0]!r}")
     _refuse_if_too_large(folder, names, rules["max_bytes"])
     return names
 
 
-def included_files(folder: Path, rules: StageRules, skips: Skips) -> Iterator[str]:
-    """Naming files in `stage` also takes those that git ignores."""
-    if rules["include"]:
-        return (name for name in walk(folder, skips) if matches(name, rules["include"]))
-    return not_ignored(folder, skips)
+class Selection:
+    def __init__(self, folder: Path, rules: StageRules, skips: Skips) -> None:
+        self._folder, self._rules, self._skips = folder, rules, skips
+        self.unmatched = list(rules["include"])
+        # One file for each pattern and fate, of those that only `_covered_before` reaches.
+        self.doubtful: dict[tuple[str, str], str] = {}
+
+    def files(self, *, ask_git: bool = True) -> Iterator[str]:
+        """Naming files in `stage` also takes those that git ignores."""
+        lister = not_ignored if ask_git and not self._rules["include"] else walk
+        include, exclude = self._rules["include"], self._rules["exclude"]
+        for name in lister(self._folder, self._skips):
+            wanted, unwanted = _reaching(include, name), _reaching(exclude, name)
+            is_named = not include or any(wanted.values())
+            is_wanted = is_named or (bool(wanted) and name in self._not_ignored)
+            if is_wanted and self.unmatched:
+                self.unmatched = [pattern for pattern in self.unmatched if pattern not in wanted]
+            if is_wanted and unwanted and not any(unwanted.values()):
+                self.doubtful.setdefault((min(unwanted), "is left out all the same"), name)
+            elif wanted and not is_named and not unwanted:
+                fate = "is staged all the same" if is_wanted else "git may ignore, so it is not staged"
+                self.doubtful.setdefault((min(wanted), fate), name)
+            if is_wanted and not unwanted:
+                yield name
+
+    @functools.cached_property
+    def _not_ignored(self) -> set[str]:
+        try:
+            return set(not_ignored(self._folder, self._skips))
+        except InputError:  # Any file may be ignored for being secret.
+            return set()
 
 
-def matches(name: str, patterns: Sequence[str]) -> bool:
-    """A pattern that names a folder takes all below it."""
-    for pattern in patterns:
-        pattern = pattern.removeprefix("./").rstrip("/")
-        forms = {pattern, pattern.replace("**/", "")}
-        if pattern == "." or any(
-            fnmatch.fnmatchcase(name, form + end) for form in forms for end in ("", "/*")
-        ):
-            return True
-    return False
+def _reaching(patterns: Sequence[str], name: str) -> dict[str, bool]:
+    """Each with whether it covers the file by today's rule."""
+    covered = {one: one in (".", "./") or covers(one, name) for one in patterns}
+    return {one: today for one, today in covered.items() if today or _covered_before(one, name)}
+
+
+def covers(pattern: str, name: str) -> bool:
+    """A glob that names a folder takes all below it."""
+    parts, glob = name.split("/"), glob_parts(pattern)
+    return fits(parts, glob) or fits(parts, [*glob, "**"])
+
+
+def _covered_before(pattern: str, name: str) -> bool:
+    """In slurmgate 0.1, a wildcard of `stage` also matched a slash, and suites rely on that."""
+    pattern = pattern.removeprefix("./").rstrip("/")
+    forms = {pattern, pattern.replace("**/", "")}
+    return any(fnmatch.fnmatchcase(name, form + end) for form in forms for end in ("", "/*"))
 
 
 def not_ignored(folder: Path, skips: Skips) -> Iterator[str]:
