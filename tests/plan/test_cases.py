@@ -132,7 +132,7 @@ def test_cases_never_vanish_quietly(bench, rules, words):
         ("name\na;b\n", {"name": "a;b"}),
         ("name;;\na,b;;\n", {"name": "a,b"}),
         (";;\nname;1\na;b\n", {"name": "a", "1": "b"}),
-        ('"m, n, k";op\n8;add\n', {"m, n, k": 8, "op": "add"}),
+        ("1,op,x|y\n8,add,z\n", {"1": 8, "op": "add", "x|y": "z"}),
         ("sep=:\na,b:c\nx:y\n", {"a,b": "x", "c": "y"}),
     ],
 )

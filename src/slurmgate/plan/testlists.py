@@ -103,7 +103,7 @@ def _typed(text: str) -> Any:
 
 def _csv(source: str, path: Path) -> list[Any]:
     first_line = source.lstrip().partition("\n")[0]
-    delimiter = guess_delimiter([first_line])  # the header, as a testlist has no title
+    delimiter = guess_delimiter(first_line)  # A testlist has no title to look past.
     reader = csv.reader(io.StringIO(source), delimiter=delimiter, skipinitialspace=True, strict=True)
     columns: list[list[str]] = []
     cases = []

@@ -45,7 +45,7 @@ class _Table:
         with open_text(path) as file:
             lines = iter(lambda: file.readline(BLOCK), "")
             start = list(islice(filterfalse(_SAYS_NOTHING.match, lines), _LOOK_AHEAD))
-        self._delimiter = guess_delimiter(start)
+        self._delimiter = guess_delimiter("".join(start[:1]), start)
         self._width = header_width(start, self._delimiter)
         self.numeric: set[str] = set()
         self._marks: set[str] = (

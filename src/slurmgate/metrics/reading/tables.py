@@ -11,9 +11,8 @@ _DELIMITERS = ",;\t|"
 DECLARATION = re.compile(r"sep=(.)")  # a first line that is written for Excel
 
 
-def guess_delimiter(lines: Sequence[str]) -> str:
-    """From the first lines that hold anything: the one that gives the widest header."""
-    first = lines[0] if lines else ""
+def guess_delimiter(first: str, lines: Sequence[str] = ()) -> str:
+    """The one that is declared, else gives `lines` the widest header, else is commonest in the first line."""
     if declared := DECLARATION.fullmatch(first.rstrip("\r\n")):
         return declared[1]
     widest = max(_DELIMITERS, key=lambda delimiter: header_width(lines, delimiter))
