@@ -5,7 +5,8 @@ from support.metrics import check, config, json_lines, judge, serving_block, sou
 
 from slurmgate.metrics.cases import unanswered
 from slurmgate.metrics.evaluate import evaluate
-from slurmgate.metrics.reading import patterns, sources, text
+from slurmgate.metrics import sources
+from slurmgate.metrics.reading import patterns, text
 
 LOSS = r"loss=(?P<loss>\S+)"
 RESULTS = "results/run-0.jsonl"

@@ -299,4 +299,5 @@ def test_a_byte_order_mark_tells_the_encoding(tmp_path, encoding):
 
 
 def test_a_log_that_begins_with_a_hole_is_still_utf_8(tmp_path):
-    assert parse(tmp_path, "nccl-tests", "\0" * 8 + "\n" + NCCL) == parse(tmp_path, "nccl-tests", NCCL)
+    metrics, invalid = parse(tmp_path, "json", "\0" * 8 + '\n{"loss": 2.5}\n')
+    assert (values(metrics, "loss"), invalid) == ([2.5], None)

@@ -19,7 +19,7 @@ def workload(bench, *lines, pool="{}", environ=None):
 
 def test_defaults(bench):
     (shard,) = bench.resolve("jobs: {j: {run: x}}")
-    assert shard.config["pool"] == default_pool("local", "local")
+    assert shard.config["pool"] == default_pool("local", "local") | {"fetch_limit": 2 * 2**30}
     assert shard.config["retry"] == {"max": 1, "wait_s": 30}
     assert shard.config["workload"]["stall_s"] == 7200
     assert shard.config["workload"]["steps"] == [
@@ -44,6 +44,7 @@ def test_pool_settings(bench):
         "lease_s": None,
         "arrays": False,
         "max_jobs": 5,
+        "fetch_limit": 2 * 2**30,
         "stage": stage,
     }
 
