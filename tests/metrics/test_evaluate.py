@@ -3,9 +3,9 @@ import os
 import pytest
 from support.metrics import check, config, json_lines, judge, serving_block, source, values, write
 
+from slurmgate.metrics import sources
 from slurmgate.metrics.cases import unanswered
 from slurmgate.metrics.evaluate import evaluate
-from slurmgate.metrics import sources
 from slurmgate.metrics.reading import patterns, text
 
 LOSS = r"loss=(?P<loss>\S+)"
