@@ -64,7 +64,7 @@ class Selection:
 
 def _reaching(patterns: Sequence[str], name: str) -> dict[str, bool]:
     """Each with whether it covers the file by today's rule."""
-    covered = {one: one in (".", "./") or covers(one, name) for one in patterns}
+    covered = {one: _bare(one) == "." or covers(one, name) for one in patterns}
     return {one: today for one, today in covered.items() if today or _covered_before(one, name)}
 
 
@@ -76,9 +76,13 @@ def covers(pattern: str, name: str) -> bool:
 
 def _covered_before(pattern: str, name: str) -> bool:
     """In slurmgate 0.1, a wildcard of `stage` also matched a slash, and suites rely on that."""
-    pattern = pattern.removeprefix("./").rstrip("/")
+    pattern = _bare(pattern)
     forms = {pattern, pattern.replace("**/", "")}
     return any(fnmatch.fnmatchcase(name, form + end) for form in forms for end in ("", "/*"))
+
+
+def _bare(pattern: str) -> str:
+    return pattern.removeprefix("./").rstrip("/")
 
 
 def not_ignored(folder: Path, skips: Skips) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
+from slurmgate.model.record import Error
 from slurmgate.reports.text import one_line
 
 T = TypeVar("T")
@@ -178,3 +179,7 @@ def thinned(items: Sequence[T], limit: int) -> Sequence[T]:
     if len(items) <= limit:
         return items
     return [items[round(index * (len(items) - 1) / max(limit - 1, 1))] for index in range(limit)]
+
+
+def error_style(error: Error | None) -> str:
+    return "good" if error is None else "bad" if error["blame"] == "user" else "warn"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from slurmgate.model.record import CaseResult, CheckResult, Metric
 from slurmgate.reports import wording
 from slurmgate.reports.environment import environment_table
+from slurmgate.reports.html.chart import error_style
 from slurmgate.reports.text import duration, joined, number, one_line, pairs, some
 from slurmgate.reports.view import RunView, ShardView, case_counts
 
@@ -75,8 +76,7 @@ def _metric_columns(view: RunView) -> dict[str, str]:
 
 
 def shard_style(shard: ShardView) -> str:
-    error = shard.record["error"]
-    return "good" if error is None else "bad" if error["blame"] == "user" else "warn"
+    return error_style(shard.record["error"])
 
 
 def shard_table(view: RunView, described: set[str]) -> Table:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slurmgate.model.record import epoch_of
 from slurmgate.reports import wording
-from slurmgate.reports.html.chart import Tick, thinned
+from slurmgate.reports.html.chart import Tick, error_style, thinned
 from slurmgate.reports.text import duration, joined, one_line
 from slurmgate.reports.view import RunView, ShardView
 
@@ -95,7 +95,7 @@ def _spans(shard: ShardView) -> Iterator[Span]:
         error = one["error"] or (shard.record["error"] if index == len(tries) else None)
         name = f"{shard.id}, try {index}" if len(tries) > 1 else shard.id
         ending = error and (error["cause"] or error["type"])
-        style = "good" if error is None else "bad" if error["blame"] == "user" else "warn"
+        style = error_style(error)
         yield Span(submitted, waited, "queued", f"{name}: queued {duration(waited)}")
         yield Span(
             submitted + waited, ran, style, joined([f"{name}: ran {duration(ran)}", one["nodes"], ending])
