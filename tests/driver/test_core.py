@@ -153,6 +153,12 @@ def test_only_a_job_that_would_have_left_a_claim_is_given_up_without_accounting(
     assert kinds(core.tell(nowhere)) == asked
 
 
+def test_a_query_that_was_cut_short_after_an_outage_is_made_again():
+    core = Core()
+    core.tell(AWAY), core.tell(events.Listed([]))
+    assert core.tell(Due.QUERYING) == [actions.Query()]
+
+
 def test_a_wait_for_slurm_does_not_run_out_between_two_queries():
     core = running()
     core.result()

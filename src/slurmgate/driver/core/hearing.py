@@ -52,6 +52,7 @@ def command_seen(state: PoolState, event: CommandSeen, now: float) -> None:
 
 
 def listed(state: PoolState, event: Listed, now: float) -> list[Action]:
+    state.polling.asking()
     actions, named = state.outages.end(Party.CONTROLLER), by_batch(event.statuses)
     for batch in (batch for batch in state.batches.values() if batch.jobs):
         assert batch.jobs

@@ -18,6 +18,10 @@ class Polling:
         self._asked_at: float | None = None
         self._idle_s = IDLE_S
 
+    def asking(self) -> None:
+        """A query that a lost connection ends half way is made again."""
+        self._asked_at = None
+
     def asked(self, now: float) -> None:
         self._asked_at = now
         self._idle_s = IDLE_S + self._jitter.uniform(0, _JITTER_S)
