@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from slurmgate.cli.options import FOLDER, F
+from slurmgate.cli.options import FOLDER, together
 from slurmgate.errors import InputError
 from slurmgate.flows.options import Options
 from slurmgate.outdir.layout import DEFAULT_PARENT, OUTER_VARIABLE, OutFolder
@@ -48,10 +48,10 @@ cleanup_timeout_option = click.option(
 )
 
 
-def history_options(command: F) -> F:
-    confirm = click.option("--confirm", is_flag=True, help="Run a regressed shard once more before it fails.")
-    history = click.option("--history", type=FOLDER, help="The folder that `regression` checks read.")
-    return history(confirm(command))
+history_options = together(
+    click.option("--history", type=FOLDER, help="The folder that `regression` checks read."),
+    click.option("--confirm", is_flag=True, help="Run a regressed shard once more before it fails."),
+)
 
 
 def options_from(**flags: Any) -> Options:

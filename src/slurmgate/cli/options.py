@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -42,46 +43,37 @@ def warn_of_unmatched(flag: str, globs: Iterable[str], names: Collection[str], n
             click.echo(f"warning: {flag} {glob!r} matches no {noun}", err=True)
 
 
-def identity_options(command: F) -> F:
-    """Gives `run_id`, `attempt` (digits, or `next`) and `source_sha`, each text or None."""
-    command = click.option(
-        "--source-sha",
-        metavar="SHA",
-        callback=_blank_as_absent,
-        help="The commit under test. Default: the CI system's, else git's.",
-    )(command)
-    command = click.option(
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, in the order in which help lists them."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+_text_option = partial(click.option, callback=_blank_as_absent)
+
+identity_options = together(
+    _text_option("--run-id", metavar="ID", help="Default: the CI system's, else a fresh one."),
+    click.option(
         "--attempt",
         metavar="N|next",
         callback=_attempt,
         help="The run's attempt. Default: the CI system's, else 1.",
-    )(command)
-    return click.option(
-        "--run-id",
-        metavar="ID",
-        callback=_blank_as_absent,
-        help="Default: the CI system's, else a fresh one.",
-    )(command)
-
-
-def selection_options(command: F) -> F:
-    """Gives `select` and `overrides`, each a tuple of texts."""
-    command = click.option(
-        "--set", "overrides", metavar="NAME=A,B", multiple=True, help="Replace a matrix axis. Repeatable."
-    )(command)
-    return click.option(
+    ),
+    _text_option(
+        "--source-sha", metavar="SHA", help="The commit under test. Default: the CI system's, else git's."
+    ),
+)
+selection_options = together(
+    click.option(
         "--select", metavar="GLOB", multiple=True, help="Keep the jobs or shard ids that match. Repeatable."
-    )(command)
-
-
-def pool_options(command: F) -> F:
-    """Gives `pool: str | None` and `pools_file: Path | None`."""
-    command = click.option(
-        "--pools", "pools_file", type=FILE, help="A file of pools, which take the place of the suite's."
-    )(command)
-    return click.option(
-        "--pool",
-        metavar="P",
-        callback=_blank_as_absent,
-        help="Keep this pool's shards; jobs that name no pool run on it.",
-    )(command)
+    ),
+    click.option(
+        "--set", "overrides", metavar="NAME=A,B", multiple=True, help="Replace a matrix axis. Repeatable."
+    ),
+)
+pools_option = click.option(
+    "--pools", "pools_file", type=FILE, help="A file of pools, which take the place of the suite's."
+)
+pool_options = together(
+    _text_option("--pool", metavar="P", help="Keep this pool's shards; jobs that name no pool run on it."),
+    pools_option,
+)

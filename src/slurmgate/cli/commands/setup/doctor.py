@@ -7,15 +7,13 @@ from typing import Any
 
 import click
 
-from slurmgate.cli.options import FILE, FOLDER
+from slurmgate.cli.options import FILE, FOLDER, pools_option
 
 
 @click.command("doctor")
 @click.argument("suite", required=False, type=FILE)
 @click.option("--pool", metavar="P", help="Check this pool alone. Default: every pool of the suite.")
-@click.option(
-    "--pools", "pools_file", type=FILE, help="A file of pools, which take the place of the suite's."
-)
+@pools_option
 @click.option(
     "--out", type=FOLDER, help="The output folder of your runs: a pool without `workdir` works there."
 )
