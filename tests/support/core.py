@@ -12,7 +12,7 @@ from slurmgate.driver.core.machine import handle, resume
 from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.tries import Shard
 from slurmgate.driver.names import batch_name
-from slurmgate.model.config import ResolvedShard, default_pool
+from slurmgate.model.config import default_pool
 from slurmgate.model.entries import Confirmed, Intended, Recorded
 from slurmgate.schedulers.base import JobRef, JobStatus
 
@@ -22,7 +22,7 @@ CONFIG = {"workload": {"resources": {}}, "sbatch": [], "retry": {"max": 1, "wait
 class Core:
     def __init__(self, shards="a", mode=LaunchMode.SUITE, past=(), **pool):
         self.now, self.mode, self.ledger = 1000.0, mode, list(past)
-        assignment = Assignment(ResolvedShard(CONFIG), mode)
+        assignment = Assignment(CONFIG, mode=mode)
         every = {name: Shard(planned(name), 1, Path(name), assignment) for name in shards}
         self.state = PoolState(default_pool("p", "slurm") | pool, 1, every, self.now, 0, Random(1))
         resume(self.state, past, self.now)

@@ -26,11 +26,10 @@ class LaunchMode(str, Enum):
         return self in (LaunchMode.COMMAND, LaunchMode.WATCHED, LaunchMode.WATCHED_AND_OWNED)
 
 
-@dataclass(frozen=True)
-class Assignment:
+@dataclass(frozen=True, kw_only=True)
+class Assignment(ResolvedShard):
     """A shard, and how to start it."""
 
-    resolved: ResolvedShard
     mode: LaunchMode
     script: UserScript | None = None
     watched: JobRef | None = None

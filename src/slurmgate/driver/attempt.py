@@ -105,7 +105,7 @@ def _drivers(
     shards: dict[str, dict[str, Shard]] = {}
     for planned in run.manifest["shards"]:
         if assignment := assignments.get(planned["id"]):
-            pools.setdefault(planned["pool"], assignment.resolved.config["pool"])
+            pools.setdefault(planned["pool"], assignment.config["pool"])
             folder = run.out.attempt(planned["id"], attempt)
             shards.setdefault(planned["pool"], {})[planned["id"]] = Shard(
                 planned, attempt, folder, assignment

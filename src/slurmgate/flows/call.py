@@ -232,7 +232,7 @@ def _differences_from_tries(slot: Slot) -> Iterator[str]:
                 yield f"what it began with is missing from {slot.out.calls}"
             elif path.exists():
                 before = json.loads(path.read_bytes())["workload"]["env"]
-                resolved = slot.shards[shard].resolved
+                resolved = slot.shards[shard]
                 # It took fewer variables for secrets, and kept those in the open.
                 hidden = {key: value for key, value in resolved.secret_env.items() if key in before}
                 now = resolved.config["workload"]["env"] | hidden

@@ -56,7 +56,7 @@ class Work:
 
     @property
     def secret_values(self) -> set[str]:
-        return {value for one in self.assignments.values() for value in one.resolved.secret_values}
+        return {value for one in self.assignments.values() for value in one.secret_values}
 
 
 def conduct(work: Work, options: Options) -> int:
@@ -113,7 +113,7 @@ def _make_run(work: Work, options: Options) -> Run:
     run = Run(work.manifest, work.out, work.folder, options.environ, work.identity.runner, lambda text: None)
     run.confirm, run.nested, run.stages_files = options.confirm, bool(options.outer), work.stages_files
     run.caller = work.call.caller(shares_staging=not work.reports)
-    configs = [assignment.resolved.config for assignment in work.assignments.values()]
+    configs = [assignment.config for assignment in work.assignments.values()]
     if options.history and any(map(needs_history, configs)):
         from slurmgate.history.gate import open_gate
 

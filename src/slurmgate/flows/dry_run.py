@@ -34,7 +34,7 @@ def describe_work(work: Work, options: Options) -> Iterator[str]:
         yield masker.mask_text("\n".join(_describe_batch(work, batch, listing)) + "\n")
     if wrappers := listing.wrappers():
         yield masker.mask_text("\n".join(["== the wrappers used above", *map(_indented, wrappers), ""]))
-    yield _cost([assignment.resolved.config for assignment in work.assignments.values()], options.confirm)
+    yield _cost([assignment.config for assignment in work.assignments.values()], options.confirm)
 
 
 def _batches(work: Work) -> Iterator[Batch]:
@@ -45,10 +45,7 @@ def _batches(work: Work) -> Iterator[Batch]:
         assignment = work.assignments[planned["id"]]
         shard = Shard(planned, work.identity.attempt, work.out.path, assignment)
         key = repr((planned["pool"], planned["priority"], likeness(shard) or shard.id))
-        if (
-            key not in growing
-            or len(growing[key]) == SubmitLimit(assignment.resolved.config["pool"]).array_size
-        ):
+        if key not in growing or len(growing[key]) == SubmitLimit(assignment.config["pool"]).array_size:
             groups.append([])
             growing[key] = groups[-1]
         growing[key].append(shard)
@@ -57,7 +54,7 @@ def _batches(work: Work) -> Iterator[Batch]:
 
 
 def _describe_batch(work: Work, batch: Batch, listing: Listing) -> Iterator[str]:
-    pool = work.assignments[batch.tries[0].shard.id].resolved.config["pool"]
+    pool = work.assignments[batch.tries[0].shard.id].config["pool"]
     home, python = (
         ("/<home>", "python3") if pool["ssh"] else (os.path.expanduser("~"), os.path.realpath(sys.executable))
     )
@@ -72,7 +69,7 @@ def _describe_batch(work: Work, batch: Batch, listing: Listing) -> Iterator[str]
     yield "$ " + shlex.join(sbatch(pool, submission) if by_sbatch else ["/bin/sh", submission.script])
     yield _indented(launcher.script(batch))
     for live in batch.tries:
-        resolved = work.assignments[live.shard.id].resolved
+        resolved = work.assignments[live.shard.id]
         workload, planned = launcher.workload(live), live.shard.planned
         facts = joined([pairs(planned["point"]), _size(resolved.config, planned["cases"])], "; ")
         yield f"-- {live.shard.id}: {facts}"

@@ -58,7 +58,7 @@ def make_call(
 ) -> Call:
     """`text` is the suite or the script, whose words say which variables it reads."""
     started = [assignment for assignment in assignments if assignment.watched is None]
-    pools = {one.resolved.config["pool"]["name"]: one.resolved.config["pool"] for one in started}.values()
+    pools = {one.config["pool"]["name"]: one.config["pool"] for one in started}.values()
     here = [pool for pool in pools if not pool["ssh"]]
     rules = [pool["stage"] for pool in pools if pool["ssh"] or pool["workdir"]]
     own = [options.out, options.history, *(pool["workdir"] for pool in here)]
@@ -141,11 +141,10 @@ def _as_part_of(present: Manifest, work: Work, options: Options) -> Work:
 def _renumbered(work: Work, number: int) -> Work:
     [planned], [assignment] = work.manifest["shards"], work.assignments.values()
     id = _numbered(planned["id"], number)
-    resolved = replace(assignment.resolved, config={**assignment.resolved.config, "shard": id})
     return replace(
         work,
         manifest={**work.manifest, "shards": [{**planned, "id": id}]},
-        assignments={id: replace(assignment, resolved=resolved)},
+        assignments={id: replace(assignment, config={**assignment.config, "shard": id})},
     )
 
 

@@ -17,7 +17,7 @@ from slurmgate.flows.conduct import Work, conduct
 from slurmgate.flows.options import Options
 from slurmgate.flows.out_folder import choose_out, identify, join_run, make_call
 from slurmgate.flows.pools import slurm_pool
-from slurmgate.model.config import CONFIG_VERSION, Pool, ResolvedShard, Retry, ShardConfig
+from slurmgate.model.config import CONFIG_VERSION, Pool, Retry, ShardConfig
 from slurmgate.model.manifest import PlannedJob, PlannedShard, blank_manifest
 from slurmgate.plan.identity import words
 from slurmgate.schedulers.base import JobRef
@@ -31,11 +31,14 @@ def submit_script(arguments: Sequence[str], retries: int, options: Options) -> i
     secrecy = Secrecy(options.environ)
     _refuse_secrets_in([*arguments, script.text], secrecy)
     config = _config(script.name, pool, [options.key, script.text, script.flags, script.arguments], retries)
-    resolved = ResolvedShard(
-        config, {} if pool["ssh"] else secrecy.variables, frozenset(() if pool["ssh"] else secrecy.values)
+    assignment = Assignment(
+        config,
+        {} if pool["ssh"] else secrecy.variables,
+        frozenset(() if pool["ssh"] else secrecy.values),
+        mode=LaunchMode.BARE_SCRIPT if script.needs_slurm_itself else LaunchMode.SCRIPT,
+        script=script,
     )
-    style = LaunchMode.BARE_SCRIPT if script.needs_slurm_itself else LaunchMode.SCRIPT
-    return _conduct(Assignment(resolved, style, script=script), options, stages_files=True)
+    return _conduct(assignment, options, stages_files=True)
 
 
 def watch_job(job_id: str, owned: bool, options: Options) -> int:
@@ -43,8 +46,8 @@ def watch_job(job_id: str, owned: bool, options: Options) -> int:
     if not match:
         raise InputError(f"{job_id!r} is no Slurm job id, such as 4711, 4711_3 or 4711;cluster")
     config = _config(f"job-{match[1]}", slurm_pool(options), [match[0]], retries=0)
-    style = LaunchMode.WATCHED_AND_OWNED if owned else LaunchMode.WATCHED
-    assignment = Assignment(ResolvedShard(config), style, watched=JobRef(match[1], match[2]))
+    mode = LaunchMode.WATCHED_AND_OWNED if owned else LaunchMode.WATCHED
+    assignment = Assignment(config, mode=mode, watched=JobRef(match[1], match[2]))
     return _conduct(assignment, options, stages_files=False)
 
 
@@ -98,7 +101,7 @@ def _config(name: str, pool: Pool, identity: list[object], retries: int) -> Shar
 
 
 def _conduct(assignment: Assignment, options: Options, *, stages_files: bool) -> int:
-    config, folder = assignment.resolved.config, Path.cwd()
+    config, folder = assignment.config, Path.cwd()
     identity = identify(options, folder)
     shard = PlannedShard(
         id=config["shard"],

@@ -72,7 +72,7 @@ def execute_shard(manifest_file: Path, shard: str, options: Options) -> int:
     )
     suite = load_planned_suite(manifest, identity, options.pools_file)
     assignments = _assign(suite, manifest, [shard], options)
-    if options.pool not in (None, planned := assignments[shard].resolved.config["pool"]["name"]):
+    if options.pool not in (None, planned := assignments[shard].config["pool"]["name"]):
         raise InputError(f"shard {shard} was planned for pool {planned}, not {options.pool}")
     out = choose_out(options, suite.name, manifest["run_id"])
     call = _call(suite, manifest, identity, assignments, options, None)
@@ -118,9 +118,8 @@ def _assign(
     assignments = {}
     for shard in resolved:
         shard.config["pool"] = pools[shard.config["pool"]["name"]]
-        assignments[shard.config["shard"]] = Assignment(
-            shard, LaunchMode.COMMAND if shard.config["submit"] else LaunchMode.SUITE
-        )
+        mode = LaunchMode.COMMAND if shard.config["submit"] else LaunchMode.SUITE
+        assignments[shard.config["shard"]] = Assignment(**vars(shard), mode=mode)
     return assignments
 
 
@@ -146,14 +145,14 @@ def _refuse_without_history(work: Work, options: Options) -> None:
     if options.record:
         raise InputError("--record needs --history DIR, the folder to add this run to")
     for assignment in work.assignments.values():
-        config = assignment.resolved.config
+        config = assignment.config
         if needs_history(config):
             raise InputError(f"job {config['job']} has a `regression` check, which needs --history DIR")
 
 
 def _with_image(assignment: Assignment, image: str) -> Assignment:
     """In place of the job's own. Steps and services that name another keep theirs."""
-    config = assignment.resolved.config.copy()
+    config = assignment.config.copy()
     old, workload = config["image"], config["workload"].copy()
     if old is None:
         raise InputError(f"--image: job {config['job']} has no `image` to replace")
@@ -165,4 +164,4 @@ def _with_image(assignment: Assignment, image: str) -> Assignment:
         {**one, "image": image} if one["image"] == old else one for one in workload["probes"]
     ]
     config.update({"image": image, "workload": workload})
-    return replace(assignment, resolved=replace(assignment.resolved, config=config))
+    return replace(assignment, config=config)

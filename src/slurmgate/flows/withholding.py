@@ -37,13 +37,12 @@ class Withholding:
         names = ", ".join(sorted(self._withheld))
         return f"withheld from jobs that do not list them in `secrets`: {names}. To pass one on, {_REMEDY}"
 
-    def _settle(self, assignment: Assignment) -> Assignment:
-        shard = assignment.resolved
-        if assignment.mode not in (LaunchMode.SUITE, LaunchMode.COMMAND) or shard.config["pool"]["ssh"]:
-            return assignment
+    def _settle(self, shard: Assignment) -> Assignment:
+        if shard.mode not in (LaunchMode.SUITE, LaunchMode.COMMAND) or shard.config["pool"]["ssh"]:
+            return shard
         unlisted = self._secrecy.variables.keys() - shard.secret_env - shard.config["workload"]["env"].keys()
         if not unlisted:
-            return assignment
+            return shard
         carried = {name: self._secrecy.variables[name] for name in unlisted if self._is_carried(name, shard)}
         withheld = unlisted - carried.keys()
         self._withheld |= withheld
@@ -52,7 +51,7 @@ class Withholding:
             for name in sorted(withheld)
             if self._may_be_wanted(name, shard)
         ]
-        return replace(assignment, inherited=carried, warnings=warnings)
+        return replace(shard, inherited=carried, warnings=warnings)
 
     def _is_carried(self, name: str, shard: ResolvedShard) -> bool:
         """A proxy's own password goes along, sealed. A secret that the job was not given does not."""

@@ -81,7 +81,6 @@ class JobStatus:
 
 
 class Scheduler(Protocol):
-    cheap_queries: bool
     clusters: set[str]  # beside the default one, to ask as well
 
     def command(self, submission: Submission) -> list[str]: ...

@@ -23,8 +23,6 @@ KILL_WAIT_S = 10.0
 
 
 class LocalScheduler:
-    cheap_queries = True
-
     def __init__(self, environ: Mapping[str, str], prefix: str) -> None:
         self.clusters: set[str] = set()
         self._environ = without_slurm_settings(dict(environ))

@@ -95,7 +95,7 @@ def recorded(state: PoolState, entry: Recorded, now: float) -> None:
     shard.retries_spent, shard.avoid, shard.closed = entry.spent, entry.avoid, entry.retry_at is None
     if entry.retry_at is not None:
         # The earlier driver's wall clock may have been ahead.
-        longest_s = shard.assignment.resolved.config["retry"]["wait_s"] if shard.assignment else 0
+        longest_s = shard.assignment.config["retry"]["wait_s"] if shard.assignment else 0
         shard.not_before = min(entry.retry_at - state.epoch, now + longest_s)
         state.waiting.appendleft(shard)
 

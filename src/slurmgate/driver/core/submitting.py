@@ -48,7 +48,7 @@ def likeness(shard: Shard) -> object:
     assignment = shard.assigned
     if assignment.mode is not LaunchMode.SUITE:
         return None
-    config = assignment.resolved.config
+    config = assignment.config
     return config["workload"]["resources"], config["sbatch"], len(shard.tries), shard.avoid
 
 

@@ -12,7 +12,7 @@ from slurmgate.driver.finish.nesting import Inner, read_inner
 from slurmgate.driver.launch.launcher import CONFIG_NAME
 from slurmgate.metrics.checks import RegressionGate
 from slurmgate.metrics.evaluate import Evaluation, evaluate
-from slurmgate.model.config import ShardConfig
+from slurmgate.model.config import ShardConfig, needs_history
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.outdir.layout import try_name
 from slurmgate.verdict.explain import Finding, explain_log
@@ -75,7 +75,7 @@ class CollectedTry:
             duration_s=self._run_s if job_passed else None,
             inner=self.inner.metrics,
         )
-        if not evaluation.error and run.gate is None and any(one["regression"] for one in config["checks"]):
+        if not evaluation.error and run.gate is None and needs_history(config):
             message = "the regression checks could not be made without the history"
             evaluation.error = make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, message)
         return evaluation
@@ -131,7 +131,7 @@ def suspect_try(shard: Shard) -> int | None:
 
 def config_of(shard: Shard) -> ShardConfig | None:
     if shard.assignment:
-        return shard.assignment.resolved.config
+        return shard.assignment.config
     if shard.live is None:
         return None
     try:

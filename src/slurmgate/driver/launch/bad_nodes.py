@@ -48,7 +48,7 @@ class BadNodes:
         return self._affordable([*reversed(shard.avoid), *self._broken], shard.planned["nodes"])
 
     def give_back(self, batch: Batch) -> None:
-        context, config = self._context, batch.tries[0].shard.assigned.resolved.config
+        context, config = self._context, batch.tries[0].shard.assigned.config
         assert context.slurm
         flags = [*context.pool["sbatch"], *config["sbatch"]]
         pending = [job for live in batch.tries if not live.started for job in live.jobs]
@@ -104,7 +104,7 @@ class BadNodes:
             shard = batch.tries[0].shard
             if pending and context.slurm and shard.assignment and not shard.assignment.script:
                 context.tell(NodesExcluded(batch, self.excluded_for(shard)))
-                flags = shard.assignment.resolved.config["sbatch"]
+                flags = shard.assignment.config["sbatch"]
                 if excluded := commands.excluded_nodes(context.pool, flags, batch.excluded):
                     context.slurm.keep_off(pending, excluded)
 

@@ -67,7 +67,7 @@ class Launcher:
         )
 
     def workload(self, live: LiveTry) -> Workload:
-        config = live.shard.assigned.resolved.config
+        config = live.shard.assigned.config
         if config["submit"] is None:
             return config["workload"]
         # The agent runs the command on the login host: once, masked, and whether or not the driver lives.
@@ -88,13 +88,13 @@ class Launcher:
 
     def try_files(self, live: LiveTry, cases: list[dict[str, Any]] | None) -> dict[str, bytes]:
         assignment = live.shard.assigned
-        config = assignment.resolved.config
+        config = assignment.config
         document = {
             **config,
             "resources": config["workload"]["resources"],
             "workload": self.workload(live),
             "launch": self.launch(live),
-            "secrets": sorted(assignment.resolved.secret_env),
+            "secrets": sorted(assignment.secret_env),
         }
         files = {CONFIG_NAME: json.dumps(document).encode() + b"\n"}
         if assignment.watched is None:
@@ -119,7 +119,7 @@ class Launcher:
     def sealed(self, batch: Batch, also_mask: Collection[str]) -> tuple[dict[str, str], dict[str, bytes]]:
         """The job's environment gets a key and its folder a sealed file, so that neither holds a secret."""
         live = batch.tries[0]
-        user, secret_env = live.shard.assigned.script, live.shard.assigned.resolved.secret_env
+        user, secret_env = live.shard.assigned.script, live.shard.assigned.secret_env
         if user is None:
             return _seal_for_agent(batch, also_mask, "SLURMGATE_KEY")
         from slurmgate.agent.submit.wrapper import withheld, wrap
@@ -138,7 +138,7 @@ class Launcher:
 
     def submission(self, batch: Batch, env: dict[str, str]) -> Submission:
         assignment = batch.tries[0].shard.assigned
-        config, user, folder = assignment.resolved.config, assignment.script, self.places.batch(batch.name)
+        config, user, folder = assignment.config, assignment.script, self.places.batch(batch.name)
         return Submission(
             name=batch.name,
             folder=folder,
@@ -206,7 +206,7 @@ def _seal_for_agent(
 
     mask = {
         *also_mask,
-        *(value for live in batch.tries for value in live.shard.assigned.resolved.secret_values),
+        *(value for live in batch.tries for value in live.shard.assigned.secret_values),
     }
     if not mask:
         return {}, {}
@@ -218,7 +218,7 @@ def _seal_for_agent(
 
 def _secrets_of(live: LiveTry) -> dict[str, str]:
     """A script's --export may leave some out, or give them values of its own."""
-    user, secrets = live.shard.assigned.script, live.shard.assigned.resolved.secret_env
+    user, secrets = live.shard.assigned.script, live.shard.assigned.secret_env
     return _among(secrets, user.request.exported(secrets)) if user else secrets
 
 

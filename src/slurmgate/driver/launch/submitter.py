@@ -36,8 +36,8 @@ class Submitter:
     def submit(self, group: Sequence[Shard], launcher: Launcher) -> None:
         context, state, began = self._context, self._context.state, time.monotonic()
         assignment = group[0].assigned
-        in_use = (live.shard.assigned.resolved.config["workload"]["resources"] for live in state.live)
-        if not context.scheduler.has_room(assignment.resolved.config["workload"]["resources"], in_use):
+        in_use = (live.shard.assigned.config["workload"]["resources"] for live in state.live)
+        if not context.scheduler.has_room(assignment.config["workload"]["resources"], in_use):
             return
         if self._is_superseded(group):  # One may have cleared the work folder away.
             return
@@ -122,7 +122,7 @@ def draft_batch(prefix: str, group: Sequence[Shard], excluded: list[str], unique
 
 
 def _cases_left(shard: Shard) -> list[dict[str, Any]] | None:
-    cases = shard.assigned.resolved.cases
+    cases = shard.assigned.cases
     last_error = shard.tries[-1]["error"] if shard.tries else None
     if cases is None or last_error is None or last_error["type"] == ErrorType.CHECK_FAILED:
         return cases

@@ -68,7 +68,7 @@ def _every_step_is_the_users(live: LiveTry) -> bool:
         return True
     if live.shard.assignment is None:
         return False
-    workload = live.shard.assignment.resolved.config["workload"]
+    workload = live.shard.assignment.config["workload"]
     return not any(workload.get(key) for key in ("services", "cases", "probes", "power", "container"))
 
 

@@ -19,8 +19,6 @@ SBATCH_TIMEOUT_S = 120.0
 
 
 class SlurmScheduler:
-    cheap_queries = False
-
     def __init__(self, host: Host, pool: Pool) -> None:
         self._host = host
         self._pool = pool
