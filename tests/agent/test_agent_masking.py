@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 
 from slurmgate.agent import jsonio
 from slurmgate.agent.allocation import expand_hostlist
-from slurmgate.agent.secrets.masking import CHUNK_BYTES, Masker, looks_secret, mask_file
+from slurmgate.agent.secrets.masking import CHUNK_BYTES, Masker, mask_file
 from slurmgate.agent.secrets.sealing import seal, unseal
-from slurmgate.agent.secrets.srun_splits import PIECE_BYTES, TearAwareMasker
+from slurmgate.agent.secrets.secrecy import looks_secret
+from slurmgate.agent.secrets.srun_splits import PIECE_BYTES, SplitAwareMasker
 
 QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 AWKWARD = "zq9 'xk\"7$w/\\+é&jv"
@@ -58,7 +59,7 @@ def test_what_looks_secret(name, value, expected):
         urllib.parse.quote_plus,
     ],
 )
-def test_quoted_spellings(spell):
+def test_quoted_encodings(spell):
     assert Masker([AWKWARD]).mask_text(spell(AWKWARD)).strip("'\"") == "***"
 
 
@@ -84,7 +85,7 @@ def in_element(text, **options):
         lambda text: urllib.parse.quote(urllib.parse.quote(text, safe="")),
     ],
 )
-def test_escaped_spellings(spell):
+def test_escaped_encodings(spell):
     secret = "zq9<'x\"&é>(/ jv"
     assert Masker([secret]).mask_text(spell(secret)) == "***"
 
@@ -167,7 +168,7 @@ def test_two_ranks_tearing_the_same_secret(kept, pieces, earlier, read_size):
     for order in ([first, first, rest, rest], [first, rest, first, "\n", rest]):
         data = (earlier + "".join(order)).encode()
         reads = [data[at : at + read_size] for at in range(0, len(data), read_size)]
-        masked = streamed(TearAwareMasker(Masker([secret])), reads)
+        masked = streamed(SplitAwareMasker(Masker([secret])), reads)
         assert masked.translate(None, b" *") == earlier.replace(" ", "").encode() + b"\n" * (len(order) - 2)
 
 
@@ -175,7 +176,7 @@ def test_two_ranks_tearing_the_same_secret(kept, pieces, earlier, read_size):
 def test_a_tear_near_either_end_leaves_three_characters_at_most(kept):
     secret = b"zebra-quagga-okapi-tapir"
     data = secret[:kept].rjust(PIECE_BYTES) + b"\n" + secret[kept:] + b"\n"
-    assert len(streamed(TearAwareMasker(Masker([secret.decode()])), [data]).translate(None, b" *\n")) <= 3
+    assert len(streamed(SplitAwareMasker(Masker([secret.decode()])), [data]).translate(None, b" *\n")) <= 3
 
 
 @pytest.mark.parametrize("length", [12, 30, 31, 40])

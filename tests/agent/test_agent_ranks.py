@@ -9,7 +9,7 @@ from support.agent import SERVER, Try, answers, service, step, with_cases
 from support.agent_on_slurm import finished
 from support.spank import broken_nodes_plugin, needs_spank
 
-from slurmgate.agent.launch.commands import may_resize
+from slurmgate.agent.commands import may_resize
 from slurmgate.agent.launch.notes import Notes
 from slurmgate.agent.launch.srun import FirstFailure, SrunOutput, conclude
 

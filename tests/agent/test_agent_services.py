@@ -1,9 +1,9 @@
 import pytest
 from support.agent import SERVER, Try, fetch, is_alive, launch, pattern, service, step, workload
 
+from slurmgate.agent.commands import shell_line
 from slurmgate.agent.describe import describe
 from slurmgate.agent.launch import network
-from slurmgate.agent.launch.commands import shell_line
 
 
 def on_gpus(*gpus):

@@ -26,7 +26,7 @@ def test_pyxis_flags(monkeypatch):
         "--container-name=77_slurmgate-HASH:no_exec",
         "--container-writable",
     ]
-    assert (wrapping.prefix, wrapping.needs_srun) == ([], True)
+    assert (wrapping.prefix, runner.needs_srun) == ([], True)
     assert wrapping.env == {"size": "a,b", "HF_TOKEN": "hf_secret"}
 
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-EXIT_NOT_STARTED = 75
+from slurmgate.agent.failures import EXIT_NOT_STARTED
+
 KILL_WAIT_S = 3.0
 # What each workload does, by its matrix variable or its task's index.
 PASSES, EXITS_6, SCORES_TOO_LOW, MEETS_A_STALE_FILE_ONCE, RUNS_ON = range(5)

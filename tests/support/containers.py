@@ -18,7 +18,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from slurmgate.agent.containers.runtimes import ContainerRunner
+from slurmgate.agent.containers.runtimes import RUNTIMES
 
 needs_apptainer = pytest.mark.skipif(
     not shutil.which("apptainer"), reason="apptainer is not on PATH (conda-forge has it)"
@@ -192,4 +192,4 @@ def make_runner(runtime, folder, *, try_name="try-1", run="run-1", secrets=None,
         "signal": f"{folder}/{run}/{try_name}",
         "image_cache": f"{folder}/cache",
     }
-    return ContainerRunner(container, launch, f"{folder}/{try_name}", secrets or {})
+    return RUNTIMES[runtime](container, launch, f"{folder}/{try_name}", secrets or {})

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .containers.job_images import wrap
-from .containers.runtimes import ContainerRunner
-from .launch.commands import Command, bash_argv, own_srun_flags, replica_commands, srun_argv, step_command
+from .commands import Command, bash_argv, own_srun_flags, replica_commands, srun_argv, step_command
+from .containers.runtimes import RUNTIMES, ContainerRuntime
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,19 +29,21 @@ def describe(workload: Workload, launch: Launch) -> list[Described]:
     commands += [each for service in workload["services"] for each in replica_commands(service, workload)]
     commands += [step_command(step, workload) for step in workload["steps"]]
     container = workload["container"]
-    runner = ContainerRunner(container, launch, TRY_FOLDER, {}) if container else None
-    return [_describe(command, workload, launch, runner) for command in commands]
+    runtime = RUNTIMES[container["runtime"]](container, launch, TRY_FOLDER, {}) if container else None
+    return [_describe(command, workload, launch, runtime) for command in commands]
 
 
 def _describe(
-    command: Command, workload: Workload, launch: Launch, runner: ContainerRunner | None
+    command: Command, workload: Workload, launch: Launch, runtime: ContainerRuntime | None
 ) -> Described:
     flags: list[str] = []
     outer: list[str] = []
     needs_srun = bool(command.tasks) or command.nodes != [0]
-    if command.image and runner:
-        wrapping = wrap(runner, workload, command, {**workload["env"], **command.env, "<SLURMGATE_*>": ""})
-        flags, outer, needs_srun = wrapping.srun_flags, wrapping.prefix, needs_srun or wrapping.needs_srun
+    if command.image and runtime:
+        wrapping = runtime.wrap_command(
+            command, workload, {**workload["env"], **command.env, "<SLURMGATE_*>": ""}
+        )
+        flags, outer, needs_srun = wrapping.srun_flags, wrapping.prefix, needs_srun or runtime.needs_srun
     under_srun = needs_srun and launch["scheduler"] == "slurm"
     if under_srun:
         tasks, cpus = command.tasks or 1, workload["resources"]["cpus"]

@@ -14,6 +14,14 @@ def read(path: str) -> bytes:
         return file.readall()
 
 
+def names(folder: str) -> list[str]:
+    """Empty if it cannot be listed. Listing makes NFS forget that a file was not there."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
 def write_all(fd: int, data: bytes) -> None:
     view = memoryview(data)
     while view:

@@ -6,18 +6,21 @@ import os
 import time
 
 from . import disk
+from .commands import shell_line
 from .failures import Ended, duration, signal_name
 from .process.loop import NEVER, TICK_S, Loop
-from .process.output import Log
+from .process.output import Log, Stream
 from .process.processes import SIGTERM
 from .secrets.masking import Masker
 from .secrets.secrecy import Secrecy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping, Sequence
 
     from .allocation import Allocation
+    from .process.loop import Child
+    from .process.output import Sink
     from .protocol import Failure, Launch, Secrets, Workload
 
 SIGNAL_WAIT_S = 0.5
@@ -56,6 +59,7 @@ class Job:
         self.after_stop: list[Callable[[], None]] = []  # called once the workload is gone
         self._limits: list[tuple[float, str]] = []
         self.limit_time("the job", workload["resources"]["time_s"], started)
+        self._echoed: set[str] = set()
         self._tick_at = 0.0
         self._active_at = started
 
@@ -87,6 +91,30 @@ class Job:
         if name not in self.logs:
             self.logs[name] = Log(self.folder, name + ".log")
         return self.logs[name]
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        out: Sink,
+        err: Sink | None = None,
+        whole_lines: bool = False,
+        masker: Masker | None = None,
+        keeps_input: bool = False,
+    ) -> Child:
+        streams = [Stream(sink, masker or self.masker, whole_lines) for sink in (out, err) if sink]
+        try:
+            return self.loop.spawn(argv, {**self.environ, **env}, *streams, keeps_input=keeps_input)
+        except OSError as error:
+            message = f"cannot start {argv[0]}: {error.strerror}"
+            raise Ended("agent", message, node=self.allocation.here) from None
+
+    def echo(self, name: str, argv: Sequence[str]) -> None:
+        """Not into the command's log, where it could match a pattern, a metric or a signature."""
+        text = f"# {name}\n{shell_line(argv)}\n"
+        if text not in self._echoed:
+            self._echoed.add(text)
+            disk.write(self.path("commands.txt"), self.masker.mask(os.fsencode(text)), os.O_APPEND)
 
     def limit_time(self, what: str, seconds: float | None, since: float) -> None:
         self._limits.append(

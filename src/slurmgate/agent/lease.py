@@ -8,7 +8,7 @@ import time
 from .failures import Ended, duration
 
 
-class Liveness:
+class Lease:
     def __init__(self, batch: str, try_folder: str, lease_s: float | None) -> None:
         self._folders = (try_folder, batch)
         self._lease = os.path.join(batch, "lease")

@@ -7,10 +7,11 @@ import time
 
 from . import disk, jsonio
 from .allocation import Allocation
-from .failures import Ended
+from .failures import EXIT_NOT_STARTED, Ended
 from .job import Job
-from .launch.launcher import GRACE_S
-from .lease import Liveness
+from .launch.tasks import GRACE_S
+from .lease import Lease
+from .process import processes
 from .process.loop import hold_signals
 from .secrets.masking import Masker
 from .secrets.result_files import FOLDERS, MaskedFiles, open_up
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 SCHEMA_VERSION = 1
 KEY_VARIABLE = "SLURMGATE_KEY"
-EXIT_NOT_STARTED = 75
 RESERVED_BYTES = 8192
 SERVICE_GRACE_S = 3.0
 SCRIPT_GRACE_S = 300.0
@@ -43,6 +43,8 @@ def main(argv: list[str]) -> NoReturn:
     if argv[0] in HELPERS:
         helper = __import__(HELPERS[argv[0]], globals(), fromlist=["main"], level=1)
         raise SystemExit(helper.main(argv[1:]))
+    if os.path.isabs(argv[0]) and os.path.isdir(stand_ins := argv[0] + "/stand-ins"):
+        os.environ["PATH"] = f"{stand_ins}:{os.environ.get('PATH', os.defpath)}"
     try:
         code = run_try(os.path.abspath(argv[0]), int(argv[1]))
     except (OSError, ValueError, IndexError) as error:
@@ -74,12 +76,9 @@ def run_try(batch: str, index: int) -> int:
 def _inherited_environment() -> dict[str, str]:
     environ = dict(os.environ)
     environ.pop("SLURMGATE_CASES", None)  # an outer job's
-    if "LC_CTYPE" in environ:  # Python sets it for itself in the C locale
-        original = disk.read("/proc/self/environ").split(b"\0")
-        del environ["LC_CTYPE"]
-        for name, _, value in (item.partition(b"=") for item in original):
-            if name == b"LC_CTYPE":
-                environ["LC_CTYPE"] = os.fsdecode(value)
+    # Python sets it for itself in the C locale.
+    if environ.pop("LC_CTYPE", None) is not None and "LC_CTYPE" in (original := processes.environment()):
+        environ["LC_CTYPE"] = original["LC_CTYPE"]
     return environ
 
 
@@ -95,8 +94,8 @@ def _claim(folder: str, job_id: str | None, batch: str) -> bool:
 def _begin(job: Job, batch: str, key: str) -> None:
     disk.write(job.launch["signal"] + ".started", b"")
     disk.reserve(job.path("result.json"), RESERVED_BYTES)
-    liveness = Liveness(batch, job.folder, job.launch["lease_s"])
-    job.periodic_checks.append(liveness.check)
+    lease = Lease(batch, job.folder, job.launch["lease_s"])
+    job.periodic_checks.append(lease.check)
     job.check()
     sealed = os.path.join(batch, "secrets")
     if key or os.path.exists(sealed):

@@ -6,8 +6,8 @@ import os
 import time
 
 from . import disk
+from .commands import replica_commands, step_command
 from .failures import Ended
-from .launch.commands import replica_commands, step_command
 from .launch.launcher import Launcher
 from .launch.tasks import Task
 from .node import survey
@@ -76,9 +76,9 @@ class Run:
         self._refuse_too_few_nodes()
         survey.survey_nodes(self.launcher, self.environment)
         if workload["container"]:
-            from .containers.job_images import Images
+            from .launch.images import Images
 
-            self.launcher.images = Images(self.launcher, workload["container"])
+            self.launcher.images = Images(job, workload["container"])
             images = self.launcher.images.fetch_all()
             for facts in self.environment.values() if images else ():
                 facts["image"] = images
@@ -180,13 +180,11 @@ class Run:
             except OSError as error:
                 log.error = log.error or error
 
-        self.launcher.echo(step["name"], script["argv"])
+        job.echo(step["name"], script["argv"])
         env = self.launcher.variables(step["name"], step["env"])
         # Where both go to one file, one pipe keeps their order.
         err = None if os.path.sameopenfile(1, 2) else lambda data: tee(2, data)
-        job.loop.forward_to = self.launcher.spawn(
-            script["argv"], env, lambda data: tee(1, data), err, keeps_input=True
-        )
+        job.loop.forward_to = job.spawn(script["argv"], env, lambda data: tee(1, data), err, keeps_input=True)
         self.launcher.name_groups(step["name"], [job.loop.forward_to])
         return Task(job, [job.loop.forward_to])
 

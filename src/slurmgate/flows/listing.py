@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from slurmgate.agent.commands import Command, shell_line
 from slurmgate.agent.describe import Described, describe
-from slurmgate.agent.launch.commands import Command, shell_line
 from slurmgate.agent.protocol import Launch, Readiness, Workload
 from slurmgate.reports.text import duration, joined, plural
 

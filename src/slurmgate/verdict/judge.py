@@ -8,13 +8,13 @@ import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from slurmgate.agent.failures import EXIT_NOT_STARTED
 from slurmgate.agent.protocol import AgentResult, Failure
 from slurmgate.model.record import BLAME_BY_TYPE, Error, ErrorType, make_error
 from slurmgate.model.steps import unproven_step
 from slurmgate.verdict.explain import Finding
 
 SCHEDULER_LOG = "slurm.log"
-EXIT_NOT_STARTED = 75  # the agent's, where the try has been claimed or stopped, or cannot be
 _LAUNCH_FAILURE = 128 + 53  # how Slurm reports an output file that it could not open
 
 # type, cause, message

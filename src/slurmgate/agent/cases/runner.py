@@ -11,7 +11,7 @@ from .answers import Answers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..launch.commands import Command
+    from ..commands import Command
     from ..launch.launcher import Launcher
     from ..protocol import CaseRules
 

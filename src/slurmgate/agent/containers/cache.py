@@ -21,7 +21,7 @@ from collections.abc import Iterator
 
 from .importers import IMPORTERS, ImageError, Importer
 from .registry import Credentials
-from .runtimes import PASSWORD_VARIABLE, SUFFIXES, USER_VARIABLE, short_hash
+from .runtimes import PASSWORD_VARIABLE, RUNTIMES, USER_VARIABLE, short_hash
 
 _DAY_S = 24 * 3600
 UNPINNED_FRESH_S = 3600
@@ -42,7 +42,7 @@ def main(argv: list[str]) -> int:
             runtime, image, cache, link, run = argv[1:]
             user, password = os.environ.get(USER_VARIABLE), os.environ.get(PASSWORD_VARIABLE)
             importer = IMPORTERS[runtime](image, Credentials(user, password) if user and password else None)
-            _point(link, fetch(importer, cache, SUFFIXES[runtime], run))
+            _point(link, fetch(importer, cache, RUNTIMES[runtime].suffix, run))
     except (ImageError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import os
+from abc import ABC, abstractmethod
 
-from ..launch.commands import helper_argv
+from ..commands import helper_argv
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..protocol import Container, Launch
+    from ..commands import Command
+    from ..protocol import Container, Launch, Workload
 
 USER_VARIABLE = "SLURMGATE_REGISTRY_USER"
 PASSWORD_VARIABLE = "SLURMGATE_REGISTRY_PASSWORD"
-SUFFIXES = {"pyxis": ".sqsh", "apptainer": ".sif"}
 
 # pyxis splits its mounts at the first two, and pastes them between double quotes in a shell script.
 _NOT_IN_PYXIS_PATHS = ',:$`"'
@@ -40,13 +41,10 @@ _BECOME_APPTAINER = 'exec apptainer --quiet exec "$@"'
 class Wrapping:
     """What a command needs in order to run in a container."""
 
-    def __init__(
-        self, *, srun_flags: list[str], prefix: list[str], env: dict[str, str], needs_srun: bool
-    ) -> None:
+    def __init__(self, srun_flags: list[str], prefix: list[str], env: dict[str, str]) -> None:
         self.srun_flags = srun_flags
         self.prefix = prefix
         self.env = env
-        self.needs_srun = needs_srun
 
 
 def is_file(image: str) -> bool:
@@ -60,14 +58,18 @@ def short_hash(*parts: str) -> str:
     return hashlib.sha256(os.fsencode("\0".join(parts))).hexdigest()[:16]
 
 
-class ContainerRunner:
+class ContainerRuntime(ABC):
     """The containers of one try."""
+
+    name: str
+    suffix: str  # of an imported image
+    needs_srun: bool
+    _removal: str  # a script that removes the shared container %s from a node
 
     def __init__(
         self, container: Container, launch: Launch, try_folder: str, secret_env: dict[str, str]
     ) -> None:
         self._container = container
-        self._runtime = container["runtime"]
         self._launch = launch
         self._try_folder = try_folder
         self._secret_env = secret_env
@@ -82,7 +84,7 @@ class ContainerRunner:
         if is_file(image):
             return helper_argv("image", "check", self._path(image))
         run = short_hash(os.path.dirname(self._launch["signal"]))
-        return helper_argv("image", "fetch", self._runtime, image, self._cache, self._path(image), run)
+        return helper_argv("image", "fetch", self.name, image, self._cache, self._path(image), run)
 
     def prepare_env(self, image: str) -> dict[str, str]:
         """The registry's credentials, which only the command of `prepare` gets."""
@@ -99,29 +101,68 @@ class ContainerRunner:
         cached = os.path.basename(os.path.realpath(self._path(image)))
         return f"{image}@sha256:{cached.split('-')[1]}" if cached.startswith("sha256-") else image
 
+    def wrap_command(self, command: Command, workload: Workload, env: dict[str, str]) -> Wrapping:
+        """Steps that have one image share one container."""
+        sharing = [step["name"] for step in workload["steps"] if step["image"] == command.image]
+        shared = len(sharing) > 1 and command.name in sharing and not command.is_service
+        gpus = bool(workload["resources"]["gpus"]) and command.gpus != []
+        return self.wrap(command.image or "", command.name, env, gpus, shared)
+
     def wrap(self, image: str, name: str, env: dict[str, str], gpus: bool, shared: bool) -> Wrapping:
         """`env` wins over the image's. Shared steps see each other's files: wrap them in their order."""
         if shared:
             steps = self._sharing.setdefault(self._name(image), [])
             if name not in steps:
                 steps.append(name)
-        if self._runtime == "pyxis":
-            return self._pyxis(image, env, shared)
-        return self._apptainer(image, name, env, gpus, shared)
+        return self._enter(image, name, env, gpus, shared)
 
     def cleanup(self) -> list[str] | None:
         """The command that removes the shared containers from a node, for the end of the try."""
         if not self._sharing:
             return None
-        if self._runtime == "pyxis":
-            # The site's `container_scope` decides which prefix pyxis gives the name.
-            script = 'for c in $(enroot list); do [[ $c != pyxis_*%s ]] || enroot remove -f "$c"; done'
-        else:
-            # An overlay's work folder is left without any permission.
-            script = _LAYERS + '; [[ ! -O $d ]] || { chmod -R u+rwX "$d"; rm -rf "$d"; }'
-        return ["bash", "-c", "; ".join(script % name for name in self._sharing)]
+        return ["bash", "-c", "; ".join(self._removal % name for name in self._sharing)]
 
-    def _pyxis(self, image: str, env: dict[str, str], shared: bool) -> Wrapping:
+    @abstractmethod
+    def _enter(self, image: str, name: str, env: dict[str, str], gpus: bool, shared: bool) -> Wrapping: ...
+
+    def _mount_problem(self) -> str | None:
+        return None
+
+    def _mounts(self) -> list[tuple[str, str, str]]:
+        """Source, target and flags, a folder before what is mounted inside it."""
+        mounts = {}
+        for mount in self._container["mounts"]:
+            source, target, flags = [*mount.split(":", 2), "", ""][:3]
+            source = self._absolute(source)
+            target = os.path.normpath(target or source)
+            mounts[target] = (source, target, flags)
+        for folder in (self._launch["cwd"], self._try_folder):
+            mounts.setdefault(folder, (folder, folder, ""))
+        return [mounts[target] for target in sorted(mounts)]
+
+    def _path(self, image: str) -> str:
+        """For an imported image, a link that holds the try to one version however the tag moves."""
+        if is_file(image):
+            return self._absolute(image)
+        return os.path.join(self._cache, "tries", self._key(image) + self.suffix)
+
+    def _name(self, image: str) -> str:
+        # pyxis would reuse any container of the same name. Sites' epilogs look for the job's id in front.
+        return f"{os.environ.get('SLURM_JOB_ID', 0)}_slurmgate-{self._key(image)}"
+
+    def _key(self, image: str) -> str:
+        return short_hash(self._try_folder, self._launch["signal"], image)
+
+    def _absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self._launch["cwd"], path))
+
+
+class Pyxis(ContainerRuntime):
+    name, suffix, needs_srun = "pyxis", ".sqsh", True
+    # The site's `container_scope` decides which prefix pyxis gives the name.
+    _removal = 'for c in $(enroot list); do [[ $c != pyxis_*%s ]] || enroot remove -f "$c"; done'
+
+    def _enter(self, image: str, name: str, env: dict[str, str], gpus: bool, shared: bool) -> Wrapping:
         flags = [
             f"--container-image={self._path(image)}",
             "--container-mounts=" + ",".join(":".join(filter(None, mount)) for mount in self._mounts()),
@@ -132,10 +173,23 @@ class ContainerRunner:
         if shared:
             # Without no_exec, a step would join a running container and take over its variables.
             flags.append(f"--container-name={self._name(image)}:no_exec")
-        flags += self._container["options"]
-        return Wrapping(srun_flags=flags, prefix=[], env=dict(env), needs_srun=True)
+        return Wrapping([*flags, *self._container["options"]], [], dict(env))
 
-    def _apptainer(self, image: str, name: str, env: dict[str, str], gpus: bool, shared: bool) -> Wrapping:
+    def _mount_problem(self) -> str | None:
+        for source, target, _ in self._mounts():
+            for path in (source, target):
+                for character in _NOT_IN_PYXIS_PATHS:
+                    if character in path:
+                        return f"pyxis cannot mount {path}, because of the '{character}' in its name"
+        return None
+
+
+class Apptainer(ContainerRuntime):
+    name, suffix, needs_srun = "apptainer", ".sif", False
+    # An overlay's work folder is left without any permission.
+    _removal = _LAYERS + '; [[ ! -O $d ]] || { chmod -R u+rwX "$d"; rm -rf "$d"; }'
+
+    def _enter(self, image: str, name: str, env: dict[str, str], gpus: bool, shared: bool) -> Wrapping:
         options = self._container["options"]
         given = {option.partition("=")[0] for option in options}
         script = [_PASS_SLURM_VARIABLES]
@@ -151,50 +205,11 @@ class ContainerRunner:
         for mount in self._mounts():
             flags += ["--mount", _apptainer_mount(*mount)]
         enter = ["bash", "-ec", "; ".join([*script, _BECOME_APPTAINER]), "apptainer"]
-        return Wrapping(
-            srun_flags=[],
-            prefix=[*enter, *flags, *options, self._path(image)],
-            env={f"APPTAINERENV_{variable}": value for variable, value in env.items()},
-            needs_srun=False,
-        )
+        variables = {f"APPTAINERENV_{variable}": value for variable, value in env.items()}
+        return Wrapping([], [*enter, *flags, *options, self._path(image)], variables)
 
-    def _mounts(self) -> list[tuple[str, str, str]]:
-        """Source, target and flags, a folder before what is mounted inside it."""
-        mounts = {}
-        for mount in self._container["mounts"]:
-            source, target, flags = [*mount.split(":", 2), "", ""][:3]
-            source = self._absolute(source)
-            target = os.path.normpath(target or source)
-            mounts[target] = (source, target, flags)
-        for folder in (self._launch["cwd"], self._try_folder):
-            mounts.setdefault(folder, (folder, folder, ""))
-        return [mounts[target] for target in sorted(mounts)]
 
-    def _mount_problem(self) -> str | None:
-        if self._runtime != "pyxis":
-            return None
-        for source, target, _ in self._mounts():
-            for path in (source, target):
-                for character in _NOT_IN_PYXIS_PATHS:
-                    if character in path:
-                        return f"pyxis cannot mount {path}, because of the '{character}' in its name"
-        return None
-
-    def _path(self, image: str) -> str:
-        """For an imported image, a link that holds the try to one version however the tag moves."""
-        if is_file(image):
-            return self._absolute(image)
-        return os.path.join(self._cache, "tries", self._key(image) + SUFFIXES[self._runtime])
-
-    def _name(self, image: str) -> str:
-        # pyxis would reuse any container of the same name. Sites' epilogs look for the job's id in front.
-        return f"{os.environ.get('SLURM_JOB_ID', 0)}_slurmgate-{self._key(image)}"
-
-    def _key(self, image: str) -> str:
-        return short_hash(self._try_folder, self._launch["signal"], image)
-
-    def _absolute(self, path: str) -> str:
-        return os.path.normpath(os.path.join(self._launch["cwd"], path))
+RUNTIMES: dict[str, type[ContainerRuntime]] = {Pyxis.name: Pyxis, Apptainer.name: Apptainer}
 
 
 def _apptainer_mount(source: str, target: str, flags: str) -> str:

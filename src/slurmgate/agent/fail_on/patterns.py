@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from .. import jsonio
+from ..commands import replica_commands
 from ..failures import Ended
-from ..launch.commands import replica_commands
 from ..process.output import Stream
 from ..secrets.masking import Masker
 from .watcher import Watcher

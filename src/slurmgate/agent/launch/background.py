@@ -12,10 +12,9 @@ import select
 import time
 
 from .. import disk
-from ..failures import Ended, Exit, duration
+from ..commands import FILTER_WAIT_S
+from ..failures import Ended, Exit, duration, some
 from ..process import processes
-from .commands import FILTER_WAIT_S
-from .notes import some
 from .tasks import LAST_OUTPUT_WAIT_S
 
 TYPE_CHECKING = False
@@ -142,10 +141,9 @@ class Background:
         try:
             if (group := os.getpgid(pid)) in self._groups:
                 return self._groups[group]
-            prefix = os.fsencode("SLURMGATE_RESULTS=" + self._job.path("results", ""))
-            for variable in disk.read(f"/proc/{pid}/environ").split(b"\0"):
-                if variable.startswith(prefix):
-                    return os.fsdecode(variable[len(prefix) :]).rpartition("-")[0]
+            folder, name = os.path.split(processes.environment(pid).get("SLURMGATE_RESULTS", ""))
+            if folder == self._job.path("results"):
+                return name.rpartition("-")[0]
         except OSError:
             pass
         return self._finder.get(pid, self._finder.get(_parent(pid)))

@@ -5,28 +5,24 @@ from __future__ import annotations
 import os
 
 from .. import disk
-from ..failures import Ended
+from ..commands import bash_argv, may_resize, own_srun_flags, srun_argv
 from ..process.output import Stream
 from ..secrets.secrecy import NOT_SECRETS_VARIABLE
-from .commands import bash_argv, helper_argv, may_resize, own_srun_flags, shell_line, srun_argv
-from .tasks import NotedTask, Task
+from .tasks import GRACE_S, NotedTask, Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Mapping, Sequence
 
-    from ..containers.job_images import Images
+    from ..commands import Command
     from ..job import Job
     from ..process.loop import Child
-    from ..secrets.masking import Masker
+    from ..process.output import Sink
     from .background import Background
-    from .commands import Command
+    from .images import Images
     from .network import Network
     from .srun import SrunTask
 
-    Sink = Callable[[bytes], object]
-
-GRACE_S = 1.0
 SRUN_GRACE_S = 10.0
 
 
@@ -40,14 +36,13 @@ class Launcher:
         self._groups: dict[int, str] = {}  # the name of the command that leads each process group
         self._sruns: list[SrunTask] = []
         self._noted = 0  # the commands that have left notes
-        self._echoed: set[str] = set()
 
     @property
     def network(self) -> Network:
         if self._network is None:
             from .network import Network
 
-            self._network = Network(self)
+            self._network = Network(self.job)
         return self._network
 
     @property
@@ -87,7 +82,7 @@ class Launcher:
             own["MASTER_ADDR"] = self.network.address(command.nodes[0])
             own["MASTER_PORT"] = str(self.network.port(command.nodes[0], command.name))
         elsewhere = [allocation.nodes[index] for index in command.nodes] != [allocation.here]
-        needs_srun = bool(command.image and self.images and self.images.need_srun)
+        needs_srun = bool(command.image and self.images and self.images.runtime.needs_srun)
         if allocation.on_slurm and (command.tasks or elsewhere or needs_srun):
             return self._start_with_srun(command, own, out, err)
         children, notes = [], []
@@ -98,8 +93,8 @@ class Launcher:
                 ranked = {**ranked, "SLURMGATE_NOTES": notes[-1]}
             _, prefix, env = self._in_image(command, self.variables(command.name, ranked, rank))
             argv = prefix + bash_argv(command, under_srun=False)
-            self.echo(command.name, argv)
-            children.append(self.spawn(argv, env, out, err, whole_lines=command.ranks > 1))
+            self.job.echo(command.name, argv)
+            children.append(self.job.spawn(argv, env, out, err, whole_lines=command.ranks > 1))
         self.name_groups(command.name, children)
         if notes:
             return NotedTask(self.job, children, bool(command.tasks), notes, bool(command.image))
@@ -108,39 +103,6 @@ class Launcher:
     def name_groups(self, name: str, children: Sequence[Child]) -> None:
         """So that what they leave running can be told from the rest."""
         self._groups.update((child.pid, name) for child in children)
-
-    def start_helper(self, arguments: Sequence[str], nodes: Sequence[str], out: Sink) -> Task:
-        """Runs `start.py ARGUMENTS` once on each of `nodes`. `out` gets srun's own messages too."""
-        argv = helper_argv(*arguments)
-        if list(nodes) != [self.job.allocation.here]:
-            srun = [flag for flag in srun_argv(arguments[0], nodes, 1, 1) if "kill-on-bad-exit" not in flag]
-            argv = [*srun, "--kill-on-bad-exit=0", *argv]
-        return Task(self.job, [self.spawn(argv, {"SLURMGATE_OUT": self.job.out}, out)])
-
-    def spawn(
-        self,
-        argv: Sequence[str],
-        env: Mapping[str, str],
-        out: Sink,
-        err: Sink | None = None,
-        whole_lines: bool = False,
-        masker: Masker | None = None,
-        keeps_input: bool = False,
-    ) -> Child:
-        job = self.job
-        streams = [Stream(sink, masker or job.masker, whole_lines) for sink in (out, err) if sink]
-        try:
-            return job.loop.spawn(argv, {**job.environ, **env}, *streams, keeps_input=keeps_input)
-        except OSError as error:
-            message = f"cannot start {argv[0]}: {error.strerror}"
-            raise Ended("agent", message, node=job.allocation.here) from None
-
-    def echo(self, name: str, argv: Sequence[str]) -> None:
-        """Not into the command's log, where it could match a pattern, a metric or a signature."""
-        text = f"# {name}\n{shell_line(argv)}\n"
-        if text not in self._echoed:
-            self._echoed.add(text)
-            disk.write(self.job.path("commands.txt"), self.job.masker.mask(os.fsencode(text)), os.O_APPEND)
 
     def stop(self, task: Task) -> None:
         sruns = [srun for srun in self._sruns if srun is task]
@@ -192,15 +154,15 @@ class Launcher:
         srun = srun_argv(command.name, nodes, tasks, max(1, cpus // tasks))
         flags += own_srun_flags(command, job.workload)
         argv = [*srun, *flags, *prefix, *bash_argv(command, under_srun=True)]
-        self.echo(command.name, argv)
+        self.job.echo(command.name, argv)
         masker = job.masker
         if masker and command.ranks > 1:
-            from ..secrets.srun_splits import TearAwareMasker
+            from ..secrets.srun_splits import SplitAwareMasker
 
-            masker = TearAwareMasker(masker)
+            masker = SplitAwareMasker(masker)
         output = SrunOutput(err or out)
         out, err = (out, output.feed) if err else (output.feed, None)
-        child = self.spawn(argv, env, out, err, masker=masker)
+        child = job.spawn(argv, env, out, err, masker=masker)
         self.name_groups(command.name, [child])
         notes = Notes(path, nodes, tasks, may_resize(flags))
         self._sruns.append(SrunTask(job, child, output, bool(command.tasks), path, notes))
@@ -216,5 +178,5 @@ class Launcher:
         """Flags for srun, what goes before bash, and the environment."""
         if not (command.image and self.images):
             return [], [], env
-        wrapping = self.images.wrap(command, env)
-        return list(wrapping.srun_flags), list(wrapping.prefix), {**env, **wrapping.env}
+        wrapping = self.images.runtime.wrap_command(command, self.job.workload, env)
+        return wrapping.srun_flags, wrapping.prefix, {**env, **wrapping.env}

@@ -8,12 +8,12 @@ import time
 
 from .. import disk
 from ..failures import Ended
-from .tasks import Task
+from .tasks import GRACE_S, Task, start_helper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ..job import Job
     from ..protocol import FailureKind
-    from .launcher import Launcher
 
 LOOPBACK = "127.0.0.1"
 PORTS = range(20000, 32768)
@@ -23,9 +23,8 @@ HOLD_TIMEOUT_S = 120.0
 
 
 class Network:
-    def __init__(self, launcher: Launcher) -> None:
-        self._launcher = launcher
-        self._job = launcher.job
+    def __init__(self, job: Job) -> None:
+        self._job = job
         self._addresses: dict[str, str] | None = None
         self._reservations: list[socket.socket] = []
         self._ports: dict[tuple[int, str], int] = {}
@@ -50,9 +49,9 @@ class Network:
         """A node's name need not resolve; its NodeAddr does."""
         output = bytearray()
         argv = ["scontrol", "--oneliner", "show", "node", ",".join(nodes)]
-        task = Task(self._job, [self._launcher.spawn(argv, {}, output.extend)])
+        task = Task(self._job, [self._job.spawn(argv, {}, output.extend)])
         if not self._job.wait(task.exit, LOOKUP_TIMEOUT_S):
-            self._launcher.stop(task)
+            self._job.loop.stop(task.children, GRACE_S)
         addresses = {}
         for line in output.decode(errors="replace").splitlines():
             fields = dict(word.split("=", 1) for word in reversed(line.split()) if "=" in word)
@@ -66,7 +65,7 @@ class Network:
         def announced() -> list[bytes]:
             return [line for line in bytes(output).split(b"\n")[:-1] if line.startswith(b"port=")]
 
-        task = self._launcher.start_helper(["hold-port"], [node], output.extend)
+        task = start_helper(self._job, ["hold-port"], [node], output.extend)
         self._job.wait(lambda: announced() or task.exit(), HOLD_TIMEOUT_S)
         if not announced():
             self._job.rule_out_cancellation(task.children[0].code)

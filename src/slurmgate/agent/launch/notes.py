@@ -14,12 +14,11 @@ from __future__ import annotations
 import os
 
 from .. import disk
+from ..failures import some
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
-
-MOST_NAMED = 8
+    from collections.abc import Sequence
 
 
 class Note:
@@ -58,11 +57,7 @@ class Notes:
 
     def read(self, endings: bool = True) -> None:
         """Opens only what has not been read whole. Without `endings`, a first line is enough."""
-        try:
-            names = os.listdir(self._folder)  # listing makes NFS forget that a file was not there
-        except OSError:  # the ranks stay owed
-            return
-        for rank in map(int, filter(str.isdecimal, names)):
+        for rank in map(int, filter(str.isdecimal, disk.names(self._folder))):
             known = self.by_rank.get(rank)
             if (known is None or (endings and known.code is None)) and (note := self.read_one(rank)):
                 self.by_rank[rank] = note
@@ -109,13 +104,6 @@ class Notes:
         nodes = self.nodes_of(ranks)
         where = f" on {some(nodes)}" if nodes else ""
         return f"rank{'s' if len(ranks) > 1 else ''} {some(_spans(ranks))} of {self.owed}{where}"
-
-
-def some(names: Iterable[str]) -> str:
-    """A list that stays short."""
-    names = list(names)
-    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-    return ", ".join(names[:MOST_NAMED]) + more
 
 
 def _spans(ranks: Sequence[int]) -> list[str]:

@@ -6,18 +6,18 @@ import os
 import time
 
 from .. import disk
-from ..failures import Exit
+from ..commands import FILTER_WAIT_S
+from ..failures import Exit, some
 from ..process.loop import NEVER, TICK_S
-from .commands import FILTER_WAIT_S
-from .notes import some
 from .tasks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection
+    from collections.abc import Collection
 
     from ..job import Job
     from ..process.loop import Child
+    from ..process.output import Sink
     from .notes import Notes
 
 FILE_WAIT_S = 20.0  # where the driver names none
@@ -31,7 +31,7 @@ _TALK_OF_STOPPING = (b"srun: ", b"slurmstepd", b"Terminated\n")
 class SrunOutput:
     """Passes srun's output on, and hears which ranks it could not launch: the rest may wait for ever."""
 
-    def __init__(self, sink: Callable[[bytes], object]) -> None:
+    def __init__(self, sink: Sink) -> None:
         self.refused: set[int] = set()
         self.refused_at = NEVER
         self.is_being_stopped = (
@@ -229,8 +229,7 @@ class SrunTask(Task):
     def _read(self, kind: str) -> list[str]:
         folder, name = os.path.split(f"{self._path}.{kind}")
         try:
-            # Listing makes NFS forget that the file was not there.
-            data = disk.read(os.path.join(folder, name)) if name in os.listdir(folder) else b""
+            data = disk.read(os.path.join(folder, name)) if name in disk.names(folder) else b""
         except OSError:
             return []
         return data.decode("utf-8", "replace").split() if data.endswith(b"\n") else []

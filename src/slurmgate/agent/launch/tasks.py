@@ -5,13 +5,18 @@ from __future__ import annotations
 import time
 
 from .. import disk
+from ..commands import helper_argv, srun_argv
 from ..failures import Exit
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from ..job import Job
     from ..process.loop import Child
+    from ..process.output import Sink
 
+GRACE_S = 1.0
 LAST_OUTPUT_WAIT_S = 0.25
 _SHELL_HINT = ". Look for an `exit` in the file that $BASH_ENV names, or `noexec` in $SHELLOPTS"
 
@@ -97,6 +102,15 @@ class NotedTask(Task):
             ending = Exit(1, self._job.allocation.here, lost=lost, may_be_the_node=self._is_contained)
         ending.ranks_owed, ending.ranks_passed = len(self._notes), len(self._notes) - len(silent)
         return ending
+
+
+def start_helper(job: Job, arguments: Sequence[str], nodes: Sequence[str], out: Sink) -> Task:
+    """Runs `start.py ARGUMENTS` once on each of `nodes`. `out` gets srun's own messages too."""
+    argv = helper_argv(*arguments)
+    if list(nodes) != [job.allocation.here]:
+        srun = [flag for flag in srun_argv(arguments[0], nodes, 1, 1) if "kill-on-bad-exit" not in flag]
+        argv = [*srun, "--kill-on-bad-exit=0", *argv]
+    return Task(job, [job.spawn(argv, {"SLURMGATE_OUT": job.out}, out)])
 
 
 def _says_started(note: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .. import disk
+from ..launch.tasks import start_helper
 from .power import END_MARK, PowerLog
 
 TYPE_CHECKING = False
@@ -23,7 +24,7 @@ class Meter:
         self._log = PowerLog(job.folder, job.allocation.nodes)
         gpus = str(job.workload["resources"]["gpus"])
         arguments = ["sample-power", rules["source"], rules["url"] or "-", gpus, job.folder]
-        self._samplers = launcher.start_helper(arguments, job.allocation.nodes, self._feed)
+        self._samplers = start_helper(job, arguments, job.allocation.nodes, self._feed)
         began_s = job.elapsed()
         job.wait(lambda: self._log.covers(began_s) or self._samplers.exit(), FIRST_SAMPLE_WAIT_S)
 

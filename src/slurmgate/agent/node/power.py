@@ -7,6 +7,7 @@ import json
 import os
 import time
 
+from .. import disk
 from .power_sources import allocated, choose_source
 from .probes import ToolError, node_name
 
@@ -23,7 +24,7 @@ def main(argv: list[str]) -> int:
     source, url, gpus, folder = argv
     read = choose_source(source, url if "://" in url else None)
     while True:
-        began, is_last = time.monotonic(), _has_end_mark(folder)
+        began, is_last = time.monotonic(), END_MARK in disk.names(folder)
         sample: dict[str, object] = {"node": node_name()}
         try:
             sample["watts"] = allocated(read(), int(gpus), os.environ)
@@ -36,13 +37,6 @@ def main(argv: list[str]) -> int:
         if is_last:
             return 0
         time.sleep(max(0.0, began + INTERVAL_S - time.monotonic()))
-
-
-def _has_end_mark(folder: str) -> bool:
-    try:
-        return END_MARK in os.listdir(folder)  # listing makes NFS forget that it was not there
-    except OSError:
-        return False
 
 
 class PowerLog:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from .. import disk, jsonio
-from ..launch.commands import Command
-from ..launch.tasks import Task
+from ..commands import Command
+from ..failures import some
+from ..launch.tasks import Task, start_helper
 from ..process.output import Stream
 from . import probes
 
@@ -32,7 +33,7 @@ def survey_nodes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> 
         tasks.append(Task(job, [job.loop.fork(report, Stream(output.extend, job.masker, whole_lines=True))]))
     others = [node for node in job.allocation.nodes if node != here]
     if others and not job.launch["script"]:  # a step of ours would renumber the script's own
-        tasks.append(launcher.start_helper(["node-facts", str(gpus)], others, output.extend))
+        tasks.append(start_helper(job, ["node-facts", str(gpus)], others, output.extend))
     for task in tasks:
         if not job.wait(task.exit, NODES_TIMEOUT_S):
             launcher.stop(task)
@@ -44,8 +45,6 @@ def survey_nodes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> 
             continue
     silent = [node for node in others if node not in environment]
     if silent and not job.launch["script"]:
-        from ..launch.notes import some
-
         job.warnings.append(
             f"the record lacks the environment of {some(silent)}: srun brought no answer from there"
         )

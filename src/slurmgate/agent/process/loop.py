@@ -8,7 +8,7 @@ import time
 
 from . import processes
 from .processes import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM
-from .watchdog import Guard
+from .watchdog import Watchdog
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class Loop:
         for number in HANDLED_SIGNALS:
             signal.signal(number, self._on_signal)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        self._guard = Guard(marker, farewell)
+        self._watchdog = Watchdog(marker, farewell)
         self._is_subreaper = processes.become_subreaper()
         self._wakeup, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -170,7 +170,7 @@ class Loop:
     def close(self) -> None:
         if forks := [fork for fork in self._forks if fork.code is None]:
             self.stop(forks, 0)
-        self._guard.dismiss()
+        self._watchdog.dismiss()
 
     def workload(self) -> set[int]:
         """Every process of the job but the agent's forks."""
@@ -183,7 +183,7 @@ class Loop:
         return self._all_but(set(self._children))
 
     def _all_but(self, children: set[int]) -> set[int]:
-        me, known = os.getpid(), {*children, self._guard.pid}
+        me, known = os.getpid(), {*children, self._watchdog.pid}
         if self._is_subreaper:
             if processes.own_children() == known:
                 return set()
@@ -214,7 +214,7 @@ class Loop:
         self._streams += streams
 
     def _adopt(self, pid: int, streams: list[Stream]) -> Child:
-        self._guard.add(pid)
+        self._watchdog.add(pid)
         child = self._children[pid] = Child(pid, streams)
         return child
 
@@ -230,7 +230,7 @@ class Loop:
             code = code if code >= 0 else 128 - code
             child = self._children.pop(pid, None)
             if child:
-                self._guard.forget(pid)
+                self._watchdog.forget(pid)
                 child.code, child.ended_at = code, time.monotonic()
                 for stream in child.streams:
                     stream.pump()

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
     from ..secrets.masking import Masker
 
+    Sink = Callable[[bytes], object]
+
 DEFAULT_PIPE_BYTES = 1 << 16
 LARGE_PIPE_BYTES = 1 << 20
 F_SETPIPE_SZ = 1031
@@ -47,7 +49,7 @@ class Log:
 class Stream:
     """The agent's end of one pipe. With `whole_lines`, it can share a log without tearing others' lines."""
 
-    def __init__(self, sink: Callable[[bytes], object], masker: Masker, whole_lines: bool = False) -> None:
+    def __init__(self, sink: Sink, masker: Masker, whole_lines: bool = False) -> None:
         self.fd, self.child_fd = os.pipe()
         os.set_blocking(self.fd, False)
         self.closed = False

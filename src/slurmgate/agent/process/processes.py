@@ -55,6 +55,12 @@ def find_trees(is_root: Callable[[int, int, int], bool]) -> set[int]:
     return found - {os.getpid()}
 
 
+def environment(pid: int | str = "self") -> dict[str, str]:
+    """As the process got it: Python adds to its own."""
+    pairs = [os.fsdecode(item).partition("=") for item in disk.read(f"/proc/{pid}/environ").split(b"\0")]
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
 def has_variable(pid: int, assignment: bytes) -> bool:
     try:
         return assignment in disk.read(f"/proc/{pid}/environ").split(b"\0")

@@ -10,7 +10,7 @@ from . import processes
 SWEEPS = 20
 
 
-class Guard:
+class Watchdog:
     """Knows the workload by its process groups, and by `marker`, an assignment in its environment."""
 
     def __init__(self, marker: bytes, farewell: str) -> None:

@@ -25,7 +25,7 @@ _SHELL_SPECIAL = b" !\"#$&'()*,;<>?[\\]^`{|}"
 _CONTROL_ESCAPES = {9: b"\\t", 10: b"\\n", 13: b"\\r"}
 
 
-def spellings(value: str) -> set[bytes]:
+def encodings(value: str) -> set[bytes]:
     whole = os.fsencode(value)
     if not whole.strip():
         return set()

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 
-from .secrecy import find_secrets as find_secrets
-from .secrecy import looks_secret as looks_secret
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import BinaryIO
 
-    from .prefilter import Sieve
+    from .prefilter import Prefilter
 
 MASK = b"***"
 SHORTEST_CUT_OFF_SECRET = 4
 CHUNK_BYTES = 1 << 20
 SNIFF_BYTES = 8192
-SIEVED_BYTES = 1 << 15
+PREFILTERED_BYTES = 1 << 15
 
 
 class Masker:
@@ -30,12 +27,12 @@ class Masker:
     def __init__(self, values: Iterable[str]) -> None:
         forms: set[bytes] = set()
         for value in values:
-            from .encodings import spellings
+            from .encodings import encodings
 
-            forms |= spellings(value)
+            forms |= encodings(value)
         self._forms = sorted(forms)
         self.found: set[bytes] = set()  # the spellings that it has met
-        self._sieve: Sieve | None = None
+        self._prefilter: Prefilter | None = None
         self._held = b""  # the end of the stream, which may turn out to be the start of a secret
         self._covered = 0  # how much of that lies under a mask already given out
 
@@ -45,7 +42,7 @@ class Masker:
     def fresh(self) -> Masker:
         """A masker of the same secrets, for another stream."""
         other = Masker(())
-        other._forms, other._sieve = self._forms, self._sieve
+        other._forms, other._prefilter = self._forms, self._prefilter
         return other
 
     def mask(self, data: bytes) -> bytes:
@@ -86,13 +83,13 @@ class Masker:
         return sorted(spans)
 
     def _candidates(self, data: bytes) -> list[bytes]:
-        if len(data) < SIEVED_BYTES or not self._forms:
+        if len(data) < PREFILTERED_BYTES or not self._forms:
             return self._forms
-        if self._sieve is None:
-            from .prefilter import Sieve
+        if self._prefilter is None:
+            from .prefilter import Prefilter
 
-            self._sieve = Sieve(self._forms)
-        return self._sieve.candidates(data)
+            self._prefilter = Prefilter(self._forms)
+        return self._prefilter.candidates(data)
 
     def _unfinished_from(self, data: bytes) -> int:
         """Where the longest ending of `data` starts that more bytes could make a secret."""

@@ -10,7 +10,7 @@ LONG = WORD * (STRIDE + 1) - 1  # a string of this length covers one sampled wor
 FEW = 16  # searches cost as much as one sampling
 
 
-class Sieve:
+class Prefilter:
     def __init__(self, forms: list[bytes]) -> None:
         self._forms = forms
         self._by_word: dict[int, set[bytes]] = {}

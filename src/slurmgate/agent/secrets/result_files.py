@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import disk
+from ..failures import some
 from .masking import mask_file
 from .secrecy import IF_A_SETTING
 
@@ -70,18 +71,16 @@ class MaskedFiles:
     def warnings(self) -> list[str]:
         if not self._changed:
             return []
-        from .encodings import spellings
+        from .encodings import encodings
 
         found = self._masker.found
-        owners = [name for name, parts in self._parts.items() if any(spellings(one) & found for one in parts)]
-        what = f"the secret in {_some(f'${name}' for name in owners)}" if owners else "a secret"
+        owners = [name for name, parts in self._parts.items() if any(encodings(one) & found for one in parts)]
+        what = (
+            f"the secret in {some(sorted(f'${name}' for name in owners), _MOST_NAMED)}"
+            if owners
+            else "a secret"
+        )
         return [
-            f"masking changed {_some(self._changed)}: *** stands for {what}. "
+            f"masking changed {some(sorted(self._changed), _MOST_NAMED)}: *** stands for {what}. "
             f"If a variable is only a setting, {IF_A_SETTING}"
         ]
-
-
-def _some(names: Iterable[str]) -> str:
-    listed = sorted(names)
-    more = len(listed) - _MOST_NAMED
-    return ", ".join(listed[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -54,9 +54,9 @@ def _telling_forms(value: str) -> set[bytes]:
         return set()
     if "\n" in value:
         return {os.fsencode(value)}
-    from .encodings import spellings
+    from .encodings import encodings
 
-    return spellings(value)
+    return encodings(value)
 
 
 class Secrecy:
@@ -99,8 +99,3 @@ class Secrecy:
 
     def _credentials(self, name: str, value: str) -> set[str]:
         return set() if name in self.not_secrets else credentials_in(value)
-
-
-def find_secrets(environ: Mapping[str, str], named: Iterable[str] = ()) -> dict[str, str]:
-    """The variables that are a secret or hold one."""
-    return Secrecy(environ, named).variables

@@ -1,4 +1,4 @@
-"""Masking for the output of several ranks under srun, which can tear a secret in two."""
+"""Masking for the output of several ranks under srun, which can split a secret in two."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from .masking import Masker
 PIECE_BYTES = 1024  # Slurm passes on a longer line in pieces, and another rank's can come between two
 
 
-class TearAwareMasker(Masker):
+class SplitAwareMasker(Masker):
     """Where a piece ends inside a secret, masks that part, and from then on the rest wherever it appears."""
 
     def __init__(self, masker: Masker) -> None:
         super().__init__(())
         self._plain = masker
         self._parts = {form[at : at + PART] for form in masker._forms for at in range(len(form))}
-        # A tear in the first few bytes cannot be told from chance, so what it would leave is always masked.
+        # A split in the first few bytes cannot be told from chance, so what it would leave is always masked.
         rests = {form[PART - 1 :] for form in masker._forms}
         self._forms = masker._forms + [rest for rest in rests if len(rest) >= SHORTEST_GUESSED_SECRET]
         self._piece_bytes = 0  # how much of the present piece has been fed
 
     def fresh(self) -> Masker:
-        return TearAwareMasker(self._plain)
+        return SplitAwareMasker(self._plain)
 
     def feed(self, data: bytes) -> bytes:
         masked, fed, piece = [], 0, -self._piece_bytes
@@ -41,6 +41,6 @@ class TearAwareMasker(Masker):
         rests = {form[len(held) :] for form in self._plain._forms if held and form.startswith(held)}
         new = {rest for rest in rests if len(rest) >= PART}.difference(self._forms)
         if new:
-            self._forms, self._sieve = [*self._forms, *new], None
+            self._forms, self._prefilter = [*self._forms, *new], None
         goes_on = following and any(rest and rest[:PART] == following[: len(rest)] for rest in rests)
         return b"" if goes_on else self.flush()

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import time
 
+from ..commands import replica_commands
 from ..failures import Ended, duration
-from ..launch.commands import replica_commands
 from ..process.loop import TICK_S
 from ..process.output import Stream
 from .readiness import await_ready, refuses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..launch.commands import Command
+    from ..commands import Command
     from ..launch.launcher import Launcher
     from ..launch.tasks import Task
     from ..process.loop import Child

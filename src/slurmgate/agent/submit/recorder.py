@@ -24,17 +24,11 @@ from collections.abc import Mapping, Sequence
 from typing import IO, NoReturn, TypedDict
 
 from .. import disk
+from ..process import processes
 from ..secrets.masking import Masker
 from ..secrets.secrecy import Secrecy
 from .sbatch_options import RUNS_NOTHING, SBATCH, Request, values, without
-from .stand_ins import (
-    FOLDER,
-    KEY_VARIABLE,
-    REQUEUE_VARIABLE,
-    original_environment,
-    requeues_by_path,
-    starting,
-)
+from .stand_ins import FOLDER, KEY_VARIABLE, REQUEUE_VARIABLE, requeues_by_path, starting
 from .wrapper import withheld, wrap
 
 CALL_PREFIX = "call-"
@@ -54,7 +48,7 @@ class Call(TypedDict):
 
 
 def main(argv: list[str]) -> NoReturn:
-    batch, words, environ = argv[0], argv[1:], original_environment()
+    batch, words, environ = argv[0], argv[1:], processes.environment()
     folders = environ.get("PATH", os.defpath).split(":")
     path = ":".join(folder for folder in folders if os.path.basename(folder) != FOLDER)
     sbatch = shutil.which("sbatch", path=path) or "sbatch"

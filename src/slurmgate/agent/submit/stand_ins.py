@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 
-FOLDER = "stand-ins"  # start.py and the host's operations know this name too
+FOLDER = "stand-ins"  # main.py and the host's operations know this name too
 # sbatch passes on variables that start with SLURM_, whatever --export says.
 KEY_VARIABLE = "SLURM_SLURMGATE_KEY"
 REQUEUE_VARIABLE = "SLURM_SLURMGATE_REQUEUE"  # it was slurmgate that said --no-requeue, and not the user
@@ -61,10 +60,3 @@ def starting(python: str, agent: str, arguments: str, *, or_python3: bool) -> li
     if or_python3:
         lines.append('[ -x "$python" ] || python=python3')
     return [*lines, f'exec "$python" -I -S {shlex.quote(f"{agent}/start.py")} {arguments}']
-
-
-def original_environment() -> dict[str, str]:
-    """As this process got it: Python adds to its own."""
-    with open("/proc/self/environ", "rb") as file:
-        pairs = [os.fsdecode(item).partition("=") for item in file.read().split(b"\0")]
-    return {name: value for name, equals, value in pairs if name and equals}

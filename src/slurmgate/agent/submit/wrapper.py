@@ -14,11 +14,11 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
+from ..failures import EXIT_NOT_STARTED
+from ..process import processes
 from ..secrets.sealing import seal, unseal
 from .sbatch_options import Request
-from .stand_ins import FOLDER, KEY_VARIABLE, original_environment
-
-EXIT_NOT_STARTED = 75
+from .stand_ins import FOLDER, KEY_VARIABLE
 
 
 def wrap(text: str, path: str | None, arguments: Sequence[str], env: Mapping[str, str]) -> tuple[str, bytes]:
@@ -38,7 +38,7 @@ def withheld(request: Request, secrets: Mapping[str, str]) -> list[str]:
 
 def main(argv: list[str]) -> NoReturn:
     batch, sealed = argv
-    environ = original_environment()
+    environ = processes.environment()
     try:
         with open(sealed, "rb") as file:
             script = json.loads(unseal(environ.pop(KEY_VARIABLE, ""), file.read()))

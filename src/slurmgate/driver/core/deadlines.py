@@ -1,5 +1,6 @@
 """When the evidence on a try is as complete as it will get. Every wait here is bounded."""
 
+from slurmgate.agent.failures import EXIT_NOT_STARTED
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.actions import Action, Finish
 from slurmgate.driver.core.events import FilesLate
@@ -8,7 +9,6 @@ from slurmgate.driver.core.states import Transition, TryState
 from slurmgate.driver.core.tries import LiveTry
 from slurmgate.model.config import Pool
 from slurmgate.model.record import ErrorType
-from slurmgate.verdict.judge import EXIT_NOT_STARTED
 
 _OWN_WORD_S = 30.0  # a complete result decides alone once Slurm has failed to confirm it for this long
 _CLEANUP_S = 3.0  # an Epilog may take minutes, and must not hold up the verdict

@@ -9,7 +9,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-    from ..protocol import Service, Step, Workload
+    from .protocol import Service, Step, Workload
 
 _STRICT_BASH = '"$BASH" -e -o pipefail -c "$1" "$0"'
 
@@ -155,13 +155,7 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
 
 def helper_argv(*arguments: str) -> list[str]:
     """Starts one of `main.HELPERS`."""
-    return [
-        sys.executable,
-        "-I",
-        "-S",
-        os.path.join(os.path.dirname(os.path.dirname(__file__)), "start.py"),
-        *arguments,
-    ]
+    return [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "start.py"), *arguments]
 
 
 def srun_argv(name: str, nodes: Sequence[str], tasks: int, cpus_per_task: int | str) -> list[str]:
