@@ -221,6 +221,33 @@ def test_a_log_that_cannot_be_written_is_no_success(tmp_path):
     job.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50000, 50000))).finish()
     assert (job.code, job.failure["kind"]) == (1, "agent")
     assert "cannot write run.log" in job.failure["message"]
+    assert "disk_full" not in job.failure
+
+
+@pytest.mark.parametrize(
+    ("full", "script", "expected"),
+    [
+        ("space-check", "exit 3", ("exit", True)),
+        ("run.log", "echo lost; exit 3", ("exit", True)),
+        ("run.log", "echo lost", ("agent", True)),
+        ("commands.txt", "true", ("agent", True)),
+        ("unused", "exit 3", ("exit", False)),
+        ("space-check", "true", None),
+    ],
+)
+def test_a_failure_says_whether_a_write_found_the_disk_full(tmp_path, full, script, expected):
+    job = Try(tmp_path, script)
+    (job.folder / full).symlink_to("/dev/full")
+    failure = job.run().failure
+    assert (failure and (failure["kind"], failure.get("disk_full", False))) == expected
+    assert "space-check" not in job.result["files"]
+
+
+def test_a_job_without_room_for_its_result_does_not_start(tmp_path):
+    job = Try(tmp_path, "touch ran")
+    (job.folder / "result.json.part").symlink_to("/dev/full")
+    assert job.run().code == 75
+    assert not [*job.cwd.iterdir(), *(job.root / "signals").iterdir()]
 
 
 def test_a_result_that_cannot_be_written_is_no_success(tmp_path):

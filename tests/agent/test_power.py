@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.gpu_tools import nvidia_smi, stand_in
 
+from slurmgate.agent.node.gpu_tools import ToolError
 from slurmgate.agent.node.power import END_MARK, PowerLog, main
 from slurmgate.agent.node.power_sources import Reading, allocated, choose_source
-from slurmgate.agent.node.probes import ToolError
 
 EXPORTED = rb"""# TYPE DCGM_FI_DEV_POWER_USAGE gauge
 DCGM_FI_DEV_POWER_USAGE{gpu="10",UUID="GPU-c",modelName="a \"gpu=\"7\"} b"} 9.2e+18

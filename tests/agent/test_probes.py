@@ -8,16 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.gpu_tools import nvidia_smi, stand_in
 
-from slurmgate.agent.node import probes
+from slurmgate.agent.node import gpu_tools, probes
+from slurmgate.agent.node.gpu_tools import gpu_facts
 
 
 @pytest.fixture(autouse=True)
 def _only_stand_ins(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-
-
-def gpu_facts():
-    return {name: value for name, value in probes.node_facts(2).items() if name not in ("cpu", "os")}
 
 
 def test_nvidia(tmp_path):
@@ -42,13 +39,13 @@ def test_a_missing_failing_or_hanging_tool_gives_unknown(tmp_path, monkeypatch):
     stand_in(tmp_path, "nvidia-smi", {})
     assert gpu_facts() == dict.fromkeys(("gpu", "driver", "cuda"), "unknown")
     (tmp_path / "nvidia-smi").write_text(f"#!{sys.executable}\nimport time; time.sleep(1000)")
-    monkeypatch.setattr(probes, "TOOL_TIMEOUT_S", 0.1)
+    monkeypatch.setattr(gpu_tools, "TOOL_TIMEOUT_S", 0.1)
     assert gpu_facts() == dict.fromkeys(("gpu", "driver", "cuda"), "unknown")
 
 
 def test_the_line_for_another_node(monkeypatch, capsys):
     monkeypatch.setenv("SLURMD_NODENAME", "n7")
-    assert probes.main(["0"]) == 0
+    assert gpu_tools.main(["0"]) == 0
     facts = json.loads(capsys.readouterr().out)
     assert (facts.pop("node"), sorted(facts)) == ("n7", ["cpu", "os"])
     assert "unknown" not in facts.values()
@@ -85,8 +82,8 @@ def test_a_value_is_one_short_printable_line(text, times):
 
 def test_a_job_without_gpu_tools_imports_nothing_slow():
     script = (
-        "import os, sys, __future__; sys.path.append(sys.argv[1]); before = set(sys.modules); "
-        "import probes; probes.node_facts(8); print(*set(sys.modules) - before)"
+        "import os, sys; sys.path.append(sys.argv[1]); before = set(sys.modules); "
+        "import probes; probes.host_facts(); print(*set(sys.modules) - before)"
     )
     argv = [sys.executable, "-ISB", "-c", script, os.path.dirname(probes.__file__)]
     assert subprocess.check_output(argv, text=True).split() == ["probes"]

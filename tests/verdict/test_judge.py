@@ -130,3 +130,21 @@ def test_a_time_limit_is_never_put_down_to_infrastructure():
         verdict(result("time_limit"), "FAILED", {"run.log": finding("gpu_hardware", "infra")})["blame"]
         == "user"
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "found", "expected"),
+    [
+        ("exit", None, ("JobFailed", "filesystem", "infra", None)),
+        ("agent", None, ("JobFailed", "filesystem", "infra", None)),
+        ("service", finding("user_code", "user"), ("ServiceFailed", "filesystem", "infra", None)),
+        ("exit", finding("filesystem", "infra"), ("JobFailed", "filesystem", "infra", "the line")),
+        ("exit", finding("gpu_oom", "user"), ("JobFailed", "gpu_oom", "user", "the line")),
+    ],
+)
+def test_a_full_disk_explains_a_failure_unless_the_log_names_another_cause(kind, found, expected):
+    own = result(kind)
+    own["failure"]["disk_full"] = True
+    error = verdict(own, "FAILED", {"run.log": found})
+    assert (error["type"], error["cause"], error["blame"], error["line"]) == expected
+    assert error["retriable"] == (error["blame"] == "infra")

@@ -135,6 +135,11 @@ def replica_commands(service: Service, workload: Workload) -> list[Command]:
     return commands
 
 
+def commands_of(workload: Workload) -> list[Command]:
+    replicas = [each for service in workload["services"] for each in replica_commands(service, workload)]
+    return [step_command(step, workload) for step in workload["steps"]] + replicas
+
+
 def bash_argv(command: Command, under_srun: bool) -> list[str]:
     preamble = ""
     if command.gpus is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .commands import Command, bash_argv, own_srun_flags, replica_commands, srun_argv, step_command
+from .commands import Command, bash_argv, commands_of, own_srun_flags, srun_argv
 from .containers.runtimes import RUNTIMES, ContainerRuntime
 
 TYPE_CHECKING = False
@@ -26,8 +26,7 @@ def describe(workload: Workload, launch: Launch) -> list[Described]:
         Command(f"probe-{index}", probe["run"], probe["image"], {})
         for index, probe in enumerate(workload["probes"])
     ]
-    commands += [each for service in workload["services"] for each in replica_commands(service, workload)]
-    commands += [step_command(step, workload) for step in workload["steps"]]
+    commands += sorted(commands_of(workload), key=lambda command: not command.is_service)
     container = workload["container"]
     runtime = RUNTIMES[container["runtime"]](container, launch, TRY_FOLDER, {}) if container else None
     return [_describe(command, workload, launch, runtime) for command in commands]

@@ -8,18 +8,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+RESULT_FOLDERS = ("out", "results")  # of a try
+
 
 def read(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
         return file.readall()
-
-
-def names(folder: str) -> list[str]:
-    """Empty if it cannot be listed. Listing makes NFS forget that a file was not there."""
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []
 
 
 def write_all(fd: int, data: bytes) -> None:
@@ -41,6 +35,25 @@ def write(path: str, data: bytes, flags: int = os.O_TRUNC) -> None:
         write_all(fd, data)
     finally:
         os.close(fd)
+
+
+def is_lack_of_space(error: BaseException | None) -> bool:
+    import errno
+
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def is_full(folder: str) -> bool:
+    """Only a write shows a quota. The bytes are random, as a file system may compress them."""
+    path = os.path.join(folder, "space-check")
+    try:
+        try:
+            write(path, os.urandom(1 << 16))
+        finally:
+            remove(path)
+    except OSError as error:
+        return is_lack_of_space(error)
+    return False
 
 
 def reserve(path: str, size: int) -> None:
@@ -65,13 +78,21 @@ def remove(path: str) -> None:
         pass
 
 
+def names(folder: str) -> list[str]:
+    """Empty if it cannot be listed. Listing makes NFS forget that a file was not there."""
+    return [entry.name for entry in _entries(folder)]
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
+
+
 def files_below(folder: str) -> Iterator[tuple[str, os.stat_result]]:
     """Every regular file, following no link and passing over what vanishes or cannot be listed."""
-    try:
-        entries = list(os.scandir(folder))
-    except OSError:
-        return
-    for entry in entries:
+    for entry in _entries(folder):
         try:
             if entry.is_dir(follow_symlinks=False):
                 yield from files_below(entry.path)
@@ -79,3 +100,22 @@ def files_below(folder: str) -> Iterator[tuple[str, os.stat_result]]:
                 yield entry.path, entry.stat(follow_symlinks=False)
         except OSError:
             continue
+
+
+def open_up(folder: str) -> None:
+    """Gives the owner back what masking, collecting and removing need. It follows no link."""
+    _allow(folder, 0o700)
+    for entry in _entries(folder):
+        if entry.is_dir(follow_symlinks=False):
+            open_up(entry.path)
+        elif entry.is_file(follow_symlinks=False):
+            _allow(entry.path, 0o400)
+
+
+def _allow(path: str, bits: int) -> None:
+    try:
+        mode = os.lstat(path).st_mode & 0o7777
+        if mode & bits != bits:
+            os.chmod(path, mode | bits)
+    except OSError:  # It is another user's, which whoever needs it next will find.
+        pass

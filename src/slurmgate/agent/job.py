@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 SIGNAL_WAIT_S = 0.5
 CODES_OF_ENDING_SIGNALS = (129, 130, 137, 143)
+_MAY_COME_OF_A_FULL_DISK = ("exit", "service", "image", "launch", "cases", "agent")
 
 
 class Job:
@@ -124,11 +125,16 @@ class Job:
     def lift_last_limit(self) -> None:
         self._limits.pop()
 
-    def record(self, ended: Ended) -> None:
-        """Keeps the first failure."""
+    def record(self, ended: Ended, cause: OSError | None = None) -> None:
+        """Keeps the first failure, and says whether it came with a full disk."""
         if self.failure is None:
             self.failure = ended.failure
             self.failure["log"] = self.failure["log"] or self.current_log
+            errors = [cause, *(log.error for log in self.logs.values())]
+            if self.failure["kind"] in _MAY_COME_OF_A_FULL_DISK and (
+                any(map(disk.is_lack_of_space, errors)) or disk.is_full(self.folder)
+            ):
+                self.failure["disk_full"] = True
 
     def wait(self, done: Callable[[], object], seconds: float = NEVER) -> bool:
         """Waits until `done()`, or returns False after `seconds`. Raises Ended if the job must end."""
@@ -198,7 +204,7 @@ class Job:
 
     def _age_of_outputs(self) -> float:
         """A workload may keep its log in $SLURMGATE_OUT. The age is by the file server's own clock."""
-        folders = (self.out, self.path("results"))
+        folders = map(self.path, disk.RESULT_FOLDERS)
         stamps = [stat.st_mtime for folder in folders for _, stat in disk.files_below(folder)]
         if not stamps:
             return NEVER

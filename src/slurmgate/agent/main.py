@@ -14,7 +14,6 @@ from .lease import Lease
 from .process import processes
 from .process.loop import hold_signals
 from .secrets.masking import Masker
-from .secrets.result_files import FOLDERS, MaskedFiles, open_up
 from .steps import Run
 
 TYPE_CHECKING = False
@@ -32,7 +31,7 @@ SCRIPT_GRACE_S = 300.0
 # Slurm's log grows after the result, and the driver knows its own files.
 NOT_OUTPUTS = ("slurm.log", "job.sh", "config.json", "cases.jsonl", "stop", "result.json", "result.json.part")
 HELPERS = {
-    "node-facts": "node.probes",
+    "node-facts": "node.gpu_tools",
     "sample-power": "node.power",
     "hold-port": "launch.network",
     "image": "containers.cache",
@@ -65,6 +64,7 @@ def run_try(batch: str, index: int) -> int:
     hold_signals()
     if not _claim(folder, allocation.job_id, batch):
         return EXIT_NOT_STARTED
+    disk.reserve(os.path.join(folder, "result.json"), RESERVED_BYTES)  # no room to say why is no start
     job = Job(folder, config["workload"], config["launch"], allocation, environ, started)
     run = Run(job, is_submit_command=bool(config.get("submit")))
     _attempt(job, lambda: _begin(job, batch, key))
@@ -93,7 +93,6 @@ def _claim(folder: str, job_id: str | None, batch: str) -> bool:
 
 def _begin(job: Job, batch: str, key: str) -> None:
     disk.write(job.launch["signal"] + ".started", b"")
-    disk.reserve(job.path("result.json"), RESERVED_BYTES)
     lease = Lease(batch, job.folder, job.launch["lease_s"])
     job.periodic_checks.append(lease.check)
     job.check()
@@ -106,7 +105,7 @@ def _begin(job: Job, batch: str, key: str) -> None:
         except ValueError as error:
             raise Ended("agent", str(error)) from None
         job.take_secrets(secrets)
-    for name in FOLDERS:
+    for name in disk.RESULT_FOLDERS:
         os.makedirs(job.path(name), exist_ok=True)
     os.chdir(job.launch["cwd"])
     job.environ["PWD"] = job.launch["cwd"]
@@ -119,7 +118,7 @@ def _attempt(job: Job, work: Callable[[], object]) -> None:
     except Ended as ended:
         job.record(ended)
     except OSError as error:
-        job.record(Ended("agent", f"the agent cannot go on: {error}", node=job.allocation.here))
+        job.record(Ended("agent", f"the agent cannot go on: {error}", node=job.allocation.here), error)
     except Exception as error:
         import traceback
 
@@ -154,7 +153,7 @@ def _end(run: Run) -> int:
 
 def _write_result(run: Run) -> None:
     job = run.job
-    open_up(job.folder)
+    disk.open_up(job.folder)
     finished = run.finished_files()  # before masking rewrites any
     if job.masker:
         _mask_result_files(job)
@@ -179,14 +178,16 @@ def _write_result(run: Run) -> None:
 
 
 def _mask_result_files(job: Job) -> None:
+    from .secrets.result_files import MaskedFiles
+
     files = MaskedFiles(job.masker, job.secrecy.parts)
-    for folder in FOLDERS:
+    for folder in disk.RESULT_FOLDERS:
         for path, _ in disk.files_below(job.path(folder)):
             name = path[len(job.path("")) :]
             try:
                 files.mask(job.folder, name)
             except OSError as error:
-                job.record(Ended("agent", f"cannot mask {name}: {error.strerror}"))
+                job.record(Ended("agent", f"cannot mask {name}: {error.strerror}"), error)
     job.warnings += files.warnings()
 
 

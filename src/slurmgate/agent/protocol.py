@@ -187,7 +187,11 @@ FailureKind = Literal[
 ]
 
 
-class Failure(TypedDict):
+class _OptionalFailure(TypedDict, total=False):
+    disk_full: bool  # at that time, a write in the try folder was refused for lack of space or quota
+
+
+class Failure(_OptionalFailure):
     """The first thing that went wrong."""
 
     kind: FailureKind

@@ -6,7 +6,7 @@ import os
 import time
 
 from . import disk
-from .commands import replica_commands, step_command
+from .commands import commands_of, step_command
 from .failures import Ended
 from .launch.launcher import Launcher
 from .launch.tasks import Task
@@ -98,9 +98,7 @@ class Run:
 
     def _refuse_too_few_nodes(self) -> None:
         workload, given = self.job.workload, len(self.job.allocation.nodes)
-        commands = [step_command(step, workload) for step in workload["steps"]]
-        commands += [one for service in workload["services"] for one in replica_commands(service, workload)]
-        for command in commands:
+        for command in commands_of(workload):
             if (needed := max(command.nodes) + 1) > given:
                 raise Ended(
                     "exit",
@@ -173,18 +171,13 @@ class Run:
     def _start_script(self, step: Step, script: BatchScript) -> Task:
         job, log = self.job, self.job.log(step["name"])
 
-        def tee(fd: int, data: bytes) -> None:
-            log.write(data)
-            try:
-                disk.write_all(fd, data)
-            except OSError as error:
-                log.error = log.error or error
-
         job.echo(step["name"], script["argv"])
         env = self.launcher.variables(step["name"], step["env"])
         # Where both go to one file, one pipe keeps their order.
-        err = None if os.path.sameopenfile(1, 2) else lambda data: tee(2, data)
-        job.loop.forward_to = job.spawn(script["argv"], env, lambda data: tee(1, data), err, keeps_input=True)
+        err = None if os.path.sameopenfile(1, 2) else lambda data: log.write(data, 2)
+        job.loop.forward_to = job.spawn(
+            script["argv"], env, lambda data: log.write(data, 1), err, keeps_input=True
+        )
         self.launcher.name_groups(step["name"], [job.loop.forward_to])
         return Task(job, [job.loop.forward_to])
 

@@ -56,8 +56,6 @@ def job_faults(job: Job, place: Place, templates: Iterable[Setting[Any]]) -> Fau
     for step in (job.cases and job.cases.step, job.power and job.power.step):
         if step and step not in job.step_names:
             yield step.place, f"there is no step `{step}`; {suggest(step, job.step_names)}"
-    if job.power and job.power.source and job.power.source.value == "dcgm" and not job.power.url:
-        yield job.power.place, "`dcgm` needs the exporter's `url`, such as http://localhost:9400/metrics"
 
 
 def signature_faults(signatures: Iterable[Signature]) -> Faults:

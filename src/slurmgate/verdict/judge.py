@@ -185,6 +185,13 @@ def _from_failure(failure: Failure, explain: Explain) -> Error:
         blame=failure["blame"],
     )
     finding = explain(log) if log and kind in _EXPLAINED_BY_LOG else None
+    # A full disk loses the line that would tell of it, and makes a program fail in any way at all.
+    if failure.get("disk_full") and (finding and finding.cause) in (None, "user_code", "filesystem"):
+        if log and finding and finding.cause == "filesystem":
+            error = _citing(error, log, finding)
+        type = str(ErrorType.JOB_FAILED) if kind == "agent" else error["type"]
+        error = {**error, "type": type, "message": f"{error['message']}; the work folder was full"}
+        return {**error, "cause": "filesystem", "blame": "infra", "retriable": True}
     if not (log and finding):
         return error
     if failure["line"]:  # The line that matched stays the evidence.

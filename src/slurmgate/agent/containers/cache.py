@@ -19,6 +19,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 
+from .. import disk
 from .importers import IMPORTERS, ImageError, Importer
 from .registry import Credentials
 from .runtimes import PASSWORD_VARIABLE, RUNTIMES, USER_VARIABLE, short_hash
@@ -156,8 +157,7 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def _point(link: str, path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(link)
+    disk.remove(link)
     os.symlink(os.path.relpath(path, os.path.dirname(link)), link)
 
 

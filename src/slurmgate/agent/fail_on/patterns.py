@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import jsonio
-from ..commands import replica_commands
+from ..commands import commands_of
 from ..failures import Ended
 from ..process.output import Stream
 from ..secrets.masking import Masker
@@ -52,10 +52,7 @@ class Patterns:
         self._job = job
         self._rules = dict(enumerate(job.workload["fail_on"]))
         self.found: Ended | None = None
-        names = [step["name"] for step in job.workload["steps"]]
-        for service in job.workload["services"]:
-            names += [command.name for command in replica_commands(service, job.workload)]
-        self._watcher = Watcher(job, [f"{name}.log" for name in names], self._rules)
+        self._watcher = Watcher(job, [f"{one.name}.log" for one in commands_of(job.workload)], self._rules)
         self._helpers = [_Helper(job, self._watcher, set(self._rules), SHARED_BUDGET_S)]
         # Each is withdrawn when its file turns up, so that it holds however the job ends.
         self._warnings = {

@@ -6,11 +6,11 @@ from .. import disk
 from ..commands import srun_argv
 from ..containers.runtimes import RUNTIMES
 from ..failures import Ended, Exit
+from ..job import Job
 from .tasks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..job import Job
     from ..protocol import Container
 
 CLEANUP_TIMEOUT_S = 60.0

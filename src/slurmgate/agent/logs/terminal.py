@@ -1,7 +1,5 @@
 """Colour and other terminal codes, which nothing that reads a log sees."""
 
-from __future__ import annotations
-
 import re
 
 LONGEST_STRING = 100_000

@@ -8,8 +8,9 @@ import os
 import time
 
 from .. import disk
+from .gpu_tools import ToolError
 from .power_sources import allocated, choose_source
-from .probes import ToolError, node_name
+from .probes import node_name
 
 POWER_FILE = "power.csv"
 END_MARK = "power.end"

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
+import shutil
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from .probes import ToolError, amd_devices, amd_value, installed, run_tool
+from .gpu_tools import ToolError, amd_devices, amd_value, run_tool
 
 DEFAULT_DCGM_URL = "http://localhost:9400/metrics"
 _DCGM_TIMEOUT_S = 3
@@ -95,7 +96,7 @@ def _find(readings: list[Reading], name: str) -> float | None:
 def _read_any_tool() -> list[Reading]:
     error = ToolError("neither nvidia-smi nor amd-smi is installed")
     for tool, read in _TOOLS.items():
-        if installed(tool):
+        if shutil.which(tool):
             try:
                 return read()
             except ToolError as failure:  # some sites install both tools on every node

@@ -22,13 +22,17 @@ LONGEST_OUTPUT = 1 << 16
 def survey_nodes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> None:
     job, here = launcher.job, launcher.job.allocation.here
     gpus = job.workload["resources"]["gpus"]
-    environment[here] = probes.node_facts(0)
+    environment[here] = probes.host_facts()
     output = bytearray()
     tasks = []
     if gpus:  # a sick GPU makes its tools hang, which must not make the agent deaf
 
         def report() -> None:
-            disk.write_all(1, jsonio.dumps({**probes.node_facts(gpus), "node": here}).encode() + b"\n")
+            from .gpu_tools import gpu_facts
+
+            disk.write_all(
+                1, jsonio.dumps({**gpu_facts(), **environment[here], "node": here}).encode() + b"\n"
+            )
 
         tasks.append(Task(job, [job.loop.fork(report, Stream(output.extend, job.masker, whole_lines=True))]))
     others = [node for node in job.allocation.nodes if node != here]

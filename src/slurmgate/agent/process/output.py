@@ -32,12 +32,13 @@ class Log:
         self.error: OSError | None = None
         self._fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes, *also_to: int) -> None:
         self.grown_at = time.monotonic()
-        try:
-            disk.write_all(self._fd, data)
-        except OSError as error:
-            self.error = self.error or error
+        for fd in (self._fd, *also_to):
+            try:
+                disk.write_all(fd, data)
+            except OSError as error:
+                self.error = self.error or error
 
     def close(self) -> None:
         try:

@@ -1,7 +1,5 @@
 """A sleeping twin of the agent that kills the workload if the agent itself is killed outright."""
 
-from __future__ import annotations
-
 import os
 import time
 

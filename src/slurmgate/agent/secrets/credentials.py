@@ -1,7 +1,5 @@
 """Finds the password or token that a URL or a connection string holds."""
 
-from __future__ import annotations
-
 import os
 
 SHORTEST_GUESSED_SECRET = 8

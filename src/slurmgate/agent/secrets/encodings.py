@@ -1,7 +1,5 @@
 """The ways in which a secret gets printed: as it is, line by line, quoted, escaped or encoded."""
 
-from __future__ import annotations
-
 import os
 from _json import encode_basestring_ascii
 

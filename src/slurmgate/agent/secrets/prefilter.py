@@ -1,7 +1,5 @@
 """Rules out most secrets in a large block of output, at less cost than searching for each."""
 
-from __future__ import annotations
-
 import sys
 
 WORD = 8

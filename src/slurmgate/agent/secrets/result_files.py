@@ -15,31 +15,7 @@ if TYPE_CHECKING:
 
     from .masking import Masker
 
-FOLDERS = ("out", "results")
 _MOST_NAMED = 5
-
-
-def open_up(folder: str) -> None:
-    """Gives the owner back what masking, collecting and removing need. It follows no link."""
-    _allow(folder, 0o700)
-    try:
-        entries = list(os.scandir(folder))
-    except OSError:
-        return
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            open_up(entry.path)
-        elif entry.is_file(follow_symlinks=False):
-            _allow(entry.path, 0o400)
-
-
-def _allow(path: str, bits: int) -> None:
-    try:
-        mode = os.lstat(path).st_mode & 0o7777
-        if mode & bits != bits:
-            os.chmod(path, mode | bits)
-    except OSError:  # It is another user's, which whoever needs it next will find.
-        pass
 
 
 class MaskedFiles:
@@ -64,7 +40,7 @@ class MaskedFiles:
             raise
 
     def note(self, name: str, found: Iterable[bytes]) -> None:
-        if name.partition("/")[0] in FOLDERS:
+        if name.partition("/")[0] in disk.RESULT_FOLDERS:
             self._changed.add(name)
             self._masker.found.update(found)
 

@@ -3,8 +3,6 @@
 Slurm's accounting may store the environment and a backup may keep the file; neither half tells anything.
 """
 
-from __future__ import annotations
-
 import os
 
 try:

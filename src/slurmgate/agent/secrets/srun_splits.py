@@ -1,7 +1,5 @@
 """Masking for the output of several ranks under srun, which can split a secret in two."""
 
-from __future__ import annotations
-
 from .credentials import SHORTEST_GUESSED_SECRET
 from .masking import SHORTEST_CUT_OFF_SECRET as PART
 from .masking import Masker

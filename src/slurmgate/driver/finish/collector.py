@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from slurmgate.agent.disk import open_up
 from slurmgate.agent.secrets.masking import Masker
-from slurmgate.agent.secrets.result_files import MaskedFiles, open_up
+from slurmgate.agent.secrets.result_files import MaskedFiles
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import LiveTry
