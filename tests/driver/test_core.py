@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -276,6 +277,25 @@ def test_a_watched_job_is_known_by_its_id_and_its_first_name():
     assert core.live.final is None
     core.tell(events.Stopping(ErrorType.INTERRUPTED, "stop", 2000))
     assert (core.tell(Due.CANCELLING), kinds(core.tell(Due.LEAVING))) == ([], ["LeaveOpen", "MoveOut"])
+
+
+def test_an_id_that_a_crash_gave_to_another_job_is_not_the_watched_one():
+    core = Core(mode=LaunchMode.WATCHED)
+    core.submit(), core.query(JobStatus(JobRef("7"), "PENDING", "train", submitted_at=100))
+    stranger = JobStatus(JobRef("7"), "COMPLETED", "another", submitted_at=103)
+    for one in (core, Core(mode=LaunchMode.WATCHED, past=core.ledger)):
+        one.query(stranger, accounted=[replace(stranger, name="allocation")])
+        assert one.live.final is None
+    core.query(accounted=[replace(stranger, name="allocation", submitted_at=100)])
+    assert core.live.final.state == "COMPLETED"
+
+
+def test_finalize_writes_its_stop_files_before_it_asks_the_controller():
+    core = Core(past=running().ledger)
+    core.tell(events.Stopping(ErrorType.INTERRUPTED, "finalized", 2000))
+    assert core.tell(Due.CANCELLING) == [actions.Cancel([core.live])]
+    core.tell(events.ToldToStop([core.live])), core.result("stopped"), core.tell(AWAY)
+    assert reason(core) == "Interrupted"
 
 
 def test_a_submit_commands_job_that_waits_for_a_failed_one_is_cancelled_without_a_reason():

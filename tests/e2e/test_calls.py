@@ -289,6 +289,13 @@ def test_summarize_takes_no_pass_from_another_plan_or_a_sibling(local):
     assert "$CHECK differs" in summarize("off").expect(75).stderr
 
 
+def test_an_inner_call_refuses_a_flag_that_it_cannot_honour(local):
+    local.write("inner.yaml", "jobs: {one: {run: 'true'}}")
+    local.job(f"{sys.executable} -m slurmgate run inner.yaml --history h --fail-undecided || true")
+    assert local.run().code != 0
+    assert "cannot act inside" in local.beside_record("try-1/run.log").read_text()
+
+
 def test_an_outer_check_sees_the_metrics_of_each_inner_call(local):
     local.write("inner.yaml", """jobs: {i: {run: 'echo tps=$TPS', metrics: [{regex: 'tps=(?P<tps>.+)'}]}}""")
     run = f"for TPS in 9 $second; do export TPS; {sys.executable} -m slurmgate run inner.yaml; done"

@@ -131,6 +131,21 @@ def test_a_metrics_file_is_found_through_a_link_or_a_hidden_folder_and_read_once
         assert (speeds, bool(record["error"])) == ([5], record["point"]["glob"] == "l*.json")
 
 
+def test_no_failure_hides_behind_a_link(local):
+    failed = """echo '{"status": "failed"}' > $to; ln -sf $to "$SLURMGATE_RESULTS\""""
+    report = (
+        """cd "$SLURMGATE_OUT"; echo '<testsuite><testcase name="b"><failure/></testcase></testsuite>' > b"""
+    )
+    jobs = {
+        "inside": f"to=$SLURMGATE_OUT/r; {failed}",
+        "outside": f"to=$MARKS; {failed}",
+        "report": f"{report}; ln -s b b.xml",
+    }
+    local.suite("\n".join(f"{name}: {json.dumps({'run': run})}" for name, run in jobs.items()))
+    local.run().expect(1)
+    assert [record["error"]["type"] for record in local.records()] == ["ResultInvalid"] * 2 + ["CaseFailed"]
+
+
 def test_outputs_past_the_fetch_limit_come_back_empty(local):
     run = """cd "$SLURMGATE_OUT"; truncate -s 3G $big; echo '{"speed": 5}' > a.json"""
     keys = {"matrix": {"big": ["core", "z.json"]}, "metrics": [{"format": "json", "file": "*.json"}]}

@@ -11,7 +11,7 @@ from slurmgate.driver.attempt import Outcome, run_attempt
 from slurmgate.driver.context import Run, with_secrets
 from slurmgate.driver.holders import EVERY_SHARD
 from slurmgate.driver.session import hearing_signals
-from slurmgate.errors import ExitCode, NoVerdictError
+from slurmgate.errors import ExitCode, InputError, NoVerdictError
 from slurmgate.flows.call import Call, Slot, some
 from slurmgate.flows.options import Options
 from slurmgate.flows.withholding import Withholding
@@ -26,6 +26,7 @@ from slurmgate.reports import github
 from slurmgate.reports.text import for_terminal, plural, short_path
 from slurmgate.reports.view import RunView
 
+_OWN_RUN = "`unset SLURMGATE_OUTER` makes this call a run of its own"
 _MOST_REPORTED_WHEN_STOPPING = 2000  # shards; the reports of more would not fit in the time left
 NOTHING_RAN = (
     "Nothing ran: this call had already finished, and that is its earlier verdict. "
@@ -61,6 +62,8 @@ class Work:
 
 def conduct(work: Work, options: Options) -> int:
     """Returns the exit code."""
+    if options.outer and options.fail_undecided:
+        raise InputError(f"--fail-undecided cannot act inside a job of another slurmgate. {_OWN_RUN}")
     run = _make_run(work, options)
     is_replay = work.call.is_replay(work.slot, options.attempt)
     if github.in_github(options.environ) and not options.outer:
@@ -129,6 +132,8 @@ def _introduce(work: Work, run: Run, options: Options) -> None:
     run.say(f"run {work.manifest['run_id']}: {count}, output in {short_path(work.out.path)}")
     if options.outer:
         run.say("this call runs inside a job of another slurmgate, whose record it continues")
+        if options.record:
+            run.say(f"warning: --record adds nothing to the history here. {_OWN_RUN}")
 
 
 def _warm_up() -> None:

@@ -69,7 +69,7 @@ class Collector:
         declared = [source for source in self._config["metrics"] if source["format"] == "junit"]
         files = [(name, source["file"]) for source in declared for name in self._files_of(source)]
         has_cases = self._config["workload"]["cases"]
-        written = [] if has_cases else [name for name in self._outputs.written if name.endswith(".xml")]
+        written = [] if has_cases else self._outputs.matching("**/*.xml")
         if not declared and not has_cases:
             files = [(name, None) for name in written]
             for folder in self._outputs.unreadable_within(_REPORTS):

@@ -32,10 +32,12 @@ def cancel_next(state: PoolState, now: float) -> list[Action]:
     """A hopeless try is cancelled at the next call, once the ledger has the reason."""
     tries, stop, reasons = state.live, state.stopping, []
     if stop and state.may_cancel:
-        going = (live for live in tries if live.is_ours and not live.shows_an_end)
+        going = (live for live in tries if live.is_ours and _was_going(live))
         reasons = _entries(state, dict.fromkeys(going, (stop.type, stop.message)))
         for entry in reasons:
             replay.aborted(state, entry, now)
+    elif stop and (running := [live for live in tries if live.may_yet_run]):
+        return [Cancel(running)]  # A controller that is away would hold up the first look.
     open_tries = [live for live in tries if not live.abort.error and live.state is not TryState.COLLECTING]
     hopeless = {live: reason for live in open_tries if (reason := _hopelessness(state, live))}
     short_of_nodes = dict.fromkeys(live.batch for live in open_tries if _may_lack_nodes(live))
@@ -81,6 +83,11 @@ def _entries(state: PoolState, reasons: Mapping[LiveTry, Reason]) -> list[Aborte
     for live, reason in reasons.items():
         alike[(live.stage, *reason)].append((live.shard.id, live.number))
     return [Aborted(state.attempt, tries, make_error(*why)) for why, tries in alike.items()]
+
+
+def _was_going(live: LiveTry) -> bool:
+    failure = live.agent.result and live.agent.result["failure"]
+    return not live.shows_an_end or bool(failure and failure["kind"] == "stopped" and not live.abort.error)
 
 
 def _hopelessness(state: PoolState, live: LiveTry) -> Reason | None:

@@ -58,7 +58,10 @@ def listed(state: PoolState, event: Listed, now: float) -> list[Action]:
         assert batch.jobs
         by_index = defaultdict(list)
         if batch.mode.known_by_id:
+            count = len(batch.job_names)
             by_index[0] = [status for status in event.statuses if _is_the_same_job(batch, status)]
+            if len(batch.job_names) > count:  # so that the next driver can tell a stranger too
+                actions.append(Log([Confirmed(batch.name, list(batch.jobs), dict(batch.job_names))]))
         else:
             own = named[batch.name]
             if own and all(status.job.parent.id != batch.jobs[0].id for status in own):
@@ -82,7 +85,7 @@ def accounted(state: PoolState, event: Accounted, now: float) -> list[Action]:
             by_id[job_id].append(row)
     for live in event.tries:
         batch = live.batch
-        own = [row for job in live.jobs for row in by_id[job.id] if _could_be_ours(batch, row)]
+        own = [row for job in live.jobs for row in by_id[job.id] if _could_be_ours(live, row)]
         live.slurm.hear_accounting(None if event.rows is None else own)
         answers = event.has_accounting and event.rows is not None
         live.slurm.awaits_accounting = answers and _needs_accounting(live, has_row=bool(own))
@@ -171,9 +174,12 @@ def _is_the_same_job(batch: Batch, status: JobStatus) -> bool:
     return bool((name := name_of(status)) and name.text == batch.name)  # It has been renamed.
 
 
-def _could_be_ours(batch: Batch, row: JobStatus) -> bool:
+def _could_be_ours(live: LiveTry, row: JobStatus) -> bool:
     """Ids are reused."""
+    batch, times = live.batch, live.slurm.submit_times
     expected = batch.name if batch.mode is LaunchMode.SUITE else batch.job_names.get(row.job.parent.id)
+    if row.name == UNNAMED and row.submitted_at is not None:  # as any job is in its first seconds
+        return row.submitted_at in times or (not times and (live.has_agent or expected is None))
     if expected is None and not batch.mode.known_by_id and (other := name_of(row)):
         return other.text == batch.name
     return expected is None or row.name in (expected, UNNAMED)

@@ -41,7 +41,7 @@ def confirmed(state: PoolState, entry: Confirmed, now: float) -> None:
     batch.job_names |= entry.job_names
     batch.owed |= entry.owed
     if not state.is_resuming:
-        batch.confirmed_at = now
+        batch.confirmed_at = batch.confirmed_at or now
         state.limit.accepted(now)
     for live in batch.tries:
         live.abort.cancelled_at = None  # If the try is being ended, so are these.

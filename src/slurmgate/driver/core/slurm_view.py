@@ -23,6 +23,7 @@ class SlurmView:
         self.awaits_accounting = False  # it looks like a pass, and only accounting knows how its steps ended
         self.requeued = False  # by Slurm or a person
         self.nodes: str | None = None
+        self.submit_times: set[int | None] = set()  # as the controller gave them
         self.heard_at = 0.0  # from the controller
         self.alive_at: float | None = None  # when it was last known not to have ended
         self.unlisted_at: float | None = None  # when it was first missed after that
@@ -45,6 +46,7 @@ class SlurmView:
         final = {job: row for job, row in self._controller.items() if row.phase is Phase.FINAL}
         self._controller = {**final, **self._noted(rows)}
         self.asked, self.heard_at = True, now
+        self.submit_times.update(row.submitted_at for row in self._controller.values())
         if self.live:
             self.alive_at, self.unlisted_at = now, None
         elif self.unlisted_at is None:

@@ -37,6 +37,8 @@ def note_aliases(
     """`links` gives each link's target in the folder, or None where it leads out."""
     aliases = dict(renamed)
     for link, target in links.items():
+        if target is None and link.split("/")[0] == "results":  # Its lines are owed, and out of reach.
+            aliases[link if "/" in link else f"{link}/lost.jsonl"] = link
         below = (
             [] if not target or target in files else [one for one in files if one.startswith(f"{target}/")]
         )

@@ -51,7 +51,8 @@ class Outputs:
         return [f"{step}.log" for step in self._steps if f"{step}.log" in self.logs]
 
     def result_files(self) -> list[str]:
-        return [name for name in self._walk("results/", deep=False) if name.endswith(".jsonl")]
+        files = {name: name for name in self._walk("results/", deep=False)} | self._aliases("results/")
+        return [file for name, file in files.items() if name.endswith(".jsonl")]
 
     def matching(self, glob: str) -> list[str]:
         """A link to nothing is listed, so that reading it fails."""
@@ -60,14 +61,17 @@ class Outputs:
         in_order = iter(steps)  # as they ran, for `first` and `last`
         logs = [next(in_order) if name in steps else name for name in self.logs]
         found = [name for name in logs if fits([name], parts)]
-        written = {name: name for name in self.written} | self._aliases
+        written = {name: name for name in self.written} | self._aliases(OUT)
         found += [file for name, file in written.items() if fits(name.split("/")[1:], parts)]
         found = found or [file for name, file in written.items() if fits(name.split("/"), parts)]
         return list(dict.fromkeys(found))
 
+    def _aliases(self, prefix: str) -> dict[str, str]:
+        return {name: file for name, file in self._all_aliases.items() if name.startswith(prefix)}
+
     @cached_property
-    def _aliases(self) -> dict[str, str]:
-        return {name: file for name, file in read_aliases(self.folder).items() if name.startswith(OUT)}
+    def _all_aliases(self) -> dict[str, str]:
+        return read_aliases(self.folder)
 
     def unreadable_within(self, glob: str) -> list[str]:
         """The folders in which the glob might have matched more. Ask after `matching`."""
