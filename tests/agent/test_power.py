@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.gpu_tools import nvidia_smi, stand_in
+from support.suites import Bench, job
 
+from slurmgate.agent.node import power_sources
 from slurmgate.agent.node.gpu_tools import ToolError
 from slurmgate.agent.node.power import END_MARK, PowerLog, main
 from slurmgate.agent.node.power_sources import Reading, allocated, choose_source
@@ -46,6 +48,14 @@ def test_amd_smi_of_several_releases(tmp_path, answer):
     stand_in(tmp_path, "nvidia-smi", {})
     stand_in(tmp_path, "amd-smi", {"metric --power --json": answer})
     assert choose_source("auto", None)() == [Reading("0", "", 239)]
+
+
+def test_dcgm_needs_no_url(tmp_path, monkeypatch):
+    (shard,) = Bench(tmp_path).resolve(job("run: x", "power: {source: dcgm}"))
+    rules, asked = shard.config["workload"]["power"], []
+    monkeypatch.setattr(power_sources, "read_dcgm", asked.append)
+    choose_source(rules["source"], rules["url"])()
+    assert asked == ["http://localhost:9400/metrics"]
 
 
 def test_dcgm():
