@@ -250,3 +250,30 @@ def test_a_rerun_of_one_key_leaves_the_failure_of_another(tmp_path):
         env = ci | {"GITHUB_RUN_ATTEMPT": str(attempt), "RUNNER_NAME": f"r{attempt}", "CODE": str(code)}
         project.call(*execute, "--key", key, "--out", str(artifacts / str(attempt)), env=env).expect(code)
         assert statuses(gather(manifest, artifacts)) == [status]
+
+
+def begin(out, call):
+    entry = {"kind": "begin", "holder": call, "attempt": 1, "ci_job": f"call {call}", "shards": ["a-1"]}
+    (out / "shards/a-1/attempt-1").mkdir(parents=True)
+    (out / "ledger.jsonl").write_text(json.dumps(entry) + "\n")
+
+
+@pytest.mark.parametrize(
+    ("killed", "attempt", "status"),
+    [("aa", 1, "missing"), ("aa", 2, "missing"), ("bb", 1, "success"), ("bb", 2, "success")],
+)
+def test_a_killed_call_is_hidden_by_its_own_pass_alone(tmp_path, killed, attempt, status):
+    begin(tmp_path / "killed", killed)
+    begin(tmp_path / "passed", "bb")
+    with (tmp_path / "passed/ledger.jsonl").open("a") as ledger:
+        ledger.write('{"kind": "ended"}\n')
+    store(tmp_path / "passed", record_of(ONE, A, attempt=attempt) | {"ci_job": "call bb"})
+    assert statuses(gather(ONE, tmp_path)) == [status]
+
+
+def test_a_gap_of_nobodys_is_no_pass_unless_it_lies_in_a_work_folder(tmp_path):
+    store(tmp_path / "passed", record_of(ONE, A))
+    (tmp_path / "other/calls/bb/shards/a-1/attempt-1").mkdir(parents=True)
+    assert statuses(gather(ONE, tmp_path)) == ["missing"]
+    (tmp_path / "other/batches").mkdir()
+    assert statuses(gather(ONE, tmp_path)) == ["success"]

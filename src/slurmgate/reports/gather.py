@@ -6,7 +6,9 @@ import re
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -112,12 +114,16 @@ class _Candidate:
         return _replaces(*self._found, *other._found)
 
     @property
+    def out(self) -> Path:
+        return _out_of(self._found[0].parent)
+
+    @property
     def _found(self) -> tuple[Path, Record]:
         assert self.shard.folder
         return self.shard.folder / RECORD_NAME, self.shard.record
 
 
-NO_FILE, PASS, UNDECIDED, DAMAGED, FAILURE, WORKLOAD_FAILURE = range(6)
+PASS, UNDECIDED, NO_FILE, DAMAGED, FAILURE, WORKLOAD_FAILURE = range(6)
 
 
 def weight_of(record: Record) -> int:
@@ -147,6 +153,8 @@ class _Gatherer:
         self.foreign_count = 0
         self.left_out: list[tuple[Path, Record]] = []  # of other suites, and of shards that are not planned
         self._foreign_folders: dict[Path, bool] = {}
+        self._ledger = cache(_ledger_in)
+        self._callers = cache(lambda out: _callers(self._ledger(out)))
         self.warnings: list[str] = []
 
     def add_record(self, folder: Path) -> None:
@@ -183,7 +191,10 @@ class _Gatherer:
             self.warnings.append(
                 f"records of another run, commit, suite or plan left out: {self.foreign_count}"
             )
-        standing = {name: _standing(candidates) for name, candidates in self.candidates.items()}
+        standing = {
+            name: _standing([one for one in own if not self._is_early_copy(one, own)])
+            for name, own in self.candidates.items()
+        }
         chosen = {name: own[0] for name, own in standing.items()}
         rivals = [one.shard for own in standing.values() for one in own[1:] if one.weight == UNDECIDED]
         shards = [
@@ -193,6 +204,18 @@ class _Gatherer:
         earlier = [record for (name, attempt), record in self.sound.items() if attempt < chosen[name].attempt]
         left_out = [record for _, record in latest(self.left_out)]
         return RunView(self.manifest, self.artifacts, shards, self.warnings, earlier, left_out, rivals=rivals)
+
+    def _is_early_copy(self, gap: _Candidate, candidates: list[_Candidate]) -> bool:
+        """Of a folder that has its record by now. A ledger only grows, and no two calls' are alike."""
+        recorded = [one for one in candidates if one.attempt == gap.attempt and one.weight != NO_FILE]
+        if gap.weight != NO_FILE or not recorded:
+            return False
+        if any(os.path.isdir(root / "batches") for root in (gap.out, gap.out.parent.parent)):
+            return True  # a pool's work folder, which never holds a record
+        ledger = self._ledger(gap.out)
+        return bool(self._callers(gap.out)) and any(
+            self._ledger(one.out).startswith(ledger) for one in recorded
+        )
 
     def _offer_record(self, planned: PlannedShard, found: Record, folder: Path) -> None:
         record = blank_record(self.manifest, planned, found["run_attempt"])
@@ -204,6 +227,8 @@ class _Gatherer:
 
     def _offer_gap(self, planned: PlannedShard, attempt: int, folder: Path, weight: int, why: str) -> None:
         record = self._no_record(planned, attempt, f"the record of attempt {attempt} {why}", weight)
+        if caller := self._callers(_out_of(folder)).get((planned["id"], attempt)):
+            record["ci_job"] = caller
         self._offer(_Candidate(attempt, weight, ShardView(planned, record, folder)))
 
     def _offer(self, candidate: _Candidate) -> None:
@@ -238,7 +263,7 @@ class _Gatherer:
 
     def _lies_in_other_run(self, folder: Path) -> bool:
         """Whether the manifest at the top of this output folder says that it is another run's."""
-        out = folder.parent.parent.parent
+        out = _out_of(folder)
         if folder.parent.parent.name != "shards" or out == self.artifacts:
             return False
         if out not in self._foreign_folders:
@@ -254,9 +279,30 @@ def _standing(candidates: list[_Candidate]) -> list[_Candidate]:
     def unreplaced(by: list[_Candidate]) -> list[_Candidate]:
         return [one for one in candidates if not any(other.replaces(one) for other in by)]
 
-    # A gap does not say whose it is, so once it is replaced itself, it hides nothing.
+    # A gap may not say whose it is, so once it is replaced itself, it hides nothing.
     sound = [one for one in candidates if one.weight not in (NO_FILE, DAMAGED)]
     return sorted(unreplaced(sound + unreplaced(candidates)), key=lambda one: -one.weight)
+
+
+def _out_of(attempt_folder: Path) -> Path:
+    return attempt_folder.parent.parent.parent
+
+
+def _ledger_in(out: Path) -> bytes:
+    try:
+        return _read(out, "ledger.jsonl")
+    except BadRecordError:
+        return b""
+
+
+def _callers(ledger: bytes) -> dict[tuple[str, int], str | None]:
+    """The `ci_job` that began each shard's attempt."""
+    found = {}
+    for line in ledger.splitlines():
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            if b'"begin"' in line and (entry := json.loads(line))["kind"] == "begin":
+                found.update({(shard, entry["attempt"]): entry.get("ci_job") for shard in entry["shards"]})
+    return found
 
 
 def _manifest_in(out: Path) -> dict[str, Any]:
