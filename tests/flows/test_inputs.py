@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from slurmgate.flows import single
+from slurmgate.flows import single, suite
 from slurmgate.flows.inputs import Inputs
 from slurmgate.flows.options import Options
 from slurmgate.model.config import default_pool
@@ -92,3 +92,30 @@ def test_first_calls_into_one_folder_join_one_run(tmp_path, monkeypatch):
     manifest = read_manifest(tmp_path / "out/manifest.json")
     assert len(manifest["shards"]) == 2
     assert {work.identity.run_id for work in joined} == {manifest["run_id"]}
+
+
+@pytest.mark.parametrize(
+    ("job", "name", "counts"),
+    [
+        ("""run: 'bash "$TOOLS/a.sh"' """, "tools/a.sh", True),
+        ("""run: 'bash "$TOOLS"/a.sh' """, "tools/a.sh", True),
+        ("run: bash ~/tools/a.sh", "tools/a.sh", True),
+        ("""run: 'bash "../my tools/a.sh"' """, "my tools/a.sh", True),
+        ("run: bash $which.sh, matrix: {which: [a, b]}", "ci/b.sh", True),
+        ("run: bash $MY_TOKEN/a.sh, secrets: [MY_TOKEN]", "private-folder/a.sh", False),
+        ("run: bash a.sh", "ci/b.sh", False),
+        ("run: bash a.sh, checks: [{metric: v, baseline: base.json}]", "ci/base.json", True),
+    ],
+)
+def test_files_that_count_though_they_are_not_staged(tmp_path, write, job, name, counts):
+    pool = f"{{workdir: {tmp_path}/work, stage: ['*.txt']}}"
+    write("ci/slurmgate.yaml", f"pools: {{p: {pool}}}\njobs: {{j: {{{job}}}}}\n")
+    environ = {"HOME": str(tmp_path), "TOOLS": f"{tmp_path}/tools", "MY_TOKEN": f"{tmp_path}/private-folder"}
+
+    def look(value):
+        write(name, f'{{"schema_version": 1, "entries": [{{"metric": "v", "value": {value}}}]}}')
+        inputs = suite.plan_work(tmp_path / "ci/slurmgate.yaml", Options(environ)).call.inputs
+        assert inputs.snapshot["whole"]
+        return inputs
+
+    assert excuses(look(50), look(100)) == [None] * counts

@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
 from slurmgate.driver.workdir.staged_files import covers
+from slurmgate.flows.named_paths import paths_of, words_of
 from slurmgate.flows.visible_files import LOG, MAX_FILES, Listing, VisibleFiles, is_program
 from slurmgate.model.config import StageRules
 
@@ -73,6 +74,8 @@ class Inputs:
     rules: Sequence[StageRules]
     in_place: bool  # some job works in the folder itself
     leave_out: Sequence[Path]
+    job_variables: Sequence[Mapping[str, str]] = ()  # of each shard, without its secrets
+    judged_by: Collection[str] = ()  # the files that the driver itself reads, such as baselines
 
     @cached_property
     def named(self) -> set[str]:
@@ -219,7 +222,18 @@ class Inputs:
 
     def _list(self) -> Listing:
         visible = VisibleFiles(self.folder, self.rules, self.in_place, self.leave_out, self._is_ignored)
-        return visible.listing(self.text)
+        return visible.listing(*self._paths)
+
+    @cached_property
+    def _paths(self) -> tuple[set[str], set[str]]:
+        """Those that the text names, and `judged_by`. Paths are stored, so no secret goes into one."""
+        inherited = {
+            name: value
+            for name, value in self.environ.items()
+            if name not in self.secrets and not _OF_THE_SHELL.fullmatch(name)
+        } | {"PWD": "."}
+        jobs = self.job_variables
+        return paths_of(words_of(self.text), inherited, jobs), paths_of(self.judged_by, inherited, jobs)
 
     @cached_property
     def _key(self) -> bytes:

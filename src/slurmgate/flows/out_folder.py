@@ -3,7 +3,7 @@
 import itertools
 import os
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,6 +55,7 @@ def make_call(
     secret_names: Iterable[str] = (),
     not_secrets: Iterable[str] = (),
     planned: Mapping[str, str] | None = None,
+    judged_by: Collection[str] = (),
 ) -> Call:
     """`text` is the suite or the script, whose words say which variables it reads."""
     started = [assignment for assignment in assignments if assignment.watched is None]
@@ -72,6 +73,8 @@ def make_call(
         rules=[one for position, one in enumerate(rules) if one not in rules[:position]],
         in_place=len(rules) < len(pools),
         leave_out=[Path(path).resolve() for path in own if path],
+        job_variables=[one.config["workload"]["env"] for one in started],
+        judged_by=judged_by,
     )
     outer_shard = options.environ.get("SLURMGATE_SHARD") if options.outer else None
     return Call(identity, [*definition, options.key], inputs, planned or {}, outer_shard)

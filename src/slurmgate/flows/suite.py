@@ -94,6 +94,9 @@ def _call(
     for setting in itertools.chain.from_iterable(suite.pool_templates.values()):
         if setting.key in ("ssh", "ssh_options"):  # A run may resume through another login host.
             text = text.replace(setting.text, "", 1)
+    configs = [assignment.config for assignment in assignments.values()]
+    baselines = {check["baseline"] for config in configs for check in config["checks"] if check["baseline"]}
+    goldens = (suite.jobs[job].golden_acceptance_length for job in {config["job"] for config in configs})
     return make_call(
         identity,
         options,
@@ -104,6 +107,7 @@ def _call(
         secret_names=suite.secret_names,
         not_secrets=suite.not_secrets,
         planned=manifest["selection"]["variables"],
+        judged_by=baselines | {golden.table.text for golden in goldens if golden},
     )
 
 

@@ -35,18 +35,17 @@ class VisibleFiles:
     leave_out: Sequence[Path]
     is_left_out: Callable[[str], bool]  # by the user
 
-    def listing(self, text: str) -> Listing:
-        """A program that `text` names counts wherever it lies."""
+    def listing(self, named: set[str], judged_by: set[str]) -> Listing:
+        """The programs among `named` count wherever they lie, and so does all of `judged_by`."""
         listings = [self._staged(rules) for rules in self.rules]
         every: set[str] = set()
         if self.in_place:
             kept, every = self._in_checkout()
             listings.append(kept)
-        names = set().union(*listings)
-        named = {os.path.normpath(word) for word in re.findall(r"[\w./+-]+", text)}
+        names = judged_by.union(*listings)
         files = {}
         for name in names | every | named:
-            with suppress(OSError):
+            with suppress(OSError, ValueError):
                 facts = os.stat(os.path.join(self.folder, name))
                 is_data = name in names or (name in every and not LOG.fullmatch(name))
                 if stat.S_ISREG(facts.st_mode) and (is_data or is_program(name, facts)):
