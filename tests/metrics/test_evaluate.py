@@ -299,3 +299,33 @@ def test_junit_tests_are_cases(tmp_path, metrics):
 def test_junit_reports_that_prove_no_pass(tmp_path, report, error):
     found = judge(tmp_path, config(), {"out/r.xml": report})
     assert (found.error and found.error["type"]) == error
+
+
+STOPPED = {"kind": "signal"}
+
+
+@pytest.mark.parametrize("glued", ["srun: forcing job termination", "Terminated", "slurmstepd-n1: error: x"])
+@pytest.mark.parametrize("regex", [r"v=(?P<v>\S+)", r"^v=(?P<v>\d+)$"])
+def test_a_stop_message_on_an_unfinished_line_hides_no_broken_bound(tmp_path, regex, glued):
+    shard = config(metrics=[source(regex=regex)], checks=[check("v", max=10)])
+    found = judge(tmp_path, shard, {"run.log": f"v=500{glued}\n"}, failure=STOPPED)
+    assert (values(found.metrics, "v"), found.settled_check["type"]) == ([500], "CheckFailed")
+
+
+@pytest.mark.parametrize(
+    ("more", "words"),
+    [
+        ('{"id": "a", "status": "error"}\n', "case 'a' was answered twice"),
+        ('{"id": "z", "status": "ok"}\n', "never asked"),
+        ("loss 3\n", "expected JSON"),
+        ('{"metrics": {"us": "fast"}}\n', "not a number"),
+        ('{"id": "b", "sta', None),
+        ("\0\0\0\n", None),
+        ("", None),
+    ],
+)
+def test_a_wrong_line_stands_against_a_retry_and_a_torn_one_does_not(tmp_path, more, words):
+    files = answered({"a": "ok"})
+    files[RESULTS] += more
+    found = judge(tmp_path, WITH_CASES, files, failure=STOPPED)
+    assert [words in one.error["message"] for one in found.admissions] == ([True] if words else [])

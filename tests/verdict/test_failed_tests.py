@@ -87,3 +87,26 @@ def test_a_failed_test_is_found_among_any_other_lines(tmp_path):
         lines = chance.choices(noise, k=8)
         lines.insert(chance.randrange(9), "FAILED t.py::test_it - assert 0")
         assert "test_it" in read(tmp_path, "\n".join(lines))
+
+
+@pytest.mark.parametrize(
+    "glued",
+    [
+        "srun: forcing job termination",
+        "Terminated",
+        "slurmstepd-n1: error: *** STEP 1.0 ON n1 CANCELLED ***",
+        "/tmp/job.sh: line 3:  4711 Killed                  pytest",
+    ],
+)
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        ("test_a.py .F", 1),
+        ("F", 1),
+        ("test_F.py ..test_F.py .F", 1),
+        ("test_a.py::test_b FAILED", 1),
+        ("test_F.py ..test_F.py .s", 0),
+    ],
+)
+def test_a_stop_message_on_the_line_of_progress(tmp_path, line, count, glued):
+    assert len(read(tmp_path, f"{line}{glued}\n")) == count

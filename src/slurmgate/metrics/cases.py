@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from slurmgate.metrics.owed import Row
 from slurmgate.metrics.results import is_of_rank_0, line_metrics, objection, read_objects
-from slurmgate.metrics.values import InvalidResult, shorten, to_label, to_number
+from slurmgate.metrics.values import Admitted, InvalidResult, shorten, to_label, to_number
 from slurmgate.model.record import CaseCounts, CaseResult, Metric
 
 ANSWERS = "answers.jsonl"
@@ -81,6 +81,18 @@ def crashes_in(folder: Path, step: str, cases: Iterable[CaseResult]) -> list[Cra
         for answer in _objects(folder / ANSWERS)
         if (id := str(answer.get("id"))) in ids and id in names and (span := answer.get("log_bytes"))
     ]
+
+
+def wrong_answers(folder: Path, step: str) -> Iterator[tuple[str, Admitted]]:
+    """With their files. The agent fails a try for these too, but a preemption or a dead node outranks it."""
+    asked = {str(case.get("id")) for case in _objects(folder / "cases.jsonl")}
+    seen: set[str] = set()
+    for path, line in _written_answers(folder) if asked else ():
+        if path.stem in (f"{step}-0", f"{step}-0-earlier"):
+            if (id := str(line["id"])) in seen or id not in asked:
+                problem = "was answered twice" if id in asked else "was answered but never asked"
+                yield f"results/{path.name}", Admitted(f"case {shorten(id)!r} {problem}")
+            seen.add(id)
 
 
 def add_other_ranks(folder: Path, answered: Answered) -> None:

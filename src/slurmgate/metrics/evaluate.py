@@ -16,6 +16,7 @@ from slurmgate.metrics.cases import (
     read_answers,
     still_counting,
     why_cases_fail,
+    wrong_answers,
 )
 from slurmgate.metrics.checks import Checker, RegressionGate
 from slurmgate.metrics.formats import find_format
@@ -125,6 +126,8 @@ def evaluate(
             checks.append(check)
             settled.append(check)
     rules = config["workload"]["cases"]
+    if rules and killed:
+        collector.admitted += wrong_answers(tries[-1], rules["step"])
     crashes = crashed(tries) if rules and case_error else set()
     return Evaluation(
         failed_cases=[

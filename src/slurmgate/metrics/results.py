@@ -22,6 +22,10 @@ MAX_LINE = 2**24
 _EXAMPLE = '{"metrics": {"latency_us": 12.5}, "labels": {"size": 8}}'
 
 
+class _Hole(InvalidResult):
+    """NUL bytes, which a node that dies can leave in a file."""
+
+
 def read_objects(path: Path, *, killed: bool) -> Iterator[tuple[int, dict[str, Any]]]:
     """A JSON Lines file's objects by line. A writer that was killed may have torn the last."""
     with path.open("rb") as file:
@@ -38,11 +42,22 @@ def read_objects(path: Path, *, killed: bool) -> Iterator[tuple[int, dict[str, A
                     return
                 value = None
             if not isinstance(value, dict):
-                raise InvalidResult(f"expected JSON such as {_EXAMPLE}, found {shorten(text)!r}", number)
+                kind = _Hole if b"\0" in line else InvalidResult
+                raise kind(f"expected JSON such as {_EXAMPLE}, found {shorten(text)!r}", number)
             yield number, value
 
 
 def read_results(path: Path, *, killed: bool, has_cases: bool) -> Iterator[Metric | Row | Admitted]:
+    """A finished line that is malformed is the workload's own fault, however the try ended."""
+    try:
+        yield from _read_results(path, killed, has_cases)
+    except _Hole:
+        raise
+    except InvalidResult as problem:
+        raise Admitted(str(problem), problem.line_number) from None
+
+
+def _read_results(path: Path, killed: bool, has_cases: bool) -> Iterator[Metric | Row | Admitted]:
     number = 0
     for number, line in read_objects(path, killed=killed):
         if has_cases and "id" in line:

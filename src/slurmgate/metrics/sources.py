@@ -236,7 +236,7 @@ class Collector:
         if source["regex"] is not None:
             from slurmgate.metrics.reading.patterns import read_pattern
 
-            yield from read_pattern(source["regex"], path)
+            yield from read_pattern(source["regex"], path, killed=self._killed)
             return
         format = find_format(source["format"] or "")
         if format is None:

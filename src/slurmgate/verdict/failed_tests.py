@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slurmgate.metrics.reading.text import Line, lines
+from slurmgate.metrics.reading.text import STOP_WORDS, Line, lines, without_glue
 
 _NEAR = ("FAIL", "ERROR", "_ ", "Assertion", "***", ".py ", " failed", " error", "%]")
 _NEAR_MARKS = ("F\n", "F.", ".F", "Fs", "Fx", "FX", "FE", "E.", ".E")
@@ -19,8 +19,8 @@ _MOST_LINES = 100  # of one test's output
 _PYTEST_SECTION = re.compile(r"_+ (?:ERROR (?:at \w+ of|collecting) )?([^_ ].*?) _+")
 _PYTEST_SUMMARY = re.compile(r"(?:\[gw\d+\] \[ *\d+%\] )?(?:FAILED|ERROR) \S+?::(.+?)(?: - (.*))?")
 _PYTEST_PROGRESS = re.compile(r"\S+?::(.+?) (?:FAILED|ERROR)(?: +\[.*\])?")
-# A letter for each test. A lone E is also a line of pytest's report.
-_MARKS = re.compile(r"(?:(\S+\.py) |(?!E+$))([.sxX]*[FE][.sxXFE]*)(?: +\[.*\])?")
+# A letter for each test; ranks' unfinished lines run together. A lone E is also a line of pytest's report.
+_MARKS = re.compile(r"(?:(\S+\.py) |(?!E+$))((?:[.sxX]|\1 )*[FE](?:[.sxXFE]|\1 )*)(?: +\[.*\])?")
 _UNITTEST_PROGRESS = re.compile(r"(?: *(\w+) \(\S+\).*|.+) \.\.\. (?:FAIL|ERROR)")
 _COUNT = re.compile(
     r"(?:=+ )?\d+ [a-z ]+(?:, \d+ [a-z ]+)* in [\d.]+ ?s.*|FAILED \((?:failures|errors)=\d+.*\)"
@@ -56,9 +56,16 @@ def failed_tests(log: Path) -> list[FailedTest]:
 
 def _lines_of(log: Path) -> Iterator[Line]:
     try:
-        yield from lines(log, _NEAR + _NEAR_MARKS)
+        for line in lines(log, _NEAR + _NEAR_MARKS + STOP_WORDS):
+            # Only a line that ends in a verdict loses anything: a test's own output may quote such words.
+            own = without_glue(line.text).partition("\r")[0].rstrip()
+            yield line._replace(text=own) if own != line.text and _is_progress(own) else line
     except OSError:  # What cannot be read explains nothing either, so it earns no retry.
         return
+
+
+def _is_progress(text: str) -> bool:
+    return any(kind.fullmatch(text[:2000]) for kind in (_MARKS, _PYTEST_PROGRESS, _UNITTEST_PROGRESS))
 
 
 class _Reader:
@@ -90,7 +97,8 @@ class _Reader:
             self._mention(match[1], line)
         elif not self._open and (match := _MARKS.fullmatch(text)):
             test = FailedTest(f"a test of {match[1]}" if match[1] else "a test", line)
-            self.marked += [test] * (match[2].count("F") + match[2].count("E"))
+            marks = match[2].replace(match[1] or " ", "")
+            self.marked += [test] * (marks.count("F") + marks.count("E"))
         elif not self._open and (match := _UNITTEST_PROGRESS.fullmatch(text)):
             self.marked.append(FailedTest(match[1] or "a test", line))
         elif _COUNT.fullmatch(text):

@@ -20,18 +20,24 @@ LABEL_PREFIX = "label_"
 ALLOWANCE_S = 10.0  # of processor time for a file
 ALLOWANCE_PER_CHARACTER_S = 2e-6  # on top of that
 
-_IN_NUMBERS = frozenset("0123456789.,eE+-")
+_IN_NUMBERS = frozenset("0123456789.,_dDeE+-")
 _PRINTED_NUMBER = re.compile(
-    r"(?:(?<![\w.-])-)?(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?([eE][-+]?\d+)?",
+    r"(?:(?<![\w.-])-)?(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?"
+    r"((?:[eE][-+]?|[dD][-+])\d+)?",
     re.ASCII,
+)
+_GROUPED = r"[1-9]\d{0,2}(?:_\d{3})+(?:\.\d+)?"
+# One number or several: 1_000, and a decimal comma that is in no longer list.
+_DOUBTFUL_NUMBER = re.compile(
+    rf"(?<![\w.,])(?:{_GROUPED}|(?:\d+|\d{{1,3}}(?:\.\d{{3}})+),\d+)(?![._,]?\d)", re.ASCII
 )
 _LONGEST_NUMBER = 40
 _EVERYTHING = [{f"CATEGORY_{name}", f"CATEGORY_NOT_{name}"} for name in ("SPACE", "DIGIT", "WORD")]
 
 
-def read_pattern(pattern: str, path: Path) -> Iterator[Metric]:
+def read_pattern(pattern: str, path: Path, *, killed: bool = False) -> Iterator[Metric]:
     try:
-        for match, window in matches(pattern, path):
+        for match, window in matches(pattern, path, killed=killed):
             yield from _metrics(match, window)
     except (re.error, regex.error) as error:
         raise InvalidResult(f"the regex {shorten(pattern)!r} cannot be used: {error}") from None
@@ -42,10 +48,15 @@ def read_pattern(pattern: str, path: Path) -> Iterator[Metric]:
         ) from None
 
 
-def matches(pattern: str, path: Path) -> Iterator[tuple["regex.Match[str]", Window]]:
+def matches(pattern: str, path: Path, *, killed: bool = False) -> Iterator[tuple["regex.Match[str]", Window]]:
     search = _Search(pattern)
     with texts.open_text(path) as file:
-        for window in windows_of(iter(lambda: file.read(texts.BLOCK).encode(), b"")):
+
+        def read() -> bytes:
+            text = file.read(texts.BLOCK)
+            return (texts.without_glue(text + file.readline(texts.BLOCK)) if killed else text).encode()
+
+        for window in windows_of(iter(read, b"")):
             yield from ((match, window) for match in search.matches_in(window))
 
 
@@ -122,12 +133,19 @@ def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
     for name, text in groups.items():
         if name.startswith(LABEL_PREFIX):
             continue
-        value = to_number(text.rstrip(",;"))
+        value = _number(text.rstrip(",;"))
         if value is None:
             raise InvalidResult(
                 f"the regex read {shorten(text)!r} for {name}, which is not a number. "
                 f"Narrow the group, or name it {LABEL_PREFIX}{name} to make it a label",
                 window.line_number_at(start_of(match.start(), match[0])),
+            )
+        if doubtful := _doubtful_number(match, name):
+            raise InvalidResult(
+                f"the regex read {text!r} of {doubtful!r} for {name}. If that is several numbers, write "
+                "what parts them beside the group. If it is one, let the group take all of it, "
+                "and print it with a decimal point",
+                window.line_number_at(match.start(name)),
             )
         if whole := _longer_number(match, name):
             if whole.count(",") > text.count(","):
@@ -136,8 +154,40 @@ def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
                     "that is one number, or write the comma beside the group if it is several",
                     window.line_number_at(match.start(name)),
                 )
-            value = to_number(whole)
+            value = _number(whole)
         yield make_metric(name, value, None, labels)
+
+
+def _number(text: str) -> float | None:
+    """Also as Python groups digits, and as Fortran writes an exponent."""
+    if (value := to_number(text)) is not None:
+        return value
+    if re.fullmatch(rf"\s*[-+]?{_GROUPED}\s*", text):
+        return to_number(text.replace("_", ""))
+    return to_number(re.sub("[dD](?=[-+])", "e", text))
+
+
+def _doubtful_number(match: "regex.Match[str]", name: str) -> str | None:
+    """The number that the group may have cut at a separator, of which the pattern says nothing."""
+    text, (start, end) = match.string, match.span(name)
+    for cut in (start - 1, end):
+        if text[cut : cut + 1] in (",", "_"):
+            near = _DOUBTFUL_NUMBER.finditer(text, max(0, cut - _LONGEST_NUMBER), cut + _LONGEST_NUMBER)
+            for number in near:
+                is_cut = number.start() < cut < number.end() and not _PRINTED_NUMBER.fullmatch(number[0])
+                if is_cut and not _is_shared(match, name, *number.span()) and _ignores(match, cut):
+                    return number[0]
+    return None
+
+
+def _ignores(match: "regex.Match[str]", at: int) -> bool:
+    r"""Whether the character lies outside the match, or fell to something like \D* that takes any."""
+    other = f"{match.string[match.start() : at]}#{match.string[at + 1 : match.end()]}"
+    return not match.start() <= at < match.end() or bool(match.re.fullmatch(other, timeout=ALLOWANCE_S))
+
+
+def _is_shared(match: "regex.Match[str]", name: str, first: int, last: int) -> bool:
+    return any(first <= match.start(other) < last for other in match.groupdict() if other != name)
 
 
 def _longer_number(match: "regex.Match[str]", name: str) -> str | None:
@@ -150,10 +200,9 @@ def _longer_number(match: "regex.Match[str]", name: str) -> str | None:
     for number in _PRINTED_NUMBER.finditer(text, max(0, start - _LONGEST_NUMBER), end + _LONGEST_NUMBER):
         first, last = number.span()
         if first <= start and end <= last and (first, last) != (start, end):
-            is_shared = any(
-                first <= match.start(other) < last for other in match.groupdict() if other != name
-            )
             sticks_out = first < match.start() or match.end() < last
-            loses_exponent = number[1] and "e" not in match[name].lower()
-            return number[0] if not is_shared and (sticks_out or loses_exponent) else None
+            loses_exponent = number[1] and number[1][0] not in match[name]
+            loses_lead = text[first:start] in ("-", ".", "-.") and _ignores(match, start - 1)
+            is_cut = sticks_out or loses_exponent or loses_lead
+            return number[0] if is_cut and not _is_shared(match, name, first, last) else None
     return None

@@ -22,6 +22,14 @@ _PREFIX = re.compile(
     ){{0,3}})""",
     re.VERBOSE,
 )
+# What Slurm and the shell say when a job is stopped. They do not start a new line for it.
+STOP_WORDS = ("srun: ", "slurmstepd", "Terminated", "Killed", "Hangup")
+_STOP_MESSAGE = re.compile(
+    r"srun: |(?:\[[\dT:.-]{19,26}\] )?slurmstepd[\w.-]{0,80}: "
+    r"|(?:(?:bash|/\S{1,300}): line \d+: +\d+ )(?:Terminated|Killed|Hangup)"
+    r"|(?:Terminated|Killed|Hangup)(?=\r?$|  )",
+    re.MULTILINE,
+)
 
 
 class Line(NamedTuple):
@@ -64,6 +72,11 @@ def lines(path: Path, near: Sequence[str] = ()) -> Iterator[Line]:
         if is_near or was_near:
             yield from _split(first, block)
         was_near = is_near
+
+
+def without_glue(text: str) -> str:
+    """Parts a stop message from the unfinished line before it, by a CR, so that lines keep their numbers."""
+    return _STOP_MESSAGE.sub("\r\\g<0>", text) if any(word in text for word in STOP_WORDS) else text
 
 
 def _split(first: int, block: str) -> Iterator[Line]:
