@@ -119,6 +119,38 @@ def test_base64_broken_into_lines():
     assert len(Masker([secret]).mask(base64.encodebytes(secret.encode())).translate(None, b"*\n")) < 12
 
 
+@pytest.mark.parametrize(("width", "between"), [(76, b"\n"), (64, b"\r\n"), (76, b"\n 3: ")])
+@pytest.mark.parametrize("length", [8, 37, 200])
+def test_base64_wrapped_at_any_place(width, between, length):
+    secret = base64.b32encode(random.Random(length).randbytes(length)).decode()[:length]
+    masker = Masker([secret])
+    for lead in range(60):
+        digits = base64.b64encode(b"\0" * lead + secret.encode() + b"\0" * 9)
+        text = between.join(digits[at : at + width] for at in range(0, len(digits), width)) + b"\n"
+        masked = masker.mask(text)
+        # A is the padding. Left are a digit at each end that it shares, and a short part at a break.
+        assert len(masked.replace(between, b"").translate(None, b"A=*\n")) <= (5 if length == 8 else 12)
+        stream = masker.fresh()
+        assert (
+            b"".join(stream.feed(text[at : at + 3]) for at in range(0, len(text), 3)) + stream.flush()
+            == masked
+        )
+
+
+def test_wrapped_base64_in_and_between_large_reads():
+    secret, filler = "hf_aB3dE5fG7hI9jK1lM3nO5pQ7rS9tU1vW3x", b"a line\n" * 10_000
+    rows = base64.encodebytes(b"\0" * 39 + secret.encode())
+    for cut in (0, 60, 77, 90):
+        stream = Masker([secret])
+        masked = stream.feed(filler + rows[:cut]) + stream.feed(rows[cut:] + filler) + stream.flush()
+        assert masked == filler + b"A" * 52 + b"***\n***A==\n" + filler
+
+
+def test_other_base64_is_left_alone():
+    text = base64.encodebytes(random.Random(1).randbytes(100_000))
+    assert Masker(["s3cr3t-value-0123456789"]).mask(text) == text
+
+
 def test_lines_of_a_secret():
     masker = Masker([PEM])
     assert masker.mask_text(PEM) == "***\n"

@@ -34,9 +34,7 @@ def encodings(value: str) -> set[bytes]:
     found = {unix, unix.replace(b"\n", b"\r\n"), b" ".join(whole.split())}
     for part in parts:
         found |= _quoted(part)
-    if len(whole) >= SHORTEST_PART:
-        found |= _base64(whole.strip())
-    return found
+    return found | in_base64(whole)
 
 
 def _quoted(raw: bytes) -> set[bytes]:
@@ -115,8 +113,11 @@ def _escaped(raw: bytes, special: bytes, octal: bool = False) -> bytes:
     return b"".join(map(spell, raw))
 
 
-def _base64(raw: bytes) -> set[bytes]:
-    """The digits that `raw` alone decides, at each of the three places it can take in a longer text."""
+def in_base64(whole: bytes) -> set[bytes]:
+    """The digits that a value alone decides, at each of the three places it can take in a longer text."""
+    raw = whole.strip()
+    if len(whole) < SHORTEST_PART or not raw:
+        return set()
     bits = f"{int.from_bytes(raw, 'big'):0{len(raw) * 8}b}"
     found = set()
     for skipped in (0, 2, 4):

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from typing import BinaryIO
 
     from .prefilter import Prefilter
+    from .wrapped import Wrapped
 
 MASK = b"***"
 SHORTEST_CUT_OFF_SECRET = 4
 CHUNK_BYTES = 1 << 20
 SNIFF_BYTES = 8192
+REMEMBERED_BYTES = 320  # two rows of base64 with their prefixes
 PREFILTERED_BYTES = 1 << 15
 
 
@@ -26,13 +28,16 @@ class Masker:
 
     def __init__(self, values: Iterable[str]) -> None:
         forms: set[bytes] = set()
-        for value in values:
+        self._values = list(values)
+        for value in self._values:
             from .encodings import encodings
 
             forms |= encodings(value)
         self._forms = sorted(forms)
         self.found: set[bytes] = set()  # the spellings that it has met
         self._prefilter: Prefilter | None = None
+        self._wrapped: Wrapped | None = None
+        self._before = b""  # what came just before `_held`
         self._held = b""  # the end of the stream, which may turn out to be the start of a secret
         self._covered = 0  # how much of that lies under a mask already given out
 
@@ -43,10 +48,11 @@ class Masker:
         """A masker of the same secrets, for another stream."""
         other = Masker(())
         other._forms, other._prefilter = self._forms, self._prefilter
+        other._values, other._wrapped = self._values, self._wrapped
         return other
 
     def mask(self, data: bytes) -> bytes:
-        return _cover(data, self._spans(data), 0, len(data))[0]
+        return _cover(data, self._spans(data, b"")[0], 0, len(data))[0]
 
     def mask_text(self, text: str) -> str:
         if not self._forms:
@@ -60,8 +66,10 @@ class Masker:
         if not self._forms:
             return data
         data = self._held + data
-        cut = self._unfinished_from(data)
-        masked, covered = _cover(data, self._spans(data), self._covered, cut)
+        spans, cut = self._spans(data, self._before)
+        cut = min(cut, self._unfinished_from(data))
+        masked, covered = _cover(data, spans, self._covered, cut)
+        self._before = (self._before + data[max(0, cut - REMEMBERED_BYTES) : cut])[-REMEMBERED_BYTES:]
         self._held, self._covered = data[cut:], covered - cut
         return masked
 
@@ -70,26 +78,44 @@ class Masker:
         held, covered = self._held, self._covered
         self._held, self._covered = b"", 0
         cut_off = len(held) - covered >= SHORTEST_CUT_OFF_SECRET and not held.endswith(b"\n")
-        return _cover(held, [(0, len(held))] if cut_off else self._spans(held), covered, len(held))[0]
+        spans = [(0, len(held))] if cut_off else self._spans(held, self._before)[0]
+        self._before = b""
+        return _cover(held, spans, covered, len(held))[0]
 
-    def _spans(self, data: bytes) -> list[tuple[int, int]]:
-        spans = []
+    def _spans(self, data: bytes, before: bytes) -> tuple[list[tuple[int, int]], int]:
+        """And where a row of base64 starts that has to be seen whole."""
+        if not self._forms:
+            return [], len(data)
+        spans, unfinished = self._wrapped_spans(data, before)
         for form in self._candidates(data):
             start = data.find(form)
             while start >= 0:
                 self.found.add(form)
                 spans.append((start, start + len(form)))
                 start = data.find(form, start + 1)
-        return sorted(spans)
+        return sorted(spans), unfinished
+
+    def _wrapped_spans(self, data: bytes, before: bytes) -> tuple[list[tuple[int, int]], int]:
+        if self._wrapped is None:
+            from .wrapped import Wrapped
+
+            self._wrapped = Wrapped(self._values)
+        edge = self._wrapped.reach
+        if len(data) < max(PREFILTERED_BYTES, 2 * edge) or self._filter().without_absent_bytes(data):
+            return self._wrapped.spans(before + data, -len(before))
+        # The bytes for a whole secret are lacking, so only the ends can hold a part of one.
+        last, unfinished = self._wrapped.spans(data[-edge:], len(data) - edge)
+        return self._wrapped.spans(before + data[:edge], -len(before))[0] + last, unfinished
 
     def _candidates(self, data: bytes) -> list[bytes]:
-        if len(data) < PREFILTERED_BYTES or not self._forms:
-            return self._forms
+        return self._forms if len(data) < PREFILTERED_BYTES else self._filter().candidates(data)
+
+    def _filter(self) -> Prefilter:
         if self._prefilter is None:
             from .prefilter import Prefilter
 
             self._prefilter = Prefilter(self._forms)
-        return self._prefilter.candidates(data)
+        return self._prefilter
 
     def _unfinished_from(self, data: bytes) -> int:
         """Where the longest ending of `data` starts that more bytes could make a secret."""

@@ -20,14 +20,14 @@ class Prefilter:
 
     def candidates(self, data: bytes) -> list[bytes]:
         """Includes every form that `data` holds."""
-        forms = self._without_absent_bytes(data)
+        forms = self.without_absent_bytes(data)
         if sum(len(form) >= LONG for form in forms) <= FEW:
             return forms
         sample = memoryview(data)[: len(data) // WORD * WORD].cast("Q")[::STRIDE]
         seen = {form for word in self._words.intersection(sample) for form in self._by_word[word]}
         return [form for form in forms if len(form) < LONG or form in seen]
 
-    def _without_absent_bytes(self, data: bytes) -> list[bytes]:
+    def without_absent_bytes(self, data: bytes) -> list[bytes]:
         """Looking for one byte is many times faster than for a string, and most logs lack many bytes."""
         absent: set[int] = set()
         forms = []

@@ -12,7 +12,7 @@ class SplitAwareMasker(Masker):
 
     def __init__(self, masker: Masker) -> None:
         super().__init__(())
-        self._plain = masker
+        self._plain, self._values = masker, masker._values
         self._parts = {form[at : at + PART] for form in masker._forms for at in range(len(form))}
         # A split in the first few bytes cannot be told from chance, so what it would leave is always masked.
         rests = {form[PART - 1 :] for form in masker._forms}

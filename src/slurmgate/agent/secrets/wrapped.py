@@ -1,0 +1,61 @@
+"""Finds the parts of a secret that base64 has spread over several lines."""
+
+import os
+
+from .encodings import in_base64
+
+PART = 4  # digits
+# A text's shape has an x for each base64 digit, and an LF for each line break.
+_SHAPES = bytes(
+    b"x"[0] if one.isalnum() or one in b"+/-_" else b"\n"[0] if one in b"\r\n" else b" "[0]
+    for one in (bytes([byte]) for byte in range(256))
+)
+FULL_ROW = b"x" * 64 + b"\n"  # base64 is wrapped at 64 or 76 columns
+WIDEST_LINE = 160  # a row and its prefix
+
+
+class Wrapped:
+    def __init__(self, values: list[str]) -> None:
+        self._forms = [form for value in values for form in in_base64(os.fsencode(value))]
+        self._parts = {form[at : at + PART] for form in self._forms for at in range(len(form))}
+        self.reach = 3 * (WIDEST_LINE + max(map(len, self._forms), default=0))  # of one wrapped secret
+
+    def spans(self, data: bytes, offset: int) -> tuple[list[tuple[int, int]], int]:
+        """Also where an unfinished row starts that may yet be a secret's. `data` begins at `offset`."""
+        spans, unfinished, shape = [], len(data), data.translate(_SHAPES)
+        at = shape.find(FULL_ROW)
+        while at >= 0:
+            end = at + len(FULL_ROW) - 1
+            if data[end - PART : end] in self._parts:
+                spans.append((end - self._head(data[max(0, end - WIDEST_LINE) : end]), end))
+            line = end + 1 + (data[end : end + 2] == b"\r\n")
+            start = line
+            # A rank or a time stamp may come before the row.
+            for run in shape[line : line + WIDEST_LINE].partition(b"\n")[0].split(b" "):
+                stop = start + len(run)
+                if stop == len(data) and any(data[start:] in form for form in self._forms):
+                    unfinished = start
+                if data[start : start + PART] in self._parts:
+                    spans.append((start, start + self._tail(data[start:stop])))
+                start = stop + 1
+            at = shape.find(FULL_ROW, end)
+        found = [(start + offset, end + offset) for start, end in spans if end > max(start, -offset)]
+        return found, max(0, unfinished + offset)
+
+    def _head(self, row: bytes) -> int:
+        """How many of the row's last digits begin a secret."""
+        sizes = (n for form in self._forms for n in _sizes(form, row) if form.startswith(row[-n:]))
+        return max(sizes, default=0)
+
+    def _tail(self, row: bytes) -> int:
+        """How many of the row's first digits end a secret, or are from its middle."""
+        if len(row) >= len(FULL_ROW) - 1 and any(row in form for form in self._forms):
+            return len(row)
+        return max(
+            (n for form in self._forms for n in _sizes(form, row) if form.endswith(row[:n])), default=0
+        )
+
+
+def _sizes(form: bytes, row: bytes) -> range:
+    """Four digits match by chance in a large file, so that is risked only where five would tell much."""
+    return range(PART if len(form) < 20 else PART + 2, min(len(form), len(row)) + 1)
