@@ -22,6 +22,8 @@ class Wrapped:
 
     def spans(self, data: bytes, offset: int) -> tuple[list[tuple[int, int]], int]:
         """Also where an unfinished row starts that may yet be a secret's. `data` begins at `offset`."""
+        if b"\n" not in data and b"\r" not in data:
+            return [], len(data) + offset
         spans, unfinished, shape = [], len(data), data.translate(_SHAPES)
         at = shape.find(FULL_ROW)
         while at >= 0:
