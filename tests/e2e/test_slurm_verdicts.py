@@ -86,6 +86,17 @@ def test_a_forced_requeue_has_one_owner(slurm):
     assert slurm.cluster.live_jobs() == []
 
 
+def test_a_job_whose_node_still_held_its_id_is_lost_and_not_cancelled(slurm):
+    """What Slurm does after a crash, made by hand: when that comes about is a matter of timing."""
+    slurm.wrap("squeue", 'real "$@" | sed "s/CANCELLED\\(\\x1f[^\\x1f]*\\x1f\\)/&n4/"')
+    slurm.job("true", sbatch=["--hold"], retry=NO_RETRY)
+    running, job = slurm.start_run(), slurm.await_job()
+    slurm.cluster.run("scontrol", "update", "nodename=n4", "state=drain", "reason=Duplicate jobid")
+    slurm.cluster.run("scancel", job)
+    running.wait().expect(75)
+    assert (slurm.error["type"], slurm.error["blame"]) == ("JobLost", "infra")
+
+
 def test_an_agent_that_is_killed_is_no_pass(slurm):
     slurm.job("kill -KILL $PPID; sleep 5")
     slurm.run().expect(1)

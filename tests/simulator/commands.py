@@ -109,7 +109,9 @@ class Commands:
         return 0, ""
 
     def sinfo(self, words, options):
-        rows = (f"{node} main* {'down' if self._slurm.down[node] else 'idle'} none\n" for node in NODES)
+        states = {node: "down test" if self._slurm.down[node] else "idle none" for node in NODES}
+        states |= {self._slurm.drained: "drained Duplicate jobid"} if self._slurm.drained else {}
+        rows = (f"{node} main* {state}\n" for node, state in states.items())
         return 0, "NODELIST PARTITION STATE REASON\n" + "".join(rows)
 
 

@@ -54,6 +54,8 @@ class Slurm:
         self.accounting = {} if accounting else None
         self.most_submitted = None
         self.down = Counter()  # by node: the faults that keep it so
+        self.drained = None  # a node that was sent a job id which it still held
+        self._forgotten = set()  # node and id
         self.cancelled_strangers = []
         self._jobs = []
         self._next_id = 100
@@ -141,6 +143,7 @@ class Slurm:
                 self._restore(replace(saved, history=[(saved_at, saved)]))
             else:
                 self._next_id = min(self._next_id, job.parent)
+                self._forgotten.add((job.node, job.id))
 
     def _restore(self, job):
         self._jobs.append(job)
@@ -167,11 +170,15 @@ class Slurm:
             return
         busy = Counter(one.node for one in self._jobs if one.state == "RUNNING" or one.is_completing)
         free = [node for node in NODES if busy[node] < JOBS_PER_NODE and not self.down[node]]
-        free = [node for node in free if node not in job.excluded]
+        free = [node for node in free if node not in (*job.excluded, self.drained)]
         if not free or self._site.controller_down or self._site.controller_frozen:
             self._when_up(5, self._start, job)
             return
         job.state, job.node, job.started_at = "RUNNING", self._chance.choice(free), self._world.now
+        if (job.node, job.id) in self._forgotten and self.drained is None:
+            self.drained = job.node
+            self._end(job, "CANCELLED")
+            return
         job.process = start_script(self._site, job, lambda *how: self._when_up(0.05, self._exited, *how))
         self._changed(job)
 

@@ -1,4 +1,4 @@
-"""What is still to be asked about a try that looks like a pass, just before it is judged."""
+"""What is still to be asked about a try, just before it is judged."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,9 @@ from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.events import Faulted
 from slurmgate.driver.core.tries import LiveTry
+from slurmgate.model import hostlist
 from slurmgate.model.record import ErrorType, make_error
+from slurmgate.schedulers.slurm.replies import read_duplicate_id_nodes
 
 _TAIL_BYTES = 4096
 _MOST_LOGS = 200
@@ -21,6 +23,11 @@ def take_last_look(context: PoolContext, tries: Sequence[LiveTry]) -> None:
     for live in tries:
         if not live.has_agent and not live.abort.error and (gap := _gap(live)):
             context.tell(Faulted(live, make_error("run", ErrorType.JOB_STATUS_UNKNOWN, gap)))
+    for live in _refused_by_their_node(context, tries):
+        message = (
+            "the job's node still held its id, as it can after a crash of the controller, and refused it"
+        )
+        context.tell(Faulted(live, make_error("queue_wait", ErrorType.JOB_LOST, message)))
     passing = [live for live in tries if _looks_like_a_pass(live)]
     for live in passing:
         if live.slurm.step_failed and _every_step_is_the_users(live):
@@ -36,6 +43,18 @@ def take_last_look(context: PoolContext, tries: Sequence[LiveTry]) -> None:
         )
         message = f"the job asked to be requeued and was not, so it has not reached its end. {remedy}"
         context.tell(Faulted(live, make_error("run", ErrorType.JOB_FAILED, message)))
+
+
+def _refused_by_their_node(context: PoolContext, tries: Sequence[LiveTry]) -> list[LiveTry]:
+    """Slurm 22.05 lists such a job as CANCELLED, and only the node that it drains says why."""
+    cancelled = [
+        live
+        for live in tries
+        if (final := live.final) and final.state == "CANCELLED" and final.nodes
+        if not live.abort.error and not (live.has_agent and live.started)
+    ]
+    drained = read_duplicate_id_nodes(context.slurm.node_table()) if cancelled and context.slurm else set()
+    return [live for live in cancelled if live.final and drained & set(hostlist.expand(live.final.nodes))]
 
 
 def _gap(live: LiveTry) -> str | None:

@@ -123,6 +123,11 @@ def read_usable_nodes(text: str, partition: str | None) -> set[str]:
     return {row[0] for row in rows if not re.match(r"down|drain|fail|inval|.*\*", row[2])}
 
 
+def read_duplicate_id_nodes(text: str) -> set[str]:
+    """From `commands.sinfo_nodes`."""
+    return {line.split()[0] for line in text.splitlines() if line.rstrip().endswith("Duplicate jobid")}
+
+
 def can_never_start(reason: str) -> bool:
     return bool(_HOPELESS_REASON.fullmatch(reason))
 
