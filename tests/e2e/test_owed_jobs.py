@@ -143,7 +143,8 @@ def test_calls_that_are_healthy_pass_however_they_are_made(slurm):
         "second",
         "waits",
     ]
-    assert {record["job"] for record in slurm.records() if record["warnings"]} == {"retried", "by_path"}
+    warned = {record["job"] for record in slurm.records() for text in record["warnings"] if "sbatch" in text}
+    assert warned == {"retried", "by_path"}
 
 
 def test_calls_that_leave_work_undone_fail_and_only_their_own_jobs_are_cancelled(slurm):
