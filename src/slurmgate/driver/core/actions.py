@@ -1,7 +1,7 @@
 """What the core can ask for. An action that a lost connection ends is asked for again while it is needed."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
 from slurmgate.model.entries import TryEntry
@@ -9,43 +9,36 @@ from slurmgate.model.record import ErrorType
 from slurmgate.schedulers.base import JobRef
 
 
-@dataclass(frozen=True)
-class Log:
+class Log(NamedTuple):
     """Writes the entries to the ledger. Only then does the core hear them."""
 
     entries: Sequence[TryEntry]
 
 
-@dataclass(frozen=True)
-class Say:
+class Say(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
-class Query:
+class Query(NamedTuple):
     pass
 
 
-@dataclass(frozen=True)
-class Submit:
+class Submit(NamedTuple):
     shards: list[Shard]  # as one job, or one array
 
 
-@dataclass(frozen=True)
-class Discard:
+class Discard(NamedTuple):
     """Removes a submission's folder, so that a job that turns up after all has nothing to run."""
 
     batch: Batch
 
 
-@dataclass(frozen=True)
-class KeepRefusal:
+class KeepRefusal(NamedTuple):
     batch: Batch
     text: str
 
 
-@dataclass(frozen=True)
-class Cancel:
+class Cancel(NamedTuple):
     """Stop files come first: they work even if the controller is away."""
 
     to_stop: Sequence[LiveTry]
@@ -54,29 +47,24 @@ class Cancel:
     reasons: Sequence[TryEntry] = ()  # logged afterwards, so that a slow or full disk keeps no job alive
 
 
-@dataclass(frozen=True)
-class GiveBackNodes:
+class GiveBackNodes(NamedTuple):
     batch: Batch
 
 
-@dataclass(frozen=True)
-class ClearSignal:
+class ClearSignal(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True)
-class FindLogs:
+class FindLogs(NamedTuple):
     live: LiveTry
 
 
-@dataclass(frozen=True)
-class Finish:
+class Finish(NamedTuple):
     tries: Sequence[LiveTry]
     may_retry: bool
 
 
-@dataclass(frozen=True)
-class LeaveOpen:
+class LeaveOpen(NamedTuple):
     """Writes records for shards that this driver will not finish."""
 
     shards: Sequence[Shard]
@@ -84,13 +72,11 @@ class LeaveOpen:
     message: str
 
 
-@dataclass(frozen=True)
-class MoveOut:
+class MoveOut(NamedTuple):
     """Nothing is left to do."""
 
 
-@dataclass(frozen=True)
-class GiveUp:
+class GiveUp(NamedTuple):
     why: str
     has_unconfirmed_jobs: bool = False
 

@@ -1,8 +1,8 @@
 """What the driver can hear, beside the ledger's entries in `model.entries`."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from slurmgate.agent.protocol import AgentResult
 from slurmgate.driver.core.outages import Party
@@ -23,8 +23,7 @@ class Due(Enum):
     GIVING_UP = auto()
 
 
-@dataclass(frozen=True)
-class Stopping:
+class Stopping(NamedTuple):
     """Why the driver is to end what is live, and until when it waits to see that done."""
 
     type: ErrorType
@@ -33,49 +32,42 @@ class Stopping:
     at_once: bool = False  # without a look at what has finished meanwhile
 
 
-@dataclass(frozen=True)
-class Away:
+class Away(NamedTuple):
     party: Party
     why: str
     is_hopeless: bool = False  # waiting will not mend it
 
 
-@dataclass(frozen=True)
-class Back:
+class Back(NamedTuple):
     party: Party
 
 
 # From the jobs' files
 
 
-@dataclass(frozen=True)
-class Signalled:
+class Signalled(NamedTuple):
     names: Collection[str]  # all that the signal folder holds
 
 
-@dataclass(frozen=True)
-class ResultRead:
+class ResultRead(NamedTuple):
     live: LiveTry
     result: AgentResult
 
 
-@dataclass(frozen=True)
-class FilesLate:
+class FilesLate(NamedTuple):
     live: LiveTry
 
 
 # From Slurm
 
 
-@dataclass(frozen=True)
-class Answered:
+class Answered(NamedTuple):
     batch: Batch
     said: Submitted
     largest_array: int | None = None
 
 
-@dataclass(frozen=True)
-class Traced:
+class Traced(NamedTuple):
     """All that can be found of an unconfirmed submission."""
 
     batch: Batch
@@ -85,49 +77,42 @@ class Traced:
     accounted: Sequence[JobRef] | None = None  # None if accounting has not said
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(NamedTuple):
     statuses: Sequence[JobStatus]
     asking_to_requeue: Collection[LiveTry] = ()
 
 
-@dataclass(frozen=True)
-class Accounted:
+class Accounted(NamedTuple):
     tries: Sequence[LiveTry]
     rows: Sequence[JobStatus] | None  # None if it does not answer
     has_accounting: bool
 
 
-@dataclass(frozen=True)
-class MemoryLearned:
+class MemoryLearned(NamedTuple):
     seconds: float  # for which the controller lists a job that has ended
 
 
-@dataclass(frozen=True)
-class Queried:
+class Queried(NamedTuple):
     """A query is complete. `leftovers` are live jobs of the run that no try stands for."""
 
     leftovers: Sequence[JobRef] = ()
     in_the_way: bool = False  # an earlier attempt's workload may still run
 
 
-@dataclass(frozen=True)
-class Superseded:
+class Superseded(NamedTuple):
     shards: Collection[str]  # that a later attempt has taken over
 
 
 # From a submit command, and from the last look at a try
 
 
-@dataclass(frozen=True)
-class CommandSeen:
+class CommandSeen(NamedTuple):
     live: LiveTry
     more_may_come: bool
     is_whole: bool = False  # it has ended well, and each of its calls has a job
 
 
-@dataclass(frozen=True)
-class Faulted:
+class Faulted(NamedTuple):
     """A failure that any driver would find again, so the ledger need not keep it."""
 
     live: LiveTry
@@ -137,29 +122,24 @@ class Faulted:
 # What came of an action
 
 
-@dataclass(frozen=True)
-class ToldToStop:
+class ToldToStop(NamedTuple):
     tries: Sequence[LiveTry]
 
 
-@dataclass(frozen=True)
-class Cancelled:
+class Cancelled(NamedTuple):
     tries: Sequence[LiveTry]
 
 
-@dataclass(frozen=True)
-class NodesExcluded:
+class NodesExcluded(NamedTuple):
     batch: Batch
     nodes: list[str]
 
 
-@dataclass(frozen=True)
-class NodesGivenBack:
+class NodesGivenBack(NamedTuple):
     batch: Batch
 
 
-@dataclass(frozen=True)
-class LeftOpen:
+class LeftOpen(NamedTuple):
     shard: Shard
     error: Error
 
