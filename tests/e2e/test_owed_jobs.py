@@ -109,6 +109,37 @@ def test_a_job_that_a_batch_script_submits_is_named_as_no_part_of_the_verdict(sl
     ]
 
 
+def test_every_job_of_a_submit_command_owes_its_output(slurm):
+    script(slurm, '\n\necho "ms=$1"; [ -z "$2" ] || rm "$2"')
+    slurm.write("stale.out", "ms=1\n")
+    first = "$(sbatch --parsable job.sh 1)"
+    commands = {
+        "patterns": "sbatch job.sh 1; sbatch -o o-%N-%5j-%3a-%A-%s-%%-%x job.sh 9",
+        "array": "sbatch -a0-1 job.sh 1; sbatch -a2-3 -o o-%J-%3a -e e-%A_%a job.sh 9",
+        "stale": f"sbatch -d afterok:{first} -o stale.out job.sh 9",
+        "shared": "for ms in 9 1; do sbatch -W -o shared.out job.sh $ms; done",
+        "removed": "sbatch job.sh 1; sbatch -o gone.out job.sh 9 gone.out",
+        "healthy": "sbatch -o /dev/null job.sh 9; sbatch -o h-%j.%N.out job.sh 1",
+    }
+    keys = {"metrics": [{"regex": r"ms=(?P<ms>\d+)"}], "checks": [{"metric": "ms", "max": 2}]}
+    slurm.suite(
+        "\n".join(f"{name}: {json.dumps({'submit': text, **keys})}" for name, text in commands.items())
+    )
+    slurm.run().expect(1)
+    assert {job: error and error["type"] for job, error in errors(slurm).items()} == {
+        **dict.fromkeys(("patterns", "array", "stale"), "CheckFailed"),
+        **dict.fromkeys(("shared", "removed"), "JobStatusUnknown"),
+        "healthy": None,
+    }
+
+
+def test_an_arrays_failed_report_counts(slurm):
+    report = '<testsuite><testcase name="t"><failure/></testcase></testsuite>'
+    script(slurm, f"#SBATCH -a0-1\n\necho '{report}' > ${{SLURMGATE_OUT:?}}/$SLURM_ARRAY_TASK_ID.xml")
+    sbatch(slurm, "job.sh").wait().expect(1)
+    assert slurm.record["cases"]["error"] == 2
+
+
 def test_calls_that_are_healthy_pass_however_they_are_made(slurm):
     slurm.wrap(
         "sbatch",

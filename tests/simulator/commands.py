@@ -46,6 +46,8 @@ class Commands:
         return 0, f"{job}\n"
 
     def squeue(self, words, options):
+        if "STDOUT" in words[-1]:  # No script here has output.
+            return 0, ""
         jobs = self._slurm.listed()
         if self._site.world.process:
             self._site.listings.append((self._site.world.now, self._site.world.process))

@@ -22,6 +22,7 @@ from slurmgate.driver.holders import Holders
 from slurmgate.driver.launch.bad_nodes import BadNodes
 from slurmgate.driver.launch.launcher import Launcher
 from slurmgate.driver.launch.submitter import Submitter
+from slurmgate.driver.watch.job_outputs import find_outputs
 from slurmgate.driver.watch.leftovers import Leftovers
 from slurmgate.driver.watch.monitor import Monitor
 from slurmgate.errors import NoVerdictError
@@ -158,7 +159,7 @@ class PoolDriver:
             case actions.ClearSignal(name):
                 context.host.remove([f"{context.places.signals}/{name}"])
             case actions.FindLogs(live):
-                self._monitor.find_logs(live)
+                find_outputs(context, live)
             case actions.Finish(tries, may_retry):
                 self._monitor.look_once_more(tries)
                 with contextlib.suppress(OSError):

@@ -14,6 +14,9 @@ from slurmgate.model.manifest import PlannedShard
 from slurmgate.model.record import Error, Stage, Try
 from slurmgate.outdir.layout import attempt_path, try_name
 from slurmgate.schedulers.base import JobRef, JobStatus, Submitted
+from slurmgate.schedulers.slurm.outputs import OutputFile
+
+MOST_LOGS = 200  # of one try's jobs
 
 
 @dataclass(eq=False)
@@ -92,8 +95,12 @@ class Notes:
     """For the record. No decision depends on them, so anyone may add to them."""
 
     prepare_s: float = 0.0
-    logs: list[str] = field(default_factory=list)  # of a job without an agent, on the host
+    outputs: dict[str, list[OutputFile]] = field(default_factory=dict)  # by job, where there is no agent
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def logs(self) -> list[str]:
+        return list(dict.fromkeys(file.path for files in self.outputs.values() for file in files))
 
 
 @dataclass(eq=False)

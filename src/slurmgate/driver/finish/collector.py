@@ -10,7 +10,7 @@ from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.secrets.result_files import MaskedFiles
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
-from slurmgate.driver.core.tries import LiveTry
+from slurmgate.driver.core.tries import MOST_LOGS, LiveTry
 from slurmgate.driver.finish.artifact_names import fit_name, new_names, note_aliases
 from slurmgate.driver.launch.launcher import CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME
 from slurmgate.hosts.remote.operations import NOT_REGULAR
@@ -21,7 +21,6 @@ from slurmgate.verdict.judge import SCHEDULER_LOG
 _ROUND_BYTES = 8 * 2**20
 _WRITTEN_HERE = (CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME, "cases.jsonl")
 _BOOKKEEPING = ("stop", "claim", "result.json.part")
-_MOST_JOB_LOGS = 200
 
 
 @dataclass
@@ -71,6 +70,8 @@ class Collector:
             self._name(live, sizes, odd)
             if not context.places.in_place:
                 self._plan(live, self._within_limit(live, sizes))
+            for file in (file for files in live.notes.outputs.values() for file in files if not file.is_own):
+                self._copies.get(live, {}).pop(file.path, None)  # What was mirrored may be an older job's.
             self._plan_job_logs(live)
             if live.batch.mode is LaunchMode.SUITE:
                 output = f"slurm-{live.index}.out"
@@ -140,7 +141,7 @@ class Collector:
                 copy.size = sizes[name]
 
     def _plan_job_logs(self, live: LiveTry) -> None:
-        for position, path in enumerate(live.notes.logs[:_MOST_JOB_LOGS]):
+        for position, path in enumerate(live.notes.logs[:MOST_LOGS]):
             self._copy_of(live, path, f"run-{position + 1}.log" if position else "run.log")
 
     def _copy_of(self, live: LiveTry, source: str, name: str) -> _Copy:

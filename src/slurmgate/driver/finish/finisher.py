@@ -11,8 +11,9 @@ from slurmgate.driver.core.tries import LiveTry, Shard
 from slurmgate.driver.finish.collector import Collector
 from slurmgate.driver.finish.nesting import continue_record
 from slurmgate.driver.finish.records import make_record, stages_with, try_entry, write_record
-from slurmgate.driver.finish.try_files import CollectedTry, config_of, suspect_try
+from slurmgate.driver.finish.try_files import CollectedTry, suspect_try
 from slurmgate.driver.launch.bad_nodes import BadNodes
+from slurmgate.driver.launch.launcher import config_of
 from slurmgate.metrics.evaluate import Evaluation
 from slurmgate.model.entries import Recorded
 from slurmgate.model.record import Error, ErrorType, Record, make_error

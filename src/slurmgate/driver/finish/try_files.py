@@ -1,7 +1,6 @@
 """Reads a collected try for `decide`."""
 
 import functools
-import json
 import re
 from dataclasses import replace
 
@@ -9,10 +8,10 @@ from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import Run
 from slurmgate.driver.core.tries import LiveTry, Shard
 from slurmgate.driver.finish.nesting import Inner, read_inner
-from slurmgate.driver.launch.launcher import CONFIG_NAME
+from slurmgate.driver.launch.launcher import CONFIG_NAME, config_of
 from slurmgate.metrics.checks import RegressionGate
 from slurmgate.metrics.evaluate import Evaluation, evaluate
-from slurmgate.model.config import ShardConfig, needs_history
+from slurmgate.model.config import needs_history
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.outdir.layout import try_name
 from slurmgate.verdict.explain import Finding, explain_log
@@ -127,15 +126,3 @@ def suspect_try(shard: Shard) -> int | None:
     """The number of the try whose regression is being confirmed."""
     types = [ended["error"] and ended["error"]["type"] for ended in shard.tries]
     return types.index(ErrorType.CHECK_FAILED) + 1 if ErrorType.CHECK_FAILED in types else None
-
-
-def config_of(shard: Shard) -> ShardConfig | None:
-    if shard.assignment:
-        return shard.assignment.config
-    if shard.live is None:
-        return None
-    try:
-        config: ShardConfig = json.loads((shard.live.folder / CONFIG_NAME).read_bytes())
-    except (OSError, ValueError):
-        return None
-    return config

@@ -11,9 +11,9 @@ from slurmgate.agent.protocol import BatchScript, Launch, Secrets, Step, Workloa
 from slurmgate.agent.submit import stand_ins
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.batch_script import UserScript
-from slurmgate.driver.core.tries import Batch, LiveTry
+from slurmgate.driver.core.tries import Batch, LiveTry, Shard
 from slurmgate.driver.workdir.folder import Places
-from slurmgate.model.config import Pool
+from slurmgate.model.config import Pool, ShardConfig
 from slurmgate.outdir.layout import OUTER_VARIABLE
 from slurmgate.schedulers.base import Submission
 
@@ -125,6 +125,8 @@ class Launcher:
         from slurmgate.agent.submit.wrapper import withheld, wrap
 
         env = {stand_ins.REQUEUE_VARIABLE: "1"} if user.request.requeue is None else {}
+        if not live.has_agent:
+            env["SLURMGATE_OUT"] = f"{self.places.try_folder(live)}/out"
         if not user.request.can_be_wrapped:
             if names := withheld(user.request, secret_env):
                 live.notes.warnings.append(withheld_warning(names))
@@ -190,6 +192,18 @@ class Launcher:
             "SBATCH_QOS": self.pool["qos"],
         }
         return {name: value for name, value in settings.items() if value}
+
+
+def config_of(shard: Shard) -> ShardConfig | None:
+    if shard.assignment:
+        return shard.assignment.config
+    if shard.live is None:
+        return None
+    try:
+        config: ShardConfig = json.loads((shard.live.folder / CONFIG_NAME).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return config
 
 
 def withheld_warning(names: Sequence[str]) -> str:

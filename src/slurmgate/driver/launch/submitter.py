@@ -109,6 +109,9 @@ class Submitter:
                 (live.folder / name).write_bytes(content)
         context.host.remove(f"{places.try_folder(live)}/stop" for live in batch.tries)  # of a void submission
         context.host.write(files)
+        if "SLURMGATE_OUT" in env:  # No agent is there to make it.
+            context.host.write({f"{env['SLURMGATE_OUT']}/made": b""})
+            context.host.remove([f"{env['SLURMGATE_OUT']}/made"])
         return env
 
 

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Sequence
 
+from slurmgate.agent.logs.globs import fits, glob_parts
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.events import Faulted
-from slurmgate.driver.core.tries import LiveTry
+from slurmgate.driver.core.tries import MOST_LOGS, LiveTry
+from slurmgate.driver.launch.launcher import config_of
+from slurmgate.driver.watch.job_outputs import find_outputs, why_outputs_fall_short
 from slurmgate.model import hostlist
 from slurmgate.model.record import ErrorType, make_error
 from slurmgate.schedulers.slurm.replies import read_duplicate_id_nodes
 
 _TAIL_BYTES = 4096
-_MOST_LOGS = 200
 _MOST_NAMED = 10
 _SUBMITTED = re.compile(rb"(?m)^Submitted batch job (\d+)")
 _REQUEUE_DISABLED = re.compile(rb"Requested operation is presently disabled for job ([\d_]+)")
@@ -28,7 +30,14 @@ def take_last_look(context: PoolContext, tries: Sequence[LiveTry]) -> None:
             "the job's node still held its id, as it can after a crash of the controller, and refused it"
         )
         context.tell(Faulted(live, make_error("queue_wait", ErrorType.JOB_LOST, message)))
+    for live in tries:
+        if not live.has_agent and live.started and live.slurm.jobs - live.notes.outputs.keys():
+            find_outputs(context, live)
     passing = [live for live in tries if _looks_like_a_pass(live)]
+    for live in filter(_reads_job_outputs, passing):
+        gap = why_outputs_fall_short(context, live)
+        if gap:
+            context.tell(Faulted(live, make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, gap)))
     for live in passing:
         if live.slurm.step_failed and _every_step_is_the_users(live):
             jobs = _some(live.slurm.with_failed_steps)
@@ -81,6 +90,15 @@ def _looks_like_a_pass(live: LiveTry) -> bool:
     return live.agent.result["failure"] is None if live.agent.result else bool(final and not live.has_agent)
 
 
+def _reads_job_outputs(live: LiveTry) -> bool:
+    if live.has_agent or (config := config_of(live.shard)) is None:
+        return False
+    globs = [
+        source["file"] for source in config["metrics"] if source["format"] not in ("junit", "tensorboard")
+    ]
+    return any(glob is None or fits(["run.log"], glob_parts(glob)) for glob in globs)
+
+
 def _every_step_is_the_users(live: LiveTry) -> bool:
     """The agent ends steps of its own, such as services, and restarts or tolerates others."""
     if live.batch.mode is not LaunchMode.SUITE:
@@ -100,7 +118,7 @@ def _read_last_words(context: PoolContext, tries: Sequence[LiveTry]) -> list[Liv
             is_noted = REQUEUE_ASKED in live.agent.result["files"]
             paths = [f"{folder}/{step['name']}.log" for step in live.agent.result["steps"]]
         else:
-            is_noted, paths = REQUEUE_REFUSED in context.host.names(folder), live.notes.logs[:_MOST_LOGS]
+            is_noted, paths = REQUEUE_REFUSED in context.host.names(folder), live.notes.logs[:MOST_LOGS]
         refused += [live] if is_noted else []
         logs += [(live, path) for path in paths]
     tails = context.host.read([(path, -_TAIL_BYTES, _TAIL_BYTES) for _, path in logs])

@@ -78,11 +78,6 @@ class Monitor:
             self._count_arrays(tries, last_chance=True)
             take_last_look(self._context, tries)
 
-    def find_logs(self, live: LiveTry) -> None:
-        assert self._context.slurm
-        found = [path for job in live.jobs for path in self._context.slurm.log_paths(job)]
-        live.notes.logs = list(dict.fromkeys([*live.notes.logs, *found]))
-
     def _look_at_commands(self, batches: Sequence[Batch]) -> None:
         earlier, self._commands = self._commands, {}
         for batch in batches:

@@ -12,6 +12,10 @@ SQUEUE_FIELDS = (
     *("JobArrayID", "State", "Name", "NodeList", "exit_code", "SubmitTime", "StartTime", "EndTime"),
     *("Reason", "DerivedEC", "Command"),
 )
+OUTPUT_FIELDS = (
+    *("JobArrayID", "JobID", "ArrayJobID", "ArrayTaskID", "BatchHost", "UserName", "Name", "WorkDir"),
+    *("STDOUT", "STDERR"),
+)
 SACCT_FIELDS = ("JobID", "State", "JobName", "NodeList", "ExitCode", "Submit", "Start", "End")
 EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 _MOST_LISTED_TASKS = 100
@@ -67,9 +71,9 @@ def _output_pattern(submission: Submission) -> str:
     return f"{submission.folder.replace('%', '%%')}/slurm-{'%a' if submission.count > 1 else '0'}.out"
 
 
-def squeue(cluster: str | None, job_id: str | None = None) -> list[str]:
+def squeue(cluster: str | None, job_id: str | None = None, names: Sequence[str] = SQUEUE_FIELDS) -> list[str]:
     # One user or one id is a narrow request; a list of ids would fetch the whole job table.
-    fields = ",".join(f"{name}:{SEPARATOR}" for name in SQUEUE_FIELDS)
+    fields = ",".join(f"{name}:{SEPARATOR}" for name in names)
     which = f"--jobs={job_id}" if job_id else "--me"
     return ["squeue", *_on(cluster), which, "--noheader", "--all", "--array", "--states=all", "-O", fields]
 

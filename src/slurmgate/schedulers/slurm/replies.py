@@ -107,14 +107,6 @@ def read_script(text: str) -> str | None:
     return text[start.start() :].partition("\nBatch Script for ")[0] if start else None
 
 
-def read_log_paths(text: str) -> list[str]:
-    """From `scontrol show job`."""
-    paths = re.findall(r"^\s*Std(?:Out|Err)=(/.*)$", text, re.MULTILINE)
-    unstarted_task = "4294967294"
-    usable = (path for path in sorted(set(paths)) if path != "/dev/null" and unstarted_task not in path)
-    return list(usable)
-
-
 def read_usable_nodes(text: str, partition: str | None) -> set[str]:
     """From `commands.sinfo_nodes`. With no partition named, the default one counts."""
     rows = [row for line in text.splitlines()[1:] if len(row := line.split()) >= 3]

@@ -11,6 +11,7 @@ from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool
 from slurmgate.schedulers.base import ControllerAway, JobRef, JobStatus, Submission, Submitted
 from slurmgate.schedulers.slurm import commands, replies
+from slurmgate.schedulers.slurm.outputs import OutputFile, read_outputs
 
 # A rate-limited client sleeps instead of failing, so every call has a bound of ours.
 CALL_TIMEOUT_S = 60.0
@@ -75,8 +76,8 @@ class SlurmScheduler:
         for cluster, its_jobs in _by_cluster(jobs).items():
             self._host.run(commands.scancel(cluster, its_jobs), CALL_TIMEOUT_S)
 
-    def log_paths(self, job: JobRef) -> list[str]:
-        return replies.read_log_paths(self._try(commands.scontrol(job.cluster, "show", "job", job.id)).out)
+    def outputs(self, job: JobRef) -> dict[str, list[OutputFile]]:
+        return read_outputs(self._try(commands.squeue(job.cluster, job.id, commands.OUTPUT_FIELDS)).out)
 
     def batch_script(self, job: JobRef) -> str | None:
         """The controller's copy, which only the job's owner gets."""
