@@ -1,5 +1,6 @@
 """The `slurmgate` command. A subcommand's module is imported only when it runs, so help stays quick."""
 
+import gc
 import importlib
 import io
 import os
@@ -85,6 +86,7 @@ def main() -> None:
             stream.flush()
         except OSError:  # Python would try once more as it exits, and replace the verdict with 120.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    gc.freeze()  # Searching what is about to be dropped for garbage would hold up the exit.
     sys.exit(code)
 
 
