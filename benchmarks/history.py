@@ -14,6 +14,7 @@ from pathlib import Path
 from slurmgate.history.gate import open_gate
 from slurmgate.history.store import record_run
 from slurmgate.history.trends import load_trends
+from slurmgate.model.manifest import RunIdentity, blank_manifest
 from slurmgate.model.record import blank_record, timestamp
 
 SHARDS = 100
@@ -28,7 +29,7 @@ CASES = {
 
 
 def manifest(run):
-    return {"project": "p", "suite": "nightly", "run_id": str(run), "source_sha": None, "recipe": "s.yaml"}
+    return blank_manifest(RunIdentity("p", str(run), 1, None, "runner"), "nightly", "s.yaml")
 
 
 def records(run, rng, *, regressed=False):

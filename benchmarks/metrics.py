@@ -26,7 +26,9 @@ def plain_shards(folder: Path) -> None:
     config = {"workload": workload, "metrics": [], "checks": [check]}
     start = time.process_time()
     for _ in range(SHARDS):
-        found = evaluate(config, [folder], {"failure": None, "duration_s": 1}, suite_folder=None, gate=None)
+        found = evaluate(
+            config, [folder], {"failure": None, "steps": [], "duration_s": 1}, suite_folder=None, gate=None
+        )
         assert found.error is None
     print(f"a plain shard: {(time.process_time() - start) / SHARDS * 1000:.2f} ms")
 
