@@ -390,12 +390,38 @@ def test_other_shapes_of_a_failed_json_result(tmp_path, document, is_invalid):
         (r"t -(?P<t>\d+)", "t -5", 5),
         (r"t=(?P<t>\d+),(?P<u>\d+)", "t=128,256", 128),
         (r"v1\.(?P<t>\d+)", "v1.5", 5),
+        (r"t.*(?P<t>\d+) ms", "t was 1234 ms", 1234),
+        (r"t.*(?P<t>[\d.]+)(?= ms)", "t was 1234.5 ms", 1234.5),
+        (r"t[\w ]+(?P<t>\d+) ms", "t was 1234 ms", 1234),
+        (r"t=(?P<t>\d+).*ms", "t=12.75 ms", 12.75),
+        (r"t=(?P<t>\d+)\.\d+", "t=12.75", 12),
+        (r"t=(?P<t>[\d.]+)", "t=1:35.2", None),
+        (r"t.*(?P<t>[\d.]+) s", "t=1:35.2 s", None),
+        (r"\d:(?P<t>[\d.]+)", "0:35.2", 35.2),
+        (r"(?P<t>[\d.]+) s", "gpu0:35.2 s", 35.2),
+        (r"t=(?P<t>\d+)", "t=1'204", None),
+        (r"(?P<t>\d+) ms", "1\u202f204 ms", None),
+        (r"(?P<t>\d+) ms", "1 204 ms", 204),
+        (r"(?P<t>[\d.]+) dB", "gain \u22125 dB", -5),
+        (r"t=(?P<t>[\d.]+)", "t=5e\u22121", 0.5),
     ],
 )
 def test_a_group_never_reads_a_part_of_a_number(tmp_path, regex, line, value):
     found = judge(tmp_path, config(metrics=[source(regex=regex)]), {"run.log": f"{line}\n"})
     assert values(found.metrics, "t") == ([] if value is None else [value])
     assert (found.error is None) == (value is not None)
+
+
+@pytest.mark.parametrize(("row", "fails"), [(GOOD, False), ('"OOM"', True), ("false", True), ("137", True)])
+def test_a_bare_value_among_rows_is_a_row_without_a_result(tmp_path, row, fails):
+    files = {"out/r.json": f"[{GOOD}, {row}]"}
+    found = verdict(tmp_path, files, source(format="json", file="r.json"))
+    assert agrees(found, "ResultInvalid out/r.json:1: the row (index=1) lacks tps" if fails else None)
+
+
+def test_a_report_is_found_in_any_letter_case(tmp_path):
+    files = {"out/R.XML": '<testsuite><testcase name="b"><failure/></testcase></testsuite>'}
+    assert agrees(verdict(tmp_path, files, checks=[]), "CaseFailed")
 
 
 @pytest.mark.parametrize(("how", "value"), [("first", 50), ("last", 1)])

@@ -17,7 +17,7 @@ from slurmgate.model.record import CaseResult, CheckResult, Error, ErrorType, Me
 
 MAX_VALUES = 200_000
 _EVENT_FILES = "**/*tfevents*"
-_REPORTS = "**/*.xml"
+_REPORTS = "**/*.[xX][mM][lL]"
 
 
 class Collector:
@@ -69,7 +69,7 @@ class Collector:
         declared = [source for source in self._config["metrics"] if source["format"] == "junit"]
         files = [(name, source["file"]) for source in declared for name in self._files_of(source)]
         has_cases = self._config["workload"]["cases"]
-        written = [] if has_cases else self._outputs.matching("**/*.xml")
+        written = [] if has_cases else self._outputs.matching(_REPORTS)
         if not declared and not has_cases:
             files = [(name, None) for name in written]
             for folder in self._outputs.unreadable_within(_REPORTS):

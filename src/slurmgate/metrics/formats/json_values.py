@@ -62,7 +62,7 @@ class _Document(NamedTuple):
     numeric: Collection[str]
 
     def walk(self, value: Any, name: str, labels: Labels, *, is_row: bool) -> Iterator[Metric | Row]:
-        if value is None and is_row:
+        if is_row and not isinstance(value, dict | list):
             yield Row(self.line_number, frozenset(), labels, group=name)
         if isinstance(value, dict):
             yield from self._object(value, name, labels, is_row=is_row)

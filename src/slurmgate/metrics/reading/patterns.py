@@ -20,18 +20,22 @@ LABEL_PREFIX = "label_"
 ALLOWANCE_S = 10.0  # of processor time for a file
 ALLOWANCE_PER_CHARACTER_S = 2e-6  # on top of that
 
-_IN_NUMBERS = frozenset("0123456789.,_dDeE+-")
+_IN_NUMBERS = frozenset("0123456789.,_dDeE+-\N{MINUS SIGN}")
 _PRINTED_NUMBER = re.compile(
-    r"(?:(?<![\w.-])-)?(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?"
-    r"((?:[eE][-+]?|[dD][-+])\d+)?",
+    r"(?:(?<![\w.-])[-\u2212])?(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|\d+|(?<![\w.])(?=\.\d))(?:\.\d+)?"
+    r"((?:[eE][-+\u2212]?|[dD][-+])\d+)?",
     re.ASCII,
 )
 _GROUPED = r"[1-9]\d{0,2}(?:_\d{3})+(?:\.\d+)?"
-# One number or several: 1_000, and a decimal comma that is in no longer list.
+_GROUPERS = "_'\u2019\u00a0\u2009\u202f"  # also a typeset apostrophe, and spaces that part no words
+# One number or several: 1_000, 1'000, 1:35.2, and a decimal comma that is in no longer list.
 _DOUBTFUL_NUMBER = re.compile(
-    rf"(?<![\w.,])(?:{_GROUPED}|(?:\d+|\d{{1,3}}(?:\.\d{{3}})+),\d+)(?![._,]?\d)", re.ASCII
+    rf"(?<![\w.,])(?:[1-9]\d{{0,2}}(?:[{_GROUPERS}]\d{{3}})+(?:[.,]\d+)?|\d+(?::[0-5]\d)+(?:[.,]\d+)?"
+    r"|(?:\d+|\d{1,3}(?:\.\d{3})+),\d+)(?![._,]?\d)",
+    re.ASCII,
 )
 _LONGEST_NUMBER = 40
+_CONTEXT = 1024  # what a pattern may look at around its match
 _EVERYTHING = [{f"CATEGORY_{name}", f"CATEGORY_NOT_{name}"} for name in ("SPACE", "DIGIT", "WORD")]
 
 
@@ -140,14 +144,15 @@ def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
                 f"Narrow the group, or name it {LABEL_PREFIX}{name} to make it a label",
                 window.line_number_at(start_of(match.start(), match[0])),
             )
-        if doubtful := _doubtful_number(match, name):
+        longer = _longer_number(match, name)
+        if doubtful := _doubtful_number(match, name, *(longer.span() if longer else match.span(name))):
             raise InvalidResult(
                 f"the regex read {text!r} of {doubtful!r} for {name}. If that is several numbers, write "
                 "what parts them beside the group. If it is one, let the group take all of it, "
-                "and print it with a decimal point",
+                "and print it as plain digits with a decimal point",
                 window.line_number_at(match.start(name)),
             )
-        if whole := _longer_number(match, name):
+        if whole := longer and longer[0]:
             if whole.count(",") > text.count(","):
                 raise InvalidResult(
                     f"the regex read {text!r} of {whole!r} for {name}. Let the group take the comma if "
@@ -167,11 +172,11 @@ def _number(text: str) -> float | None:
     return to_number(re.sub("[dD](?=[-+])", "e", text))
 
 
-def _doubtful_number(match: "regex.Match[str]", name: str) -> str | None:
+def _doubtful_number(match: "regex.Match[str]", name: str, start: int, end: int) -> str | None:
     """The number that the group may have cut at a separator, of which the pattern says nothing."""
-    text, (start, end) = match.string, match.span(name)
+    text = match.string
     for cut in (start - 1, end):
-        if text[cut : cut + 1] in (",", "_"):
+        if text[cut : cut + 1] in (",", ":", *_GROUPERS):
             near = _DOUBTFUL_NUMBER.finditer(text, max(0, cut - _LONGEST_NUMBER), cut + _LONGEST_NUMBER)
             for number in near:
                 is_cut = number.start() < cut < number.end() and not _PRINTED_NUMBER.fullmatch(number[0])
@@ -182,15 +187,21 @@ def _doubtful_number(match: "regex.Match[str]", name: str) -> str | None:
 
 def _ignores(match: "regex.Match[str]", at: int) -> bool:
     r"""Whether the character lies outside the match, or fell to something like \D* that takes any."""
-    other = f"{match.string[match.start() : at]}#{match.string[at + 1 : match.end()]}"
-    return not match.start() <= at < match.end() or bool(match.re.fullmatch(other, timeout=ALLOWANCE_S))
+    if not match.start() <= at < match.end():
+        return True
+    begin = max(0, match.start() - _CONTEXT)
+    before, after = match.string[begin:at], match.string[at + 1 : match.end() + _CONTEXT]
+    others = (
+        match.re.match(before + one + after, match.start() - begin, timeout=ALLOWANCE_S) for one in "#x"
+    )
+    return any(other and begin + other.end() == match.end() for other in others)
 
 
 def _is_shared(match: "regex.Match[str]", name: str, first: int, last: int) -> bool:
     return any(first <= match.start(other) < last for other in match.groupdict() if other != name)
 
 
-def _longer_number(match: "regex.Match[str]", name: str) -> str | None:
+def _longer_number(match: "regex.Match[str]", name: str) -> re.Match[str] | None:
     """The number of which the group took a part, unless the pattern itself takes it apart."""
     text, (start, end) = match.string, match.span(name)
     start = end - len(match[name].lstrip())
@@ -202,7 +213,7 @@ def _longer_number(match: "regex.Match[str]", name: str) -> str | None:
         if first <= start and end <= last and (first, last) != (start, end):
             sticks_out = first < match.start() or match.end() < last
             loses_exponent = number[1] and number[1][0] not in match[name]
-            loses_lead = text[first:start] in ("-", ".", "-.") and _ignores(match, start - 1)
-            is_cut = sticks_out or loses_exponent or loses_lead
-            return number[0] if is_cut and not _is_shared(match, name, first, last) else None
+            beside = (at for at in (start - 1, end) if first <= at < last)
+            is_cut = sticks_out or loses_exponent or any(_ignores(match, at) for at in beside)
+            return number if is_cut and not _is_shared(match, name, first, last) else None
     return None
