@@ -29,7 +29,7 @@ def write(tmp_path):
 @pytest.fixture
 def look(tmp_path, write):
     def look(text="", **environ):
-        inputs = Inputs(environ, frozenset(), text, True, False, tmp_path / "ci", [], True, [])
+        inputs = Inputs(environ, frozenset(), text, True, False, tmp_path / "ci", [], True, [], commands=text)
         assert inputs.snapshot["files"]
         return inputs
 
@@ -70,6 +70,60 @@ def test_what_the_jobs_made_counts_once_it_changes_again(write, look):
     assert excuses(before, look(), made) == ["job"]
 
 
+def test_a_staged_job_makes_no_file_in_the_folder(tmp_path, write):
+    def look():
+        return Inputs({}, frozenset(), "", True, False, tmp_path, [rules], False, [])
+
+    rules = {**default_pool("p", "slurm")["stage"], "include": ["ci"]}
+    write("ci/console.log")
+    before = look()
+    assert "ci/console.log" in before.snapshot["files"]
+    for name in ("ci/console.log", "ci/test.sh", "ci/expected.out"):
+        write(name, "more")
+    found = look().differences(before.snapshot, *before.written(before.snapshot, {}))
+    assert [one.text for one in found] == ["ci/expected.out is new", "ci/test.sh is new"]
+
+
+def test_a_named_file_counts_if_it_was_there_and_is_not_redirected_to(tmp_path_factory, look):
+    outside = tmp_path_factory.mktemp("outside")
+    text, environ = "node $D/bench.js $D/result /proc/uptime >> $D/all", {"D": str(outside)}
+    for name in ("bench.js", "all"):
+        (outside / name).write_text("a")
+    before = look(text, **environ)
+    for name in ("bench.js", "all", "result"):
+        (outside / name).write_text("more")
+    found = look(text, **environ).differences(before.snapshot, *before.written(before.snapshot, {}))
+    assert list(found) == [(f"{outside}/bench.js has changed", "job")]
+
+
+@pytest.mark.parametrize(("target", "expected"), [("v1", []), ("v2", ["job"])])
+def test_a_link_to_a_folder_counts_by_its_target(tmp_path, write, look, target, expected):
+    write("ci/v1/t.sh")
+    write("ci/v2/t.sh")
+    link = tmp_path / "ci/current"
+    link.symlink_to("v1")
+    before = look()
+    link.unlink()
+    link.symlink_to(target)
+    assert excuses(before, look()) == expected
+
+
+@pytest.mark.parametrize(("check", "counts"), [("regression: 3%", True), ("min: 1", False)])
+def test_the_history_counts_where_a_check_reads_it(tmp_path, write, check, counts):
+    job = f"run: echo, metrics: [{{regex: '(?P<v>.+)', better: higher}}], checks: [{{metric: v, {check}}}]"
+    write("ci/slurmgate.yaml", f"jobs: {{j: {{{job}}}}}")
+
+    def plan(history):
+        options = Options({"HOME": str(tmp_path)}, out=tmp_path / "out", history=tmp_path / history)
+        return suite.admit(suite.plan_work(tmp_path / "ci/slurmgate.yaml", options), options)
+
+    old, new, expected = plan("old"), plan("new"), ["--history differs"] * counts
+    assert new.call.compare(old.slot) == ([], expected)
+    old.call.finish(old.slot)
+    assert old.call.compare(old.slot) == ([], [])
+    assert new.call.compare(old.slot) == (expected, [])
+
+
 @pytest.mark.parametrize(("name", "excuse"), [("SSH_HOST", None), ("SLURM_QOS", None), ("TMPDIR", "shell")])
 def test_a_variable_counts_where_it_is_named_whatever_it_is_called(look, name, excuse):
     assert excuses(look(**{name: "a"}), look(**{name: "b"})) == []
@@ -104,6 +158,7 @@ def test_first_calls_into_one_folder_join_one_run(tmp_path, monkeypatch):
         ("run: bash $which.sh, matrix: {which: [a, b]}", "ci/b.sh", True),
         ("run: bash $MY_TOKEN/a.sh, secrets: [MY_TOKEN]", "private-folder/a.sh", False),
         ("run: bash a.sh", "ci/b.sh", False),
+        ("run: bash a.sh, env: {TALLY: ../tally}", "tally", False),
         ("run: bash a.sh, checks: [{metric: v, baseline: base.json}]", "ci/base.json", True),
     ],
 )

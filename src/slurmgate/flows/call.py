@@ -29,6 +29,7 @@ _MOST_NAMED = 5
 
 class _LaterFields(TypedDict, total=False):
     start: str  # a digest of `Call.start`
+    history: str  # a digest of `Call.history`; empty once two have judged its shards
     made: dict[str, str]  # other files that appeared while it ran, with their size and time at its end
 
 
@@ -65,6 +66,7 @@ class Call:
     planned: Mapping[str, str] = field(default_factory=dict)  # the variables that shaped the plan
     outer_shard: str | None = None  # inside another slurmgate's job
     start: str = ""  # the folder in which a batch script starts
+    history: str = ""  # the folder that `regression` checks compare with
     number: int = 1  # among the calls that would have had one output folder, or one shard id
 
     def caller(self, *, shares_staging: bool) -> Caller:
@@ -147,6 +149,8 @@ class Call:
         stored["outputs"] = sorted({*stored["outputs"], *self.inputs.own_streams()})
         stored["finished"] &= not is_new
         stored["runner"] = self._runner
+        history = _digest(self.history)
+        stored["history"] = history if stored.get("history", history) == history else ""
         self._store(slot, stored)
         return found
 
@@ -169,6 +173,8 @@ class Call:
             yield Difference("a variable that shaped the plan differs", None)
         if stored.get("start", _digest(self.start)) != _digest(self.start):
             yield Difference("it started in another folder", None)
+        if stored.get("history", _digest(self.history)) != _digest(self.history):
+            yield Difference("--history differs", "job")
         yield from self.inputs.differences(stored["inputs"], stored["outputs"], stored.get("made", {}))
 
     def _is_later(self, slot: Slot, attempt: str | None) -> bool:
@@ -191,6 +197,7 @@ class Call:
             runner=self._runner,
             definition=_digest(self.definition),
             start=_digest(self.start),
+            history=_digest(self.history),
             plan=_digest(self.planned),
             settings=_digest(self._settings),
             inputs=self.inputs.snapshot,

@@ -6,6 +6,7 @@ Values are kept only as digests under a key that stays in the user's home, as ou
 import hashlib
 import os
 import re
+import stat
 import tempfile
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -44,7 +45,7 @@ RUNTIME_SETTING = re.compile(
     r"PATH|PYTHON\w+|(LD|OMP|MKL|CUDA|CUBLAS|CUDNN|HIP|ROCR|HSA|[NR]CCL|UCX|FI|OMPI|GLOO|(PY)?TORCH\w*|TRITON"
     r"|XLA|JAX|TF|NVTE|VLLM|SGLANG|T(RT)?LLM|HF|SBATCH|SRUN)_\w+"
 )
-_WRITTEN = re.compile(r"""(?:>|\btee(?: -a)? |\s-[oe] ?|--(?:out\w*|error)[= ])\s*["']?([\w./+-]+)""")
+_WRITTEN = re.compile(r"""(?:>|\btee(?: -a)? |\s-[oe] ?|--(?:out\w*|error)[= ])\s*["']?([\w./+~${}-]+)""")
 
 
 class _LaterFields(TypedDict, total=False):
@@ -76,6 +77,7 @@ class Inputs:
     leave_out: Sequence[Path]
     job_variables: Sequence[Mapping[str, str]] = ()  # of each shard, without its secrets
     judged_by: Collection[str] = ()  # the files that the driver itself reads, such as baselines
+    commands: str = ""  # all that the jobs run
 
     @cached_property
     def named(self) -> set[str]:
@@ -98,7 +100,7 @@ class Inputs:
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        found, ignored, whole = self._listing
+        found, ignored, _, whole = self._listing
         files: dict[str, tuple[str, str | None]] = {}
         room = _MOST_READ_BYTES
         for count, name in enumerate(sorted(found, key=lambda name: (name in ignored, found[name].st_size))):
@@ -107,7 +109,9 @@ class Inputs:
             content = None
             if room >= 0 and count < _MOST_READ_FILES:
                 with suppress(OSError):
-                    content = self.digest(b"%d" % (facts.st_mode & 0o100) + (self.folder / name).read_bytes())
+                    path = self.folder / name
+                    data = bytes(path.readlink()) if stat.S_ISLNK(facts.st_mode) else path.read_bytes()
+                    content = self.digest(b"%d" % (facts.st_mode & 0o100) + data)
             files[name] = _size_and_time(facts), content
         variables = {
             name: self.digest(os.fsencode(f"{name}={value}")) for name, value in self.environ.items()
@@ -135,6 +139,8 @@ class Inputs:
             by = 1 if comparable and old and new and old[1] and new[1] else 0
             if (old and old[by]) == (new and new[by]) or self._is_ignored(name):
                 continue
+            if not old and name in self._listing.only_named:  # where a command puts its results
+                continue
             if name in made and (not new or new[0] == made[name]):
                 continue
             if not new and not now["whole"] and os.path.exists(self.folder / name):  # beyond the limit
@@ -155,7 +161,10 @@ class Inputs:
         at_start = {name: size_and_time for name, (size_and_time, _) in self.snapshot["files"].items()}
         outputs, made = [], dict(made)
         for name in (name for name in {*old, *now} if old.get(name) != now.get(name)):
-            if self._is_log(name) and not (name in files and is_program(name, files[name])):
+            # Staged jobs write to a copy. A log that was there first may be the caller's, through `tee`.
+            if not (self.in_place or os.path.isabs(name)):
+                outputs += [name] if name in at_start and LOG.fullmatch(name) else []
+            elif self._is_log(name) and not (name in files and is_program(name, files[name])):
                 outputs.append(name)
             elif (
                 name in now
@@ -200,14 +209,14 @@ class Inputs:
             return True
         if facts and is_program(name, facts):
             return False
-        return self._is_log(name) or name in ignored
+        return self._is_log(name) or name in ignored or bool(facts and stat.S_ISLNK(facts.st_mode))
 
     def _is_log(self, name: str) -> bool:
         return bool(LOG.fullmatch(name)) or name in self._redirected
 
     @cached_property
     def _redirected(self) -> set[str]:
-        return set(map(os.path.normpath, _WRITTEN.findall(self.text)))
+        return self._paths_of(_WRITTEN.findall(self.text))
 
     def _is_ignored(self, name: str) -> bool:
         return any(covers(glob, name) for glob in self._ignored)
@@ -225,15 +234,17 @@ class Inputs:
         return visible.listing(*self._paths)
 
     @cached_property
-    def _paths(self) -> tuple[set[str], set[str]]:
-        """Those that the text names, and `judged_by`. Paths are stored, so no secret goes into one."""
+    def _paths(self) -> list[set[str]]:
+        return list(map(self._paths_of, (words_of(self.text), words_of(self.commands), self.judged_by)))
+
+    def _paths_of(self, words: Iterable[str]) -> set[str]:
+        """Paths are stored, so no secret goes into one."""
         inherited = {
             name: value
             for name, value in self.environ.items()
             if name not in self.secrets and not _OF_THE_SHELL.fullmatch(name)
         } | {"PWD": "."}
-        jobs = self.job_variables
-        return paths_of(words_of(self.text), inherited, jobs), paths_of(self.judged_by, inherited, jobs)
+        return paths_of(words, inherited, self.job_variables)
 
     @cached_property
     def _key(self) -> bytes:

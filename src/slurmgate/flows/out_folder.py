@@ -75,9 +75,18 @@ def make_call(
         leave_out=[Path(path).resolve() for path in own if path],
         job_variables=[one.config["workload"]["env"] for one in started],
         judged_by=judged_by,
+        commands="\n".join({line for one in started for line in ([text] if one.script else _commands(one))}),
     )
     outer_shard = options.environ.get("SLURMGATE_SHARD") if options.outer else None
     return Call(identity, [*definition, options.key], inputs, planned or {}, outer_shard)
+
+
+def _commands(assignment: Assignment) -> Iterator[str]:
+    workload = assignment.config["workload"]
+    yield assignment.config["submit"] or ""
+    yield from (step["run"] for step in workload["steps"])
+    yield from (service["run"] for service in workload["services"])
+    yield from (probe["run"] for probe in workload["probes"])
 
 
 def settle_in(work: Work, options: Options) -> Work:

@@ -97,7 +97,7 @@ def _call(
     configs = [assignment.config for assignment in assignments.values()]
     baselines = {check["baseline"] for config in configs for check in config["checks"] if check["baseline"]}
     goldens = (suite.jobs[job].golden_acceptance_length for job in {config["job"] for config in configs})
-    return make_call(
+    call = make_call(
         identity,
         options,
         suite.folder,
@@ -109,6 +109,11 @@ def _call(
         planned=manifest["selection"]["variables"],
         judged_by=baselines | {golden.table.text for golden in goldens if golden},
     )
+    if not options.history or not any(map(needs_history, configs)):
+        return call
+    # One in the suite's folder moves with the checkout.
+    history = str(options.history.resolve()).removeprefix(f"{suite.folder.resolve()}/")
+    return replace(call, history=history)
 
 
 def _assign(

@@ -18,12 +18,14 @@ from slurmgate.outdir.layout import OutFolder
 MAX_FILES = 50_000
 LOG = re.compile(r".*\.(log|out|err)")
 _SLURM_OUTPUT = re.compile(r"(.*/)?slurm-[0-9_]+\.out")
+_OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
 _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
 
 class Listing(NamedTuple):
-    files: dict[str, os.stat_result]  # by their paths from the suite's folder
-    ignored: set[str]  # those of them that git ignores
+    files: dict[str, os.stat_result]  # by their paths from the suite's folder; a link to no file is itself
+    ignored: set[str]  # those of them that git ignores, and `only_named`
+    only_named: set[str]  # no programs, and here only because a command names them
     whole: bool  # no limit was reached
 
 
@@ -35,23 +37,30 @@ class VisibleFiles:
     leave_out: Sequence[Path]
     is_left_out: Callable[[str], bool]  # by the user
 
-    def listing(self, named: set[str], judged_by: set[str]) -> Listing:
-        """The programs among `named` count wherever they lie, and so does all of `judged_by`."""
+    def listing(self, named: set[str], in_commands: set[str], judged_by: set[str]) -> Listing:
+        """The programs among `named` count wherever they lie, and so does all of the other two."""
         listings = [self._staged(rules) for rules in self.rules]
         every: set[str] = set()
         if self.in_place:
             kept, every = self._in_checkout()
             listings.append(kept)
         names = judged_by.union(*listings)
-        files = {}
-        for name in names | every | named:
+        files, only_named = {}, set()
+        for name in names | every | named | in_commands:
             with suppress(OSError, ValueError):
-                facts = os.stat(os.path.join(self.folder, name))
+                path = os.path.join(self.folder, name)
+                facts = os.stat(path) if os.path.isfile(path) else os.lstat(path)
+                if not (stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)):
+                    continue
                 is_data = name in names or (name in every and not LOG.fullmatch(name))
-                if stat.S_ISREG(facts.st_mode) and (is_data or is_program(name, facts)):
+                if is_data or is_program(name, facts):
                     files[name] = facts
+                elif name in in_commands and not name.startswith(_OF_THE_KERNEL):
+                    files[name] = facts
+                    only_named.add(name)
         files = {name: facts for name, facts in files.items() if not _SLURM_OUTPUT.fullmatch(name)}
-        return Listing(files, every - names, max(map(len, [every, *listings])) < MAX_FILES)
+        whole = max(map(len, [every, *listings])) < MAX_FILES
+        return Listing(files, (every - names) | only_named, only_named, whole)
 
     def _staged(self, rules: StageRules) -> set[str]:
         selection = Selection(self.folder, rules, self._skips)
@@ -90,7 +99,8 @@ class VisibleFiles:
 
 
 def is_program(name: str, facts: os.stat_result) -> bool:
-    return bool(facts.st_mode & 0o100) or name.endswith((".sh", ".py", ".so", ".env"))
+    is_executable = stat.S_ISREG(facts.st_mode) and bool(facts.st_mode & 0o100)
+    return is_executable or name.endswith((".sh", ".py", ".so", ".env"))
 
 
 def _is_installed(folder: Path) -> bool:
