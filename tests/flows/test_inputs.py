@@ -6,6 +6,7 @@ import pytest
 
 from slurmgate.flows import single, suite
 from slurmgate.flows.inputs import Inputs
+from slurmgate.flows.named_paths import paths_of, words_of
 from slurmgate.flows.options import Options
 from slurmgate.model.config import default_pool
 from slurmgate.plan.manifest import read_manifest
@@ -174,3 +175,8 @@ def test_files_that_count_though_they_are_not_staged(tmp_path, write, job, name,
         return inputs
 
     assert excuses(look(50), look(100)) == [None] * counts
+
+
+@pytest.mark.parametrize("command", ["${TOOLS:-/ext}/x.sh", 'bash "${BENCH-/ext/x.sh}"'])
+def test_a_default_names_a_path_too(command):
+    assert "/ext/x.sh" in paths_of(words_of(command), {}, [])

@@ -473,3 +473,12 @@ def test_a_serving_run_that_dies_before_its_main_run(tmp_path, trial):
     for log, fails in (whole * 2, False), (together, False), (whole + start, True), (start + whole, True):
         found = verdict(tmp_path, {"run.log": log}, source(format="serving"), checks=[])
         assert "has no result" in found if fails else found is None
+
+
+def test_a_match_with_labels_and_no_number_fails_its_check(tmp_path):
+    rows = config(
+        metrics=[source(regex=r"^op (?P<label_op>\w+)(?: t=(?P<t>[\d.]+))?")],
+        checks=[check(metric="t", max=2)],
+    )
+    found = judge(tmp_path, rows, {"run.log": "op gemm t=1\nop attn FAILED\n"})
+    assert [(one["labels"]["op"], one["passed"]) for one in found.checks] == [("gemm", True), ("attn", False)]

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::?[-?][^}]*)?\}|\$(\w+)")
+_DEFAULT = re.compile(r"\$\{\w+:?-([^}]*)\}")
 _WORD = re.compile(rf"(?:{_VARIABLE.pattern}|\\ |[\w./+~-])+")
 
 
@@ -14,7 +15,8 @@ def words_of(text: str) -> set[str]:
     unquoted = re.sub("[\"']", "", re.sub(r"\$(\w+)", r"${\1}", text))
     quoted = (part for line in text.splitlines() for quote in "\"'" for part in line.split(quote)[1:-1])
     words = (match[0].replace("\\ ", " ") for match in _WORD.finditer(unquoted))
-    return {*re.findall(r"[\w./+-]+", text), *quoted, *words}
+    found = {*re.findall(r"[\w./+-]+", text), *quoted, *words}
+    return found | {_DEFAULT.sub(r"\1", word) for word in found}
 
 
 def paths_of(

@@ -134,6 +134,9 @@ def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
         for name, text in groups.items()
         if name.startswith(LABEL_PREFIX)
     }
+    if labels and len(labels) == len(groups):  # It names a row, and the row has none of its numbers.
+        absent = (name for name in match.groupdict() if not name.startswith(LABEL_PREFIX))
+        yield from (make_metric(name, None, None, labels) for name in absent)
     for name, text in groups.items():
         if name.startswith(LABEL_PREFIX):
             continue
