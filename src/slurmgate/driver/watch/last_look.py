@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from slurmgate.agent.failures import some
 from slurmgate.agent.logs.globs import fits, glob_parts
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
 from slurmgate.driver.assignment import LaunchMode
@@ -40,7 +41,7 @@ def take_last_look(context: PoolContext, tries: Sequence[LiveTry]) -> None:
             context.tell(Faulted(live, make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, gap)))
     for live in passing:
         if live.slurm.step_failed and _every_step_is_the_users(live):
-            jobs = _some(live.slurm.with_failed_steps)
+            jobs = some(live.slurm.with_failed_steps, _MOST_NAMED)
             live.notes.warnings.append(
                 f"an srun step of job {jobs} failed, although the script exited with 0"
             )
@@ -71,12 +72,14 @@ def _gap(live: LiveTry) -> str | None:
     if live.final or not slurm.has_seen_any:
         return None
     if missing := slurm.without_end(may_requeue=True):
+        jobs = some(missing, _MOST_NAMED)
         return (
-            f"Slurm has no end for job {_some(missing)}. It keeps none for a task that is cancelled "
+            f"Slurm has no end for job {jobs}. It keeps none for a task that is cancelled "
             "before it starts, and without accounting none for long"
         )
+    arrays = some(sorted(slurm.uncounted), _MOST_NAMED)
     return (
-        f"it is not known which tasks array {_some(sorted(slurm.uncounted))} was submitted with, "
+        f"it is not known which tasks array {arrays} was submitted with, "
         "so some may be missing. Submit it with `slurmgate sbatch`"
     )
 
@@ -124,15 +127,10 @@ def _read_last_words(context: PoolContext, tries: Sequence[LiveTry]) -> list[Liv
     tails = context.host.read([(path, -_TAIL_BYTES, _TAIL_BYTES) for _, path in logs])
     for (live, _), tail in zip(logs, tails, strict=True):
         if live.batch.mode is not LaunchMode.COMMAND and (made := _SUBMITTED.findall(tail or b"")):
-            jobs = _some([job.decode() for job in made])
+            jobs = some([job.decode() for job in made], _MOST_NAMED)
             live.notes.warnings.append(f"the job submitted job {jobs}, which is no part of this verdict")
         for named in _REQUEUE_DISABLED.findall(tail or b""):
             # A task of an array also has a plain id, which no listing here shows.
             if any(job == named.decode() or "_" in job for job in live.slurm.jobs):
                 refused.append(live)
     return refused
-
-
-def _some(jobs: Sequence[str]) -> str:
-    more = f" and {len(jobs) - _MOST_NAMED} more" if len(jobs) > _MOST_NAMED else ""
-    return ", ".join(jobs[:_MOST_NAMED]) + more
