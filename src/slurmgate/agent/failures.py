@@ -89,7 +89,7 @@ def duration(seconds: float) -> str:
     return f"{seconds:g}s"
 
 
-def some(names: Iterable[str], most: int = 8) -> str:
-    """A list that stays short."""
+def some(names: Iterable[str], most: int = 8, separator: str = ", ") -> str:
+    """`a, b and 7 more`."""
     names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
+from slurmgate.agent.failures import some
 from slurmgate.bisect.samples import Sample, describe
 from slurmgate.compare.difference import known_direction
 from slurmgate.errors import ExitCode, SlurmgateError
 from slurmgate.history.series import Observation, qualified
 from slurmgate.model.record import ErrorType
-from slurmgate.reports.text import number, plural, some
+from slurmgate.reports.text import number, plural
 
 SMALLEST_GAP = 0.01
 MOST_REPEATS = 3  # times --repeat, where noise leaves doubt

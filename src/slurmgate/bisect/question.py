@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from slurmgate.agent.failures import some
 from slurmgate.bisect.candidates import Candidate
 from slurmgate.bisect.criteria import Focus
 from slurmgate.bisect.git import Repository
@@ -16,7 +17,6 @@ from slurmgate.history.series import REGRESSED, observe
 from slurmgate.model.manifest import PlannedShard, RunIdentity
 from slurmgate.plan.manifest import read_manifest
 from slurmgate.plan.planner import make_plan
-from slurmgate.reports.text import some
 from slurmgate.suite.loader import load_suite
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from slurmgate.agent.failures import some
 from slurmgate.compare.difference import Comparison, MetricChange, ShardChange, Side
 from slurmgate.compare.tables import markdown_table, text_table
 from slurmgate.history.series import qualified
 from slurmgate.model.record import Error
-from slurmgate.reports.text import joined, number, plural, some
+from slurmgate.reports.text import joined, number, plural
 
 MOST_ROWS = 100
 

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any, cast
 
+from slurmgate.agent.failures import some
 from slurmgate.errors import InputError
 from slurmgate.model.record import Record
 from slurmgate.plan.manifest import read_manifest
 from slurmgate.reports.gather import gather, latest, read_records
-from slurmgate.reports.text import some
 from slurmgate.reports.validation import fill_gaps
 
 

@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from slurmgate.agent.failures import some
 from slurmgate.agent.submit import sbatch_options
 from slurmgate.doctor.findings import Report
 from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool
-from slurmgate.reports.text import plural, some
+from slurmgate.reports.text import plural
 
 OLDEST_SLURM = (22, 5)
 TOPICS = ("accounting", "partition", "account", "qos")

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
+from slurmgate.agent.failures import some
 from slurmgate.driver.assignment import Assignment
 from slurmgate.driver.holders import EVERY_SHARD, caller_of
 from slurmgate.driver.launch.launcher import CONFIG_NAME
@@ -219,15 +220,13 @@ def is_abandoned(slot: Slot) -> bool:
 
 def refusal(slot: Slot, differences: Collection[str]) -> InputError:
     return InputError(
-        f"{slot.out.path} holds another call: {some(differences)}. Use another --out, or run it all again "
+        f"{slot.out.path} holds another call: {named(differences)}. Use another --out, or run it all again "
         f"with --attempt next. To resume, put that back, or list what does not matter in ${IGNORE_VARIABLE}."
     )
 
 
-def some(texts: Collection[str]) -> str:
-    unique = list(dict.fromkeys(texts))
-    more = f", and {len(unique) - _MOST_NAMED} more" if len(unique) > _MOST_NAMED else ""
-    return ", ".join(unique[:_MOST_NAMED]) + more
+def named(texts: Collection[str]) -> str:
+    return some(dict.fromkeys(texts), _MOST_NAMED)
 
 
 def _differences_from_tries(slot: Slot) -> Iterator[str]:

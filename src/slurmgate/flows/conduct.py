@@ -12,7 +12,7 @@ from slurmgate.driver.context import Run, with_secrets
 from slurmgate.driver.holders import EVERY_SHARD
 from slurmgate.driver.session import hearing_signals
 from slurmgate.errors import ExitCode, InputError, NoVerdictError
-from slurmgate.flows.call import Call, Slot, some
+from slurmgate.flows.call import Call, Slot, named
 from slurmgate.flows.options import Options
 from slurmgate.flows.withholding import Withholding
 from slurmgate.model.config import needs_history
@@ -77,9 +77,9 @@ def conduct(work: Work, options: Options) -> int:
         if differences and work.manifest["suite_digest"]:  # A suite's plan holds its variables.
             write_manifest(work.out.manifest, work.manifest)
         if differences:
-            run.say(f"attempt {attempt} keeps nothing of the earlier ones: {some(differences)}")
+            run.say(f"attempt {attempt} keeps nothing of the earlier ones: {named(differences)}")
         elif excused:
-            run.say(f"taking this for the call that began here, although {some(excused)}")
+            run.say(f"taking this for the call that began here, although {named(excused)}")
 
     withholding = Withholding(run.secrecy, work.secret_names, work.folder)
     assignments = withholding.apply(work.assignments)

@@ -33,5 +33,6 @@ def changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[tuple[s
 
 
 def _listing(values: set[str]) -> str:
+    """Stored, and compared with what earlier versions stored, so its spelling never changes."""
     named = ", ".join(sorted(values)[:_MOST_NAMED])
     return named if len(values) <= _MOST_NAMED else f"{named} and {len(values) - _MOST_NAMED} more"

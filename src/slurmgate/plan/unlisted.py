@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 
+from slurmgate.agent.failures import some
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.plan import points
 from slurmgate.plan.scope import Environment, Scope
@@ -59,8 +60,8 @@ def _is_among(value: str, own: Sequence[int] | list[str]) -> bool:
 
 
 def _warning(name: str, unlisted: Mapping[str, list[str]], listing: list[str]) -> str:
-    values = _some(list(dict.fromkeys(value for new in unlisted.values() for value in new)), ",")
-    jobs = f"job{'s' * (len(unlisted) > 1)} {_some(list(unlisted), ', ')}"
+    values = some(dict.fromkeys(value for new in unlisted.values() for value in new), _MOST_NAMED, ",")
+    jobs = f"job{'s' * (len(unlisted) > 1)} {some(unlisted, _MOST_NAMED)}"
     what = (
         f"--set gives {name}={values} to the {jobs}, which never listed it. The shards are recorded "
         "under that value, and their other settings stay as they are."
@@ -69,10 +70,5 @@ def _warning(name: str, unlisted: Mapping[str, list[str]], listing: list[str]) -
         return (
             f"{what} If that is meant, add the value to the matrix; if not, leave the job out with --select"
         )
-    flags = _some([f"--select {shlex.quote(job)}" for job in listing], " ")
+    flags = some([f"--select {shlex.quote(job)}" for job in listing], _MOST_NAMED, " ")
     return f"{what} To run only the jobs that list it, use {flags}"
-
-
-def _some(items: list[str], separator: str) -> str:
-    more = len(items) - _MOST_NAMED
-    return separator.join(items[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

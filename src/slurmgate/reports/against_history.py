@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from slurmgate.agent.failures import some
 from slurmgate.errors import SlurmgateError
 from slurmgate.history.archive import read_archive
 from slurmgate.history.continuity import Break, Change, find_breaks
@@ -12,7 +13,7 @@ from slurmgate.history.store import has_reported, suite_folder
 from slurmgate.history.trends import Trends, trends_of
 from slurmgate.history.undecided import awaits_history, judge_undecided
 from slurmgate.reports.gather import weight_of
-from slurmgate.reports.text import joined, one_line, plural, some
+from slurmgate.reports.text import joined, one_line, plural
 from slurmgate.reports.view import RunView, ShardView
 
 MAX_GROUPS = 10

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from slurmgate.agent.failures import some
 from slurmgate.model.record import BLAME_BY_TYPE, Error, Record
 from slurmgate.reports import notes, wording
 from slurmgate.reports.failures import BLAME_WORDS, failure_groups, path_to_read
 from slurmgate.reports.logs import log_excerpt
-from slurmgate.reports.text import duration, for_terminal, joined, one_line, pairs, plural, short_path, some
+from slurmgate.reports.text import duration, for_terminal, joined, one_line, pairs, plural, short_path
 from slurmgate.reports.view import RunView, ShardView
 
 MAX_ROWS = 40

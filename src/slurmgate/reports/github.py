@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TextIO
 
+from slurmgate.agent.failures import some
 from slurmgate.model.record import Error, Record
 from slurmgate.reports import notes
 from slurmgate.reports.failures import group_by_cause
-from slurmgate.reports.text import one_line, plural, some
+from slurmgate.reports.text import one_line, plural
 from slurmgate.reports.view import RunView
 
 MAX_ANNOTATIONS = 10  # of errors, and of warnings, per step

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from slurmgate.agent.failures import some
 from slurmgate.model.record import Error
 from slurmgate.reports import notes, wording
 from slurmgate.reports.environment import environment_table
 from slurmgate.reports.failures import FailureGroup, failure_groups, location
-from slurmgate.reports.text import duration, joined, one_line, plural, some
+from slurmgate.reports.text import duration, joined, one_line, plural
 from slurmgate.reports.view import RunView, ShardView
 
 MAX_BYTES = 900_000  # GitHub shows no summary at all past 1 MiB, and its masking can make one grow

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from slurmgate.agent.failures import some
 from slurmgate.model.record import Record
 from slurmgate.reports import wording
-from slurmgate.reports.text import joined, one_line, plural, some
+from slurmgate.reports.text import joined, one_line, plural
 from slurmgate.reports.view import EarlierFailure, RunView, ShardView
 
 MAX_ALERTS = 30

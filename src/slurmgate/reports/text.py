@@ -1,7 +1,7 @@
 """Turning values into short text, and other people's text into something harmless."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from slurmgate.agent.logs.terminal import plain_text
@@ -51,12 +51,6 @@ def pairs(values: Mapping[str, object]) -> str:
 
 def plural(count: int, noun: str, nouns: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
-
-
-def some(items: Sequence[str], limit: int, separator: str = ", ") -> str:
-    """`a, b and 7 more`."""
-    shown = separator.join(items[:limit])
-    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
 def joined(parts: Iterable[str | None], separator: str = ", ") -> str:

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
+from slurmgate.agent.failures import some
 from slurmgate.agent.protocol import StepResult
 from slurmgate.errors import ExitCode
 from slurmgate.model.record import CheckResult, Error, ErrorType, Metric, Record
-from slurmgate.reports.text import joined, number, pairs, plural, some
+from slurmgate.reports.text import joined, number, pairs, plural
 from slurmgate.reports.view import RunView, ShardView, Status, case_counts
 
 STATE_WORDS: dict[Status, str] = {"success": "passed", "failure": "failed", "missing": "missing"}

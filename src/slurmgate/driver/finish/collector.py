@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurmgate.agent.disk import open_up
+from slurmgate.agent.failures import some
 from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.secrets.result_files import MaskedFiles
 from slurmgate.driver.assignment import LaunchMode
@@ -15,7 +16,6 @@ from slurmgate.driver.finish.artifact_names import fit_name, new_names, note_ali
 from slurmgate.driver.launch.launcher import CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME
 from slurmgate.hosts.remote.operations import NOT_REGULAR
 from slurmgate.model.config import FETCH_LIMIT
-from slurmgate.reports.text import some
 from slurmgate.verdict.judge import SCHEDULER_LOG
 
 _ROUND_BYTES = 8 * 2**20

@@ -3,9 +3,9 @@
 import posixpath
 from collections import Counter
 
+from slurmgate.agent.failures import some
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import MOST_LOGS, LiveTry
-from slurmgate.reports.text import some
 
 _OWN_NAME = "Put %j in its --output"
 

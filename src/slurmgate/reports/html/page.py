@@ -14,6 +14,7 @@ from urllib.parse import quote
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from slurmgate.agent.failures import some
 from slurmgate.model.record import Error
 from slurmgate.reports import notes, wording
 from slurmgate.reports.cost import Cost, hours_text, run_cost
@@ -23,7 +24,7 @@ from slurmgate.reports.html.pareto import pareto_charts
 from slurmgate.reports.html.sweeps import sweeps
 from slurmgate.reports.html.timeline import Timeline, timeline
 from slurmgate.reports.html.trends import failed_trends, flaky_table, node_table, trend_charts
-from slurmgate.reports.text import duration, joined, one_line, plural, some
+from slurmgate.reports.text import duration, joined, one_line, plural
 from slurmgate.reports.view import RunView, ShardView, case_counts
 from slurmgate.version import __version__
 

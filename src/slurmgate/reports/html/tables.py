@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
+from slurmgate.agent.failures import some
 from slurmgate.model.record import CaseResult, CheckResult, Metric
 from slurmgate.reports import wording
 from slurmgate.reports.environment import environment_table
 from slurmgate.reports.html.chart import error_style
-from slurmgate.reports.text import duration, joined, number, one_line, pairs, some
+from slurmgate.reports.text import duration, joined, number, one_line, pairs
 from slurmgate.reports.view import RunView, ShardView, case_counts
 
 MAX_SHARDS = 2000

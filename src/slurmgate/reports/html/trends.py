@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from slurmgate.agent.failures import some
 from slurmgate.reports.html.chart import SMALL, Chart, Label, Scale, Shape, drawable, linear_scale
 from slurmgate.reports.html.tables import Cell, Table, count_cell
-from slurmgate.reports.text import joined, number, pairs, some
+from slurmgate.reports.text import joined, number, pairs
 
 if TYPE_CHECKING:
     from slurmgate.history.trends import Shift, Trend, TrendPoint, Trends
