@@ -42,6 +42,7 @@ def test_replicas_get_their_own_ports_and_gpus_and_start_in_order(tmp_path):
         ("sleep 300", ("tcp", "", 0.5), None, "not ready within 0.5s"),
         (SERVER, ("http", "/loading", 3), None, "GET /loading answered 503"),
         ("true || echo up; sleep 300", ("log", "up", 0.5), None, "not ready"),
+        ("set -x; : up; (: up); sleep 300", ("log", "up", 0.5), None, "not ready"),
     ],
 )
 def test_a_service_that_never_serves(tmp_path, run, ready, code, words):
@@ -63,8 +64,20 @@ def test_a_dying_server_is_the_evidence_even_if_the_client_ends_first(tmp_path, 
     assert (job.code, job.failure["kind"], job.failure["log"]) == (1, "service", "server.log")
 
 
-def test_a_dead_server_fails_the_job_though_its_script_lives_on(tmp_path):
-    server = service(f"{SERVER}; touch closed; sleep 300", ready=("http", "/health"))
+def test_readiness_is_seen_after_the_echo_of_its_command(tmp_path):
+    job = Try(tmp_path, "true", services=[service("set -x; echo up; sleep 300", ready=("log", "up"))])
+    assert job.run().code == 0
+
+
+def test_a_quick_step_does_not_outrun_a_service_that_fails_to_start(tmp_path):
+    server = service("until [ -e done ]; do sleep 0.02; done; sleep 0.1; exit 3")
+    job = Try(tmp_path, "touch done", services=[server]).run()
+    assert (job.failure["kind"], job.code) == ("service", 3)
+
+
+@pytest.mark.parametrize("ready", [("http", "/health"), ("log", "listening")])
+def test_a_dead_server_fails_the_job_though_its_script_lives_on(tmp_path, ready):
+    server = service(f"{SERVER}; touch closed; sleep 300", ready=ready)
     client = fetch("$SERVER_HOST", "$SERVER_PORT", "/quit") + "; until [ -e closed ]; do sleep 0.02; done"
     job = Try(tmp_path, client, services=[server]).run()
     assert (job.failure["kind"], job.failure["log"]) == ("service", "server.log")

@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
 
-from slurmgate.agent.logs.matching import Pattern, start_of
+from slurmgate.agent.logs.matching import ECHO, Pattern, start_of
 from slurmgate.agent.logs.windows import CHUNK_BYTES, Window, windows_of
 from slurmgate.model.config import CustomSignature
 from slurmgate.verdict.finding import Finding
@@ -23,7 +23,6 @@ from slurmgate.verdict.signatures import blame_of
 _GRACE_S = 1.0
 _SLOWEST_BYTES_PER_S = 2_000_000
 _CHILD_START_S = 60
-_ECHO = re.compile(r"(?: *\d+: )?\++ ")  # set -x
 
 logger = logging.getLogger(__name__)
 
@@ -112,7 +111,7 @@ class _Patterns:
             at = start_of(match.start(), match[0])
             before, after = window.line_at(at)
             start, position = at - len(before), at + len(after) + 1
-            if self.is_harmless(window.text[start:position]) or _ECHO.match(window.text, start):
+            if self.is_harmless(window.text[start:position]) or ECHO.match(window.text, start):
                 continue
             blame = pattern.signature["blame"] or blame_of(pattern.signature["cause"])
             shown = shorten(decode((before + after).encode()), len(before)).strip()

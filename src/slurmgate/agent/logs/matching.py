@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .windows import Window
 
 MOST_ALTERNATIVES = 4
+ECHO = re.compile(r"(?: *\d+: )?\++ ")  # how `set -x` begins a line
 _LEADING_ANYTHING = re.compile(r"^(\(\?[a-z]+\))?\.\*\??")
 
 
@@ -40,6 +41,15 @@ class Pattern:
         """Where the first match starts."""
         match = self.search(window, window.begin) if self.prefilter.passes(window) else None
         return start_of(match.start(), match[0]) if match else None
+
+    def is_printed(self, window: Window) -> bool:
+        """Whether it matches anywhere but in a command that `set -x` echoed."""
+        at = self.find(window)
+        while at is not None and ECHO.match("".join(window.line_at(at))):
+            next_line = window.text.find("\n", at) + 1
+            match = self.search(window, next_line) if next_line else None
+            at = start_of(match.start(), match[0]) if match else None
+        return at is not None
 
     def search(self, window: Window, position: int) -> re.Match[str] | None:
         match = self.quick.search(window.text, position)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 0.05, 1.0
 REQUEST_TIMEOUT_S = 30.0  # some servers answer their health check by generating a token
 REFUSAL_TIMEOUT_S = 0.2
+TCP_LISTEN = b"0A"
 
 
 def await_ready(ready: Readiness, host: str, port: int, log_path: str) -> None:
@@ -39,6 +40,22 @@ def refuses(host: str, port: int) -> bool:
         socket.create_connection((host, port), REFUSAL_TIMEOUT_S).close()
     except OSError as error:
         return isinstance(error, ConnectionRefusedError)
+    return False
+
+
+def is_listening_here(port: int) -> bool:
+    """Asks the kernel, as a server that expects one client would take a connection for it."""
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        try:
+            with open(table, "rb") as rows:
+                for row in rows:
+                    _, local, _, state, _ = row.split(None, 4)
+                    if state not in (b"st", TCP_LISTEN):  # listeners come first
+                        break
+                    if local.endswith(b":%04X" % port):
+                        return True
+        except OSError:
+            pass
     return False
 
 
@@ -73,7 +90,7 @@ def _log_problem(regex: str, path: str) -> Callable[[], str | None]:
     pattern, tail = Pattern(regex), Tail(path)
 
     def problem() -> str | None:
-        found = any(pattern.find(window) is not None for window in tail.windows())
+        found = any(map(pattern.is_printed, tail.windows()))
         return None if found else f"nothing in its log matches '{regex}'"
 
     return problem

@@ -8,7 +8,7 @@ from ..commands import replica_commands
 from ..failures import Ended, duration
 from ..process.loop import TICK_S
 from ..process.output import Stream
-from .readiness import await_ready, refuses
+from .readiness import await_ready, is_listening_here, refuses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # A dying server drops its connections first, and may then take seconds to let go of its GPUs and exit.
 DEATH_WAIT_S = 1.0
 CLOSED_PORT_WAIT_S = 5.0
+LEAST_LIFE_S = 1.0  # of a service without `ready`, or a quick step would outrun its failure to start
 START_WAIT_S = 600.0  # for the ranks of a service without `ready`; a container may take minutes to unpack
 START_POLL_S = 0.05
 LAST_OUTPUT_WAIT_S, QUIET_S = 2.0, 0.5
@@ -42,6 +43,8 @@ class Replica:
         self._waiter: Child | None = None
         self._reasons = bytearray()
         self._started_at = 0.0
+        self._has_listened = False
+        self._port_looked_at = 0.0
 
     @property
     def is_ready(self) -> bool:
@@ -67,6 +70,8 @@ class Replica:
             when = "while in use" if self.is_ready else "before it was ready"
             message = f"service {name} {ending} {when}"
             raise Ended("service", message, log=self.log_name, exit_code=ending.code, node=ending.node)
+        if self.task and time.monotonic() - self._port_looked_at >= TICK_S:
+            self.look_at_port()
         if self.task is None or self.is_ready:
             return
         if self._waiter and self._waiter.code:
@@ -81,11 +86,26 @@ class Replica:
             reason = (self._reasons.decode("utf-8", "replace").splitlines() or ["it gave no answer"])[-1]
             raise self.failure(f"was not ready within {duration(timeout_s)}: {reason}")
 
+    def look_at_port(self) -> None:
+        """A port that has been open is owed to stay so, whatever `ready` says."""
+        self._port_looked_at = time.monotonic()
+        if not (self._has_listened or self._is_asked or self._command.nodes[0]):
+            self._has_listened = is_listening_here(self.port)
+
     def seems_alive(self) -> bool:
-        ready = self.service["ready"]
         if self.task and self.task.is_ending():
             return False
-        return ready is None or ready["kind"] == "log" or not refuses(self.host, self.port)
+        if self._is_asked:
+            return not refuses(self.host, self.port)
+        return not self._has_listened or is_listening_here(self.port)
+
+    def unproven_s(self) -> float:
+        return 0 if self.service["ready"] else self._started_at + LEAST_LIFE_S - time.monotonic()
+
+    @property
+    def _is_asked(self) -> bool:
+        ready = self.service["ready"]
+        return ready is not None and ready["kind"] != "log"
 
     def failure(self, what: str) -> Ended:
         node = self._launcher.job.allocation.nodes[self._command.nodes[0]]
@@ -107,11 +127,14 @@ class Services:
         while not self._job.wait(self._start_what_can, self._pause_s()):
             pass
         self._job.current_log = None
+        for replica in self._replicas:
+            replica.look_at_port()
 
     def confirm_alive(self, client_failed: bool) -> None:
         """After a step: a client can notice a server's death before the agent does, and even exit 0."""
         self._job.loop.turn(0)
-        self._job.wait(lambda: False, DEATH_WAIT_S if client_failed else 0)
+        unproven_s = (replica.unproven_s() for replica in self._replicas)
+        self._job.wait(lambda: False, max([DEATH_WAIT_S if client_failed else 0, *unproven_s]))
         for replica in self._replicas:
             # Its exit, if it comes in time, ends the wait and says more than a closed port does.
             if not self._job.wait(replica.seems_alive, CLOSED_PORT_WAIT_S):
