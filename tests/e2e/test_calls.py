@@ -149,6 +149,21 @@ def test_execute_does_not_replay_another_call(local):
     assert len(local.marks) == 2
 
 
+def test_a_re_run_that_is_refused_hides_the_earlier_pass(local):
+    local.job("true")
+    manifest = local.root / "manifest.json"
+    [shard] = json.loads(local.call("plan", "--manifest", manifest).stdout)["include"]
+    execute = ("execute", "--manifest", manifest, "--shard", shard["id"], "--out")
+    summarize = ("summarize", "--manifest", manifest, "--artifacts", local.out, "--out", local.out / "report")
+    local.call(*execute, local.out / "1").expect(0)
+    local.call(*summarize).expect(0)
+    local.call(*execute, local.out / "2", "--attempt", "2", "--pool", "slurm").expect(2)
+    assert any(path.is_file() for path in (local.out / "2/shards").rglob("*"))
+    local.call(*summarize).expect(75)
+    local.call(*execute, local.out / "2", "--attempt", "2").expect(0)
+    local.call(*summarize).expect(0)
+
+
 def test_a_batch_script_with_other_variables_or_files_runs_again(slurm):
     slurm.write("job.sh", "#!/bin/bash\necho $MODEL >> ran.txt\nbash check.sh\n")
     slurm.write("check.sh", '[ "$MODEL" != broken ]')

@@ -71,6 +71,29 @@ def test_what_the_jobs_made_counts_once_it_changes_again(write, look):
     assert excuses(before, look(), made) == ["job"]
 
 
+def test_a_file_that_a_command_appends_to_counts_once_it_changes_again(tmp_path, write, look):
+    command = "hostname >> bench.cfg; bench"
+    write("ci/bench.cfg")
+    before = look(command)
+    write("ci/bench.cfg", "a\nn1")
+    outputs, made = before.written(before.snapshot, {})
+    assert (outputs, excuses(before, look(command), made)) == ([], [])
+    write("ci/bench.cfg", "edited")
+    assert excuses(before, look(command), made) == ["job"]
+    (tmp_path / "ci/bench.cfg").unlink()
+    assert excuses(before, look(command), made) == ["job"]
+
+
+def test_a_named_folder_counts_by_being_there(tmp_path, look):
+    (tmp_path / "ci/data").mkdir()
+    before = look("ls data; mkdir results")
+    (tmp_path / "ci/results").mkdir()
+    (tmp_path / "ci/data").touch()
+    assert excuses(before, look("ls data; mkdir results")) == []
+    (tmp_path / "ci/data").rmdir()
+    assert excuses(before, look("ls data; mkdir results")) == ["job"]
+
+
 def test_a_staged_job_makes_no_file_in_the_folder(tmp_path, write):
     def look():
         return Inputs({}, frozenset(), "", True, False, tmp_path, [rules], False, [])

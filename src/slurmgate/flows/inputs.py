@@ -141,7 +141,7 @@ class Inputs:
                 continue
             if not old and name in self._listing.only_named:  # where a command puts its results
                 continue
-            if name in made and (not new or new[0] == made[name]):
+            if name in made and (new[0] == made[name] if new else _is_blank(old and old[0])):
                 continue
             if not new and not now["whole"] and os.path.exists(self.folder / name):  # beyond the limit
                 continue
@@ -165,7 +165,11 @@ class Inputs:
             if not (self.in_place or os.path.isabs(name)):
                 outputs += [name] if name in at_start and LOG.fullmatch(name) else []
             elif self._is_log(name) and not (name in files and is_program(name, files[name])):
-                outputs.append(name)
+                may_be_read = not _is_blank(old.get(name)) or name in self._named_elsewhere
+                if may_be_read and name in now and not LOG.fullmatch(name):
+                    made[name] = now[name]
+                else:
+                    outputs.append(name)
             elif (
                 name in now
                 and _is_blank(old.get(name))
@@ -218,6 +222,10 @@ class Inputs:
     def _redirected(self) -> set[str]:
         return self._paths_of(_WRITTEN.findall(self.text))
 
+    @cached_property
+    def _named_elsewhere(self) -> set[str]:
+        return self._paths_of(words_of(_WRITTEN.sub(" ", self.text)))
+
     def _is_ignored(self, name: str) -> bool:
         return any(covers(glob, name) for glob in self._ignored)
 
@@ -266,4 +274,5 @@ def _is_blank(size_and_time: str | None) -> bool:
 
 
 def _size_and_time(facts: os.stat_result) -> str:
-    return f"{facts.st_size} {facts.st_mtime_ns}"
+    """Of a folder, only that it is there counts."""
+    return "0 0" if stat.S_ISDIR(facts.st_mode) else f"{facts.st_size} {facts.st_mtime_ns}"

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -70,6 +71,27 @@ def execute_shard(manifest_file: Path, shard: str, options: Options) -> int:
     identity = detect_identity(
         options.environ, folder, run_id=manifest["run_id"], source_sha=options.source_sha
     )
+    try:
+        return _execute(manifest, shard, identity, options)
+    except Exception:
+        with suppress(OSError, InputError):
+            _mark_attempt(manifest, shard, identity, options)
+        raise
+
+
+def _mark_attempt(manifest: Manifest, shard: str, identity: RunIdentity, options: Options) -> None:
+    """A re-run that leaves nothing would be represented by the earlier attempt's pass."""
+    out = choose_out(options, manifest["suite"], manifest["run_id"])
+    attempt = int(options.attempt) if options.attempt and options.attempt != "next" else identity.attempt
+    is_ours = not out.manifest.exists() or read_manifest(out.manifest)["run_id"] == manifest["run_id"]
+    is_planned = any(planned["id"] == shard for planned in manifest["shards"])
+    folder = out.attempt(shard, attempt)
+    if attempt > 1 and is_ours and is_planned and not options.outer and not folder.exists():
+        folder.mkdir(parents=True)  # Artifacts keep no empty folder.
+        (folder / "not-run.txt").write_text("`slurmgate execute` ended with an error.\n")
+
+
+def _execute(manifest: Manifest, shard: str, identity: RunIdentity, options: Options) -> int:
     suite = load_planned_suite(manifest, identity, options.pools_file)
     assignments = _assign(suite, manifest, [shard], options)
     if options.pool not in (None, planned := assignments[shard].config["pool"]["name"]):

@@ -50,7 +50,8 @@ class VisibleFiles:
             with suppress(OSError, ValueError):
                 path = os.path.join(self.folder, name)
                 facts = os.stat(path) if os.path.isfile(path) else os.lstat(path)
-                if not (stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode)):
+                is_named_folder = stat.S_ISDIR(facts.st_mode) and name in in_commands and name not in names
+                if not (stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode) or is_named_folder):
                     continue
                 is_data = name in names or (name in every and not LOG.fullmatch(name))
                 if is_data or is_program(name, facts):
