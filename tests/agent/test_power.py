@@ -22,6 +22,7 @@ DCGM_FI_DEV_POWER_USAGE{gpu="2",UUID="GPU-b",GPU_I_ID="1"} 310.500000
 DCGM_FI_DEV_POWER_USAGE{gpu="2",UUID="GPU-b",GPU_I_ID="2"} 310.500000
 DCGM_FI_DEV_POWER_USAGE_INSTANT{gpu="2",UUID="GPU-b"} 1
 DCGM_FI_DEV_GPU_TEMP{gpu="2",UUID="GPU-b"} 61
+DCGM_FI_DEV_GPU_TEMP{gpu="3",UUID="GPU-d"} 61
 """
 
 
@@ -34,6 +35,27 @@ def _only_stand_ins(tmp_path, monkeypatch):
 def test_nvidia_smi(tmp_path, source):
     nvidia_smi(tmp_path, ["71.25", "[N/A]", "nan"])
     assert [reading.watts for reading in choose_source(source, None)()] == [71.25, None, None]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("[GPU is lost], [GPU is lost], [GPU is lost]", [100, None]),
+        ("Unable to determine the device handle for GPU0000:3B:00.0: Unknown Error", [100, None]),
+        ("1, GPU-b", [100, None]),
+        ("WARNING: infoROM is corrupted at gpu 0000:3B:00.0", [100]),
+    ],
+)
+def test_a_lost_gpu_is_still_listed(tmp_path, line, expected):
+    nvidia_smi(tmp_path, [f"100\n{line}"])
+    readings = choose_source("nvidia-smi", None)()
+    assert (allocated(readings, 0, {}), allocated(readings, 1, {})) == (expected, [100])
+
+
+def test_an_amd_gpu_without_a_reading_is_still_listed(tmp_path):
+    answer = '[{"gpu": 0, "power": {"socket_power": 239}}, {"gpu": 1, "power": "N/A"}]'
+    stand_in(tmp_path, "amd-smi", {"metric --power --json": answer})
+    assert allocated(choose_source("amd-smi", None)(), 0, {}) == [239, None]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +94,11 @@ def test_dcgm():
         with pytest.raises(ToolError, match="DCGM exporter cannot be read: HTTP Error 404"):
             choose_source("dcgm", address)()
         server.shutdown()
-    assert readings == [Reading("2", "GPU-b", 310.5), Reading("10", "GPU-c", None)]
+    assert readings == [
+        Reading("2", "GPU-b", 310.5),
+        Reading("3", "GPU-d", None),
+        Reading("10", "GPU-c", None),
+    ]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +157,7 @@ def test_output_may_be_cut_anywhere(tmp_path_factory, cuts):
         log.feed(OUTPUT[begin:end], 1.5)
     assert list(csv.reader((folder / "power.csv").read_text().splitlines()))[1:] == [
         ["1", "1.500", "n1", "0", "100.5", ""],
+        ["1", "1.500", "n1", "1", "", "GPU 1 gave no reading"],
         ["1", "1.500", "n1", "2", "3", ""],
         ["1", "1.500", "n2", "", "", 'no, "none"'],
     ]

@@ -134,10 +134,10 @@ def _read_samples(path: Path, integrals: dict[Gpu, _Integral]) -> dict[str, str]
                 if int(version) > POWER_VERSION:
                     raise _Invalid(f"{POWER_FILE} was written by a newer slurmgate (format {version})")
                 at, node, gpu, watts, message = cells
+                integral = integrals[node, int(gpu or 0)]  # Once listed, a GPU is owed.
                 if message:
                     errors.setdefault(node, message)
                     continue
-                integral = integrals[node, int(gpu)]
                 if not (integral.last_at <= float(at) < math.inf and 0 <= float(watts) < math.inf):
                     raise ValueError
                 integral.add(float(at), float(watts))

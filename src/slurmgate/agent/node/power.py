@@ -67,7 +67,10 @@ class PowerLog:
             if "error" in sample:
                 cells = [("", "", sample["error"])]
             else:
-                cells = [(str(gpu), w, "") for gpu, w in enumerate(sample["watts"]) if w is not None]
+                cells = [
+                    (str(gpu), watts, f"GPU {gpu} gave no reading" if watts is None else "")
+                    for gpu, watts in enumerate(sample["watts"])
+                ]
             if node not in self._heard:
                 return []
         except (ValueError, KeyError, TypeError):

@@ -13,8 +13,9 @@ from .gpu_tools import ToolError, amd_devices, amd_value, run_tool
 DEFAULT_DCGM_URL = "http://localhost:9400/metrics"
 _DCGM_TIMEOUT_S = 3
 _DCGM_MOST_BYTES = 16 * 2**20
-_DCGM_SAMPLE = re.compile(r"^DCGM_FI_DEV_POWER_USAGE\{(.*)\} +(\S+)", re.MULTILINE)
+_DCGM_SAMPLE = re.compile(r"^DCGM_FI_(\w+)\{(.*)\} +(\S+)", re.MULTILINE)
 _DCGM_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
+_NVIDIA_LOST = ("[", "Unable to determine the device handle")  # how a line begins that has lost its index
 # DCGM reports a missing reading as a huge number.
 _MOST_WATTS = 100_000
 # Slurm's come first: they number the node's GPUs, where the others may count within the job's cgroup.
@@ -28,7 +29,7 @@ _GPU_VARIABLES = (
 
 
 class Reading(NamedTuple):
-    number: str
+    number: str  # empty where the tool cannot tell even that
     uuid: str
     watts: float | None
 
@@ -41,8 +42,12 @@ def choose_source(source: str, url: str | None) -> Callable[[], list[Reading]]:
 
 def read_nvidia() -> list[Reading]:
     listing = run_tool("nvidia-smi", "--query-gpu=index,uuid,power.draw", "--format=csv,noheader,nounits")
-    rows = [[cell.strip() for cell in line.split(",")] for line in listing.splitlines()]
-    return [Reading(row[0], row[1], _watts(row[2])) for row in rows if len(row) == 3 and row[0].isdigit()]
+    readings = []
+    for line in listing.splitlines():
+        number, uuid, watts, *_ = (cell.strip() for cell in f"{line},,".split(","))
+        if number.isdigit() or number.startswith(_NVIDIA_LOST):
+            readings.append(Reading(number if number.isdigit() else "", uuid, _watts(watts)))
+    return readings
 
 
 def read_amd() -> list[Reading]:
@@ -63,11 +68,12 @@ def read_dcgm(url: str) -> list[Reading]:
             text = reply.read(_DCGM_MOST_BYTES).decode(errors="replace")
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise ToolError(f"the DCGM exporter cannot be read: {error}") from None
-    readings = {}  # by GPU, because each MIG instance repeats its GPU's power
-    for labels, value in _DCGM_SAMPLE.findall(text):
-        named = dict(_DCGM_LABEL.findall(labels))
-        if named.get("gpu", "").isdigit():
-            readings[int(named["gpu"])] = Reading(named["gpu"], named.get("UUID", ""), _watts(value))
+    readings: dict[int, Reading] = {}  # by GPU, because each MIG instance repeats its GPU's power
+    for field, labels, value in _DCGM_SAMPLE.findall(text):
+        named, is_power = dict(_DCGM_LABEL.findall(labels)), field == "DEV_POWER_USAGE"
+        # The exporter leaves out a value that it lacks, so a GPU may show by its other fields alone.
+        if (gpu := named.get("gpu", "")).isdigit() and (is_power or int(gpu) not in readings):
+            readings[int(gpu)] = Reading(gpu, named.get("UUID", ""), _watts(value) if is_power else None)
     return [readings[number] for number in sorted(readings)]
 
 
@@ -75,6 +81,7 @@ def allocated(readings: list[Reading], gpus: int, environ: Mapping[str, str]) ->
     """The watts of the allocation's GPUs, in its order. A job that asks for none gets all that show."""
     if not readings:
         raise ToolError("the power source lists no GPU")
+    readings = [reading for reading in readings if reading.number or not gpus]
     # Where a cgroup hides other jobs' GPUs, a tool numbers the rest from 0.
     if not gpus or [reading.number for reading in readings] == [str(number) for number in range(gpus)]:
         named = environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
