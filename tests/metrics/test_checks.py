@@ -73,7 +73,11 @@ def test_hypothesis(tmp_path, expect, sigma, alpha, samples, better, bound, drop
     [
         (8, "8", True),
         (8.0, 8, True),
-        (0.5, "0.50", True),
+        (8, "8.00", True),
+        (0.001, "1e-3", True),
+        ("2.10", "2.10", True),
+        (2.1, "2.10", False),
+        ("2.10", 2.1, False),
         (True, "true", True),
         ("3.10", "3.1", False),
         (1, True, False),

@@ -65,6 +65,24 @@ def test_a_bad_testlist_is_explained(bench, name, text, words):
     assert words in bench.refusal(job("run: x", f"cases: {name}"))
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", "args.torch,scale\n2.10,2.10\n2.1,0.50\n"),
+        ("t.yaml", "- {args: {torch: 2.10}, scale: 2.10}\n- {args: {torch: 2.1}, scale: 0.50}"),
+    ],
+)
+def test_two_versions_in_a_column_stay_apart(bench, name, text):
+    bench.write(name, text)
+    (shard,) = bench.resolve(job("run: x", f"cases: {name}"))
+    assert [line["case"] for line in shard.cases] == [
+        {"args": {"torch": "2.10"}, "scale": 2.1},
+        {"args": {"torch": 2.1}, "scale": 0.5},
+    ]
+    grouped = job("run: x", f"cases: {{files: {name}, group_by: args.torch}}")
+    assert bench.points(grouped) == [{"torch": "2.10"}, {"torch": 2.1}]
+
+
 def test_filter_group_and_chunk(bench):
     ops(bench, [None, 1, 2, 4, 1, 2])
     text = job(

@@ -16,6 +16,7 @@ _NUMBER = re.compile(
     r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?|\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)",
     re.ASCII | re.IGNORECASE,
 )
+PADDED = re.compile(r"\d+\.\d*[1-9]0+")  # may be a version, and 2.10 is not 2.1
 
 
 class InvalidResult(Exception):
@@ -100,8 +101,8 @@ def matches(labels: Mapping[str, Scalar], wanted: Mapping[str, Scalar]) -> bool:
 def _same(left: Scalar, right: Scalar) -> bool:
     if _meaning(left) == _meaning(right):
         return True
-    # Two texts are compared by spelling, since the versions 3.1 and 3.10 differ.
-    if isinstance(left, str) == isinstance(right, str):
+    texts = [value for value in (left, right) if isinstance(value, str)]
+    if len(texts) != 1 or PADDED.fullmatch(texts[0]):
         return False
     return to_number(left) is not None and to_number(left) == to_number(right)
 

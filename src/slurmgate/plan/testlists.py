@@ -5,13 +5,15 @@ import io
 import json
 import math
 import re
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from slurmgate.errors import InputError
 from slurmgate.metrics.reading.documents import without_repeats
 from slurmgate.metrics.reading.tables import DECLARATION, guess_delimiter
+from slurmgate.metrics.values import PADDED
 from slurmgate.suite.document import Items, Node, Table, parse_yaml
 from slurmgate.suite.problems import Place, Problems, quote
 from slurmgate.suite.text import read_text
@@ -21,6 +23,7 @@ MAX_YAML_BYTES = 4 * 2**20  # YAML is some hundred times slower to read than JSO
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _LOCAL_NUMBER = re.compile(r"-?[0-9]+,[0-9]+|-?[0-9]{1,3}([., \u00a0\u202f'][0-9]{3})+[.,][0-9]+")
+_Cases = TypeVar("_Cases")
 _WORDS = {"true": True, "false": False}
 
 
@@ -82,7 +85,7 @@ def _yaml(source: str, path: Path) -> Any:
     problems = Problems()
     root = parse_yaml(source, str(path), problems)
     problems.raise_if_any()
-    return _plain(root)
+    return _keep_versions_apart(_plain(root), source)
 
 
 def _plain(node: Node) -> Any:
@@ -93,11 +96,36 @@ def _plain(node: Node) -> Any:
     return None if node.is_null else _typed(str(node)) if node.plain else str(node)
 
 
+class _Padded(str):
+    """Such as 2.10, until its column shows whether it is a number or a version."""
+
+
+def _keep_versions_apart(cases: _Cases, source: str) -> _Cases:
+    """Beside a 2.1 under the same key, 2.10 stays text. Alone it is a number, as 0.50 mostly is."""
+    decimals = list(_decimals(cases, ())) if PADDED.search(source) else []
+    spellings = defaultdict(set)
+    for holder, key, column in decimals:
+        spellings[column, float(holder[key])].add(str(holder[key]))
+    for holder, key, column in decimals:
+        if isinstance(text := holder[key], _Padded):
+            holder[key] = str(text) if len(spellings[column, float(text)]) > 1 else float(text)
+    return cases
+
+
+def _decimals(holder: Any, column: tuple[str, ...]) -> Iterator[tuple[Any, Any, tuple[str, ...]]]:
+    for key in holder if isinstance(holder, dict) else range(len(holder)) if isinstance(holder, list) else ():
+        inner = (*column, key) if isinstance(key, str) else column
+        if isinstance(holder[key], float | _Padded):
+            yield holder, key, inner
+        else:
+            yield from _decimals(holder[key], inner)
+
+
 def _typed(text: str) -> Any:
     """Numbers as JSON spells them, true and false; `010` and `no` stay text."""
     match = _NUMBER.fullmatch(text)
     if match:
-        return float(text) if match.lastindex else int(text)
+        return _Padded(text) if PADDED.fullmatch(text) else float(text) if match.lastindex else int(text)
     return _WORDS.get(text.lower(), text)
 
 
@@ -118,7 +146,7 @@ def _csv(source: str, path: Path) -> list[Any]:
                 columns = _columns(cells)
     except (csv.Error, ValueError) as error:
         raise InputError(f"{path}:{reader.line_num}: {error}") from None
-    return cases
+    return _keep_versions_apart(cases, source)
 
 
 def _columns(names: list[str]) -> list[list[str]]:
