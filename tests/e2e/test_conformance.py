@@ -7,6 +7,9 @@ import re
 import pytest
 from support.project import HOLD, MARK, is_alive, wait_for
 
+from slurmgate import api
+from slurmgate.hosts.remote import operations
+
 
 def test_a_pass_leaves_a_whole_record_and_every_report(anywhere):
     anywhere.suite("""
@@ -139,11 +142,25 @@ def test_no_failure_hides_behind_a_link(local):
     jobs = {
         "inside": f"to=$SLURMGATE_OUT/r; {failed}",
         "outside": f"to=$MARKS; {failed}",
+        "outside-report": f"{report}; mv b $MARKS; ln -s $MARKS b.xml",
+        "replaced": 'rm -r "$SLURMGATE_OUT"; ln -s "$PWD" "$SLURMGATE_OUT"',
         "report": f"{report}; ln -s b b.xml",
     }
     local.suite("\n".join(f"{name}: {json.dumps({'run': run})}" for name, run in jobs.items()))
     local.run().expect(1)
-    assert [record["error"]["type"] for record in local.records()] == ["ResultInvalid"] * 2 + ["CaseFailed"]
+    assert [record["error"]["type"] for record in local.records()] == ["ResultInvalid"] * 4 + ["CaseFailed"]
+
+
+def test_an_output_that_cannot_be_fetched_is_not_passed_over(local, monkeypatch):
+    def read(path, *span, real=operations._read):  # permissions would not stop root
+        return None if path.endswith("locked.json") else real(path, *span)
+
+    monkeypatch.setattr(operations, "_read", read)
+    run = """cd "$SLURMGATE_OUT"; echo '{"speed": 5}' | tee a.json locked.json"""
+    local.job(run, {"workdir": str(local.workdir)}, metrics=[{"format": "json", "file": "*.json"}])
+    api.run(local.folder / "slurmgate.yaml", out=local.out)
+    assert local.error["message"].startswith("out/locked.json: it is empty")
+    assert "out/locked.json came back empty: it cannot be read" in local.record["warnings"]
 
 
 def test_outputs_past_the_fetch_limit_come_back_empty(local):

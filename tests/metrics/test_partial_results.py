@@ -7,6 +7,8 @@ import pytest
 from support.healthy_results import EVENT_FILE_HEADER, scalar_event
 from support.metrics import check, config, json_lines, judge, serving_block, source, values, write
 
+from slurmgate.driver.finish.artifact_names import note_aliases
+
 TPS = [check("tps", min=5)]
 GOOD = '{"tps": 10, "calls": 3}'
 REPORT = '<testsuite tests="1"><testcase name="a"/></testsuite>'
@@ -54,18 +56,25 @@ def test_logs_owe_a_match_only_where_the_glob_chooses_them(tmp_path, glob, owed)
     assert agrees(found, "ResultInvalid build.log: it has no result" if owed else None)
 
 
-def test_a_link_to_nothing(tmp_path):
-    (write(tmp_path / "try-1", {"out/r-1.json": GOOD}) / "out/r-2.json").symlink_to("gone.json")
-    found = verdict(tmp_path, {}, source(format="json", file="r-*.json"))
-    assert found == "ResultInvalid out/r-2.json: cannot be read: it is a link to nothing"
-    assert verdict(tmp_path, {}, source(format="json", file="r-1.json")) is None
-
-
-def test_a_link_that_leads_outside_is_named_in_a_warning(tmp_path):
-    outside = write(tmp_path, {"r.json": GOOD}) / "r.json"
-    (write(tmp_path / "try-1", {"out/r-1.json": GOOD}) / "out/r-2.json").symlink_to(outside)
-    found = judge(tmp_path, config(metrics=[source(format="json", file="r-*.json")]), {})
-    assert found.warnings[0].startswith("out/r-2.json was not read")
+@pytest.mark.parametrize(
+    ("links", "glob", "named"),
+    [
+        ({"out/a/r-2.json": "out/gone.json"}, "a/*", "out/gone.json"),
+        ({"out/a/r-2.json": None}, "a/*", "out/a/r-2.json"),
+        ({"out/a/r-2.json": None}, "a/r.json", None),
+        ({"out/t.xml": None}, "a/*", "out/t.xml"),
+        ({"out/b": None, "out/b/": None}, "*/r.json", "out/b/"),
+        ({"out/b": None, "out/b/": None}, "**/r.json", None),
+        ({"out/weights": None}, "*/r.json", None),
+        ({"out/b": "out/c", "out/c/r.json": None}, "[ab]/r.json", "out/c/r.json"),
+        ({"results": None, "results/": None}, "a/*", "results/"),
+    ],
+)
+def test_a_link_that_cannot_be_read_fails_where_it_is_owed(tmp_path, links, glob, named):
+    files = {"out/a/r.json": GOOD, "out/good.xml": REPORT}
+    note_aliases(write(tmp_path / "try-1", files), files, {}, links)
+    found = verdict(tmp_path, {}, source(format="json", file=glob))
+    assert agrees(found, named and f"ResultInvalid {named}: cannot be read")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +109,11 @@ def test_a_folder_that_cannot_be_listed(tmp_path, monkeypatch, locked, glob, fai
             "tps,status\n10,ok\n10,timeout\n",
             "ResultInvalid out/r.csv:3: the row (status=timeout) calls",
         ),
-        ("r.csv", "op,tps,watts\na,10,\nb,10,3\n,,\n", None),
+        ("r.csv", "op,tps,watts\na,10,\nb,10,3\n\n", None),
+        ("r.csv", ",,\nop,tps,watts\na,10,\n,,\n", "ResultInvalid out/r.csv:4: the row lacks tps"),
+        ("r.csv", "op,tps,skipped\na,10,false\nb,10,true\n", "ResultInvalid out/r.csv:3: the row (op=b, sk"),
+        ("r.csv", "tps,status\n10,ok\n10,SKIPPED\n", "ResultInvalid out/r.csv:3: the row (status=SKIPPED)"),
+        ("r.jsonl", '{"step": 1, "tps": 10, "skipped": true}\n', None),
         ("r.csv", "step,lr,tps\n1,1,10\n2,1,\n", "ResultInvalid out/r.csv:3: the row (step=2) lacks tps"),
         ("r.csv", "step,tps,val_loss\n1,10,\n1,,0.5\n", None),
         ("r.jsonl", '{"n": 1, "tps": 10}\n{"n": 2}\n', "ResultInvalid out/r.jsonl:2: the row lacks tps"),
@@ -122,6 +135,19 @@ def test_a_folder_that_cannot_be_listed(tmp_path, monkeypatch, locked, glob, fai
 def test_rows(tmp_path, name, content, expected):
     declared = source(format="csv" if name == "r.csv" else "json", file=name)
     assert agrees(verdict(tmp_path, {f"out/{name}": content}, declared), expected)
+
+
+@pytest.mark.parametrize("word", ["skipped", "error_occurred"])
+@pytest.mark.parametrize("where", [{}, {"name": "a"}])
+def test_a_google_benchmark_row_that_did_not_run(tmp_path, word, where):
+    rows = [{"name": "a", "real_time": 5.0}, {"name": "b", word: True, "real_time": 0.0}]
+    files, checks = (
+        {"out/r.json": json.dumps({"benchmarks": rows})},
+        [check("benchmarks.real_time", max=9, where=where)],
+    )
+    found = verdict(tmp_path, files, source(format="json", file="r.json"), checks=checks)
+    expected = f"ResultInvalid out/r.json:1: the row (name=b) calls itself failed: {word} is true"
+    assert found == (None if where else expected)
 
 
 def test_only_the_rows_that_a_check_covers_owe_its_metric(tmp_path):

@@ -17,6 +17,7 @@ _MUST_BE_FALSE = frozenset(
 _MESSAGES = frozenset(("error", "exception"))
 _NO_MESSAGE = frozenset(("", "-", "none", "null", "n/a", "na", "no", "false", "ok", "success", "no error"))
 FIELDS = _STATES | _MUST_BE_TRUE | _MUST_BE_FALSE | _MESSAGES
+ROW_FIELDS = FIELDS | {"skipped"}
 
 
 def admitted_failure(row: Mapping[str, Any]) -> str | None:
@@ -24,6 +25,14 @@ def admitted_failure(row: Mapping[str, Any]) -> str | None:
     for key, value in row.items():
         if key.lower() in FIELDS and _says_failed(key.lower(), value):
             return f"{key} is {shorten(json.dumps(value, ensure_ascii=False))}"
+    return None
+
+
+def admitted_skip(row: Mapping[str, Any]) -> str | None:
+    for key, value in row.items():
+        word = "skipped" if key.lower() in _STATES else "true" if key.lower() == "skipped" else None
+        if word and str(value).lower() == word:
+            return f"{key} is {json.dumps(value)}"
     return None
 
 

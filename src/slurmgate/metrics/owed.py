@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from slurmgate.metrics.admissions import FIELDS
+from slurmgate.metrics.admissions import ROW_FIELDS
 from slurmgate.metrics.values import Admitted, InvalidResult, Labels, describe, matches
 from slurmgate.model.config import Check
 
@@ -103,7 +103,7 @@ class Gaps:
         company = frozenset().union(*(seen.row.names | seen.row.fields for seen in having))
         # A check may choose rows by their status, to count the failed ones.
         asks_for_failures = any(
-            key.lower() in FIELDS
+            key.lower() in ROW_FIELDS
             for check in self._checks
             if check["metric"] == metric
             for key in check["where"]

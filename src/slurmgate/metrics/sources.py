@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from slurmgate.agent.failures import some
 from slurmgate.metrics.derived import serving_gpus, with_derived
 from slurmgate.metrics.formats import direction, find_format
 from slurmgate.metrics.owed import FILE, Excuse, Gaps, Row, place
@@ -45,10 +46,13 @@ class Collector:
         gaps = Gaps(self._config["checks"])
         checked: dict[str, set[str]] = {}  # by file
         names = self._outputs.result_files()
+
+        def lines(name: str) -> Iterator[Metric | Row | Admitted]:
+            yield from read_results(self._outputs.path(name), killed=self._killed, has_cases=has_cases)
+
         for name in names:
-            lines = read_results(self._outputs.folder / name, killed=self._killed, has_cases=has_cases)
             found = _Found()
-            self._keep(self._guarded(self._noted(lines, name, {}, gaps, found), name))
+            self._keep(self._guarded(self._noted(lines(name), name, {}, gaps, found), name))
             checked[name] = found.names & self._checked
         if problem := self._outputs.unreadable.get("results/"):
             self.reject_file("results/", problem)
@@ -62,7 +66,7 @@ class Collector:
         if source["reduce"]:
             metrics = self._guarded(reduced(metrics, source["reduce"]), None)
         if not self._keep(self._as_declared(metrics, source)) and names:
-            self.reject(f"{_title(source)} found nothing in {_some(names)}", names[0])
+            self.reject(f"{_title(source)} found nothing in {some(names, 6)}", names[0])
 
     def read_tests(self) -> list[CaseResult] | None:
         """The tests of the JUnit reports, or None where there is no report."""
@@ -83,7 +87,7 @@ class Collector:
         for name in dict(files):
             before = len(reports.cases)
             try:
-                is_report = reports.read(self._outputs.folder / name)
+                is_report = reports.read(self._outputs.path(name))
             except (InvalidResult, OSError) as problem:
                 self.reject_file(name, problem)
                 continue
@@ -96,7 +100,7 @@ class Collector:
         beside = Reports()
         for name in [name for name in written if name not in named] if named else ():
             with suppress(InvalidResult, OSError):
-                beside.read(self._outputs.folder / name)
+                beside.read(self._outputs.path(name))
         # A test that the declared reports have too was run again, and they hold its result.
         known = {case["id"] for case in reports.cases}
         failed = [case for case in beside.cases if case["status"] == "error"]
@@ -145,10 +149,7 @@ class Collector:
         if name and isinstance(problem, Admitted) and len(self.admitted) < MAX_VALUES:
             self.admitted.append((name, problem))
         if isinstance(problem, OSError):
-            dangles = isinstance(problem, FileNotFoundError) and os.path.islink(problem.filename or "")
-            problem = InvalidResult(
-                f"cannot be read: {'it is a link to nothing' if dangles else problem.strerror}"
-            )
+            problem = InvalidResult(f"cannot be read: {problem.strerror}")
         self.reject(problem.at(name) if name else str(problem), name, problem.line_number, folder)
 
     def _reject_gaps(self, gaps: Gaps) -> None:
@@ -183,16 +184,12 @@ class Collector:
         for searched in globs:
             for folder in self._outputs.unreadable_within(searched):
                 self.reject_file(folder, self._outputs.unreadable[folder])
-            if links := self._outputs.links_out(searched):
-                self.warnings.append(
-                    f"{_some(links)} was not read: it is a link that leads out of the folder"
-                )
         if not names:
             self.awaits_files |= glob is not None and not self._names_a_log(glob)
             present = self._outputs.logs + [name.removeprefix(OUT) for name in self._outputs.written]
             self.reject(
                 f"{_title(source)} has no file to read: nothing matches {glob or '*.log'!r} among the "
-                f"logs and in $SLURMGATE_OUT. The job left {_some(present) or 'no file'}"
+                f"logs and in $SLURMGATE_OUT. The job left {some(present, 6) or 'no file'}"
             )
         return names
 
@@ -232,7 +229,7 @@ class Collector:
         self._reject_gaps(files)
 
     def _read_file(self, source: MetricSource, name: str) -> Iterator[Metric | Row]:
-        path = self._outputs.folder / name
+        path = self._outputs.path(name)
         if source["regex"] is not None:
             from slurmgate.metrics.reading.patterns import read_pattern
 
@@ -335,7 +332,3 @@ def _title(source: MetricSource) -> str:
     if source["regex"] is not None:
         return f"the regex '{shorten(source['regex'], 200)}'"
     return f"the format {source['format']}"
-
-
-def _some(names: list[str], limit: int = 6) -> str:
-    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -34,17 +34,15 @@ def new_names(names: Iterable[str], taken: Collection[str] = ()) -> dict[str, st
 def note_aliases(
     folder: Path, files: Collection[str], renamed: Mapping[str, str], links: Mapping[str, str | None]
 ) -> None:
-    """`links` gives each link's target in the folder, or None where it leads out."""
-    aliases = dict(renamed)
+    """`links` gives each link's target in the folder. What has none is noted as itself."""
+    lost = [link for link, target in links.items() if target is None]
+    aliases = {**renamed, **{link: link for link in lost}}
     for link, target in links.items():
-        if target is None and link.split("/")[0] == "results":  # Its lines are owed, and out of reach.
-            aliases[link if "/" in link else f"{link}/lost.jsonl"] = link
-        below = (
-            [] if not target or target in files else [one for one in files if one.startswith(f"{target}/")]
-        )
-        aliases |= {link + one.removeprefix(target or ""): renamed.get(one, one) for one in below}
-        if target and not below:  # A link to nothing is noted too, so that reading it fails.
-            aliases[link] = renamed.get(target, target)
+        if target:
+            inside = () if target in files else (*files, *lost)
+            below = [one for one in inside if one.startswith(f"{target}/")]
+            # A link to nothing is noted too, so that reading it fails.
+            aliases |= {link + one.removeprefix(target): renamed.get(one, one) for one in below or [target]}
     if aliases:  # An earlier look may have renamed some already.
         content = {"schema_version": ALIASES_VERSION, "files": read_aliases(folder) | aliases}
         write_json(folder / ALIASES_NAME, content)

@@ -85,8 +85,12 @@ class Collector:
         for live in tries:
             files = MaskedFiles(context.run.masker, context.run.secrecy.parts)
             for copy in self._copies.get(live, {}).values():
+                name = str(copy.target.relative_to(live.folder))
                 if copy.masker and copy.masker.found:
-                    files.note(str(copy.target.relative_to(live.folder)), copy.masker.found)
+                    files.note(name, copy.masker.found)
+                if name.startswith(("out/", "results/")) and not copy.created:
+                    _append(copy, b"")  # So that no glob passes over it.
+                    live.notes.warnings.append(f"{name} came back empty: it cannot be read")
             if context.places.in_place and context.run.secret_values and not live.agent.result:
                 self._mask_in_place(live, files)
             live.notes.warnings += files.warnings()
@@ -104,9 +108,12 @@ class Collector:
         known |= fresh
         if not fresh and not odd:
             return
-        targets = context.host.targets(context.places.try_folder(live), odd)
+        folder = context.places.try_folder(live)
+        links = dict(zip(odd, context.host.targets(folder, odd), strict=True))
+        for path in context.host.existing([f"{folder}/{name}/" for name in odd if links[name] is None]):
+            links[path.removeprefix(f"{folder}/")] = None  # Only a folder exists with a slash behind it.
         live.folder.mkdir(parents=True, exist_ok=True)
-        note_aliases(live.folder, files, known, dict(zip(odd, targets, strict=True)))
+        note_aliases(live.folder, files, known, links)
         live.notes.warnings += [f"{name} is no regular file, and was left out" for name in odd]
         for name in (*odd, *fresh) if context.places.in_place else ():
             try:

@@ -7,9 +7,8 @@ from contextlib import suppress
 from itertools import filterfalse, islice
 from pathlib import Path
 
-from slurmgate.metrics.admissions import admitted_failure
 from slurmgate.metrics.formats import Format
-from slurmgate.metrics.formats.rows import is_label, step_key, step_label
+from slurmgate.metrics.formats.rows import is_label, row_failure, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.reading.tables import filled, guess_delimiter, header_width
 from slurmgate.metrics.reading.text import BLOCK, open_text
@@ -34,7 +33,7 @@ def _parse(path: Path) -> Iterator[Metric | Row]:
         names = [name for name, cell in row.items() if cell and name in table.numeric and name != step]
         # A training log has rows of several kinds, which leave each other's columns blank.
         excuse = Excuse.OTHER_NUMBER if step else Excuse.OTHER_CHECKED_METRIC
-        yield Row(number, frozenset(names), labels, excuse, failure=admitted_failure(row))
+        yield Row(number, frozenset(names), labels, excuse, failure=row_failure(row))
         for name in names:
             yield make_metric(name, *table.read(row[name], number), labels)
 
@@ -100,8 +99,9 @@ class _Table:
             reader = csv.reader(iter(read_line, ""), delimiter=self._delimiter, skipinitialspace=True)
             for row in reader:
                 cells = [cell.strip() for cell in row]
-                is_blank_cell = last.strip() == '""'  # how a table of one column has to write it
-                if (any(cells) or is_blank_cell) and not cells[0].startswith(("# ", "sep=")):
+                # A row of blank cells has lost its numbers. A table of one column writes it as "".
+                is_row = any(cells) or len(cells) >= max(2, self._width) or last.strip() == '""'
+                if is_row and not cells[0].startswith(("# ", "sep=")):
                     yield reader.line_num, cells, last
 
 

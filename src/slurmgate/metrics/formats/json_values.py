@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from slurmgate.metrics.admissions import FIELDS, admitted_failure
 from slurmgate.metrics.formats import Format
-from slurmgate.metrics.formats.rows import is_label, step_key, step_label
+from slurmgate.metrics.formats.rows import is_label, row_failure, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.reading.documents import documents, is_json
 from slurmgate.metrics.results import line_with_row
@@ -85,7 +85,7 @@ class _Document(NamedTuple):
         found: Iterable[Metric | Row] = chain.from_iterable(
             self.walk(item, prefix + key, labels, is_row=False) for key, item in value.items() if key != step
         )
-        failure = admitted_failure(value)
+        failure = row_failure(value)
         if is_row or failure:
             found = list(found)
             names = frozenset(metric["name"] for metric in found if not isinstance(metric, Row))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from slurmgate.metrics.admissions import admitted_failure, admitted_skip
 from slurmgate.metrics.values import Labels, to_number
 
 STEP_KEYS = ("step", "global_step")
@@ -17,6 +18,11 @@ def step_key(row: Mapping[str, Any]) -> str | None:
     return next(
         (named[key] for key in STEP_KEYS if to_number(row.get(named.get(key, key))) is not None), None
     )
+
+
+def row_failure(row: Mapping[str, Any]) -> str | None:
+    """A benchmark that was skipped reports zeros. A training step that was skipped still has its loss."""
+    return admitted_failure(row) or (None if step_key(row) or "epoch" in row else admitted_skip(row))
 
 
 def step_label(value: object) -> Labels:
