@@ -146,6 +146,20 @@ def test_wrapped_base64_in_and_between_large_reads():
         assert masked == filler + b"A" * 52 + b"***\n***A==\n" + filler
 
 
+@pytest.mark.parametrize(
+    "filler", [random.Random(1).randbytes(50_000), bytes(range(32, 127)) * 500], ids=["binary", "line"]
+)
+@pytest.mark.parametrize("shift", range(5))
+def test_wrapped_base64_amid_output_that_has_no_rows(filler, shift):
+    secret, start = "hf_aB3dE5fG7hI9jK1lM3nO5pQ7rS9tU1vW3x", filler + b" " * shift + b"\n"
+    digits = base64.b64encode(b"\0" * 30 + secret.encode())
+    rows = digits[:64] + b"\n" + digits[64:] + b" "
+    for cut in (0, 50, 65, 70):
+        stream = Masker([secret])
+        masked = stream.feed(start + rows[:cut]) + stream.feed(rows[cut:] + filler) + stream.flush()
+        assert masked == start + b"A" * 40 + b"***\n***A== " + filler
+
+
 def test_other_base64_is_left_alone():
     text = base64.encodebytes(random.Random(1).randbytes(100_000))
     assert Masker(["s3cr3t-value-0123456789"]).mask(text) == text

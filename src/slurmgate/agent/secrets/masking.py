@@ -101,9 +101,10 @@ class Masker:
 
             self._wrapped = Wrapped(self._values)
         edge = self._wrapped.reach
-        if len(data) < max(PREFILTERED_BYTES, 2 * edge) or self._filter().without_absent_bytes(data):
+        is_small = len(data) < max(PREFILTERED_BYTES, 2 * edge)
+        if is_small or (self._filter().without_absent_bytes(data) and self._wrapped.may_find(data)):
             return self._wrapped.spans(before + data, -len(before))
-        # The bytes for a whole secret are lacking, so only the ends can hold a part of one.
+        # The rows or the bytes for a whole secret are lacking, so only the ends can hold a part of one.
         last, unfinished = self._wrapped.spans(data[-edge:], len(data) - edge)
         return self._wrapped.spans(before + data[:edge], -len(before))[0] + last, unfinished
 

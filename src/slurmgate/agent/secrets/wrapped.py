@@ -11,6 +11,8 @@ _SHAPES = bytes(
     for one in (bytes([byte]) for byte in range(256))
 )
 FULL_ROW = b"x" * 64 + b"\n"  # base64 is wrapped at 64 or 76 columns
+_STRIDE = 5
+_SAMPLED_ROW = b"x" * (64 // _STRIDE)
 WIDEST_LINE = 160  # a row and its prefix
 
 
@@ -20,9 +22,13 @@ class Wrapped:
         self._parts = {form[at : at + PART] for form in self._forms for at in range(len(form))}
         self.reach = 3 * (WIDEST_LINE + max(map(len, self._forms), default=0))  # of one wrapped secret
 
+    def may_find(self, data: bytes) -> bool:
+        """False if `data` has no full row. A sample tells, at a small part of the cost of `spans`."""
+        return _has_breaks(data) and _SAMPLED_ROW in data[::_STRIDE].translate(_SHAPES)
+
     def spans(self, data: bytes, offset: int) -> tuple[list[tuple[int, int]], int]:
         """Also where an unfinished row starts that may yet be a secret's. `data` begins at `offset`."""
-        if b"\n" not in data and b"\r" not in data:
+        if not _has_breaks(data):
             return [], len(data) + offset
         spans, unfinished, shape = [], len(data), data.translate(_SHAPES)
         at = shape.find(FULL_ROW)
@@ -56,6 +62,10 @@ class Wrapped:
         return max(
             (n for form in self._forms for n in _sizes(form, row) if form.endswith(row[:n])), default=0
         )
+
+
+def _has_breaks(data: bytes) -> bool:
+    return b"\n" in data or b"\r" in data
 
 
 def _sizes(form: bytes, row: bytes) -> range:
