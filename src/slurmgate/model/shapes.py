@@ -67,6 +67,8 @@ def _fields_mismatch(value: Any, shape: Fields) -> str | None:
     if not isinstance(value, dict):
         return None if value is None and shape.nullable else " is no JSON object"
     for key, inner in shape.required.items():
+        if type(inner) is tuple and key in value and type(value[key]) in inner:
+            continue  # Most fields are such, and a manifest may have millions: this saves them a call.
         if problem := _mismatch(value[key], inner) if key in value else " is missing":
             return f".{key}{problem}"
     for key, inner in shape.optional.items():

@@ -15,7 +15,7 @@ from slurmgate.model.shapes import MAYBE_TEXT, NULL, TEXT, Each, Fields, mismatc
 _SHARD_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,79}")
 _SHARD = Fields(
     dict.fromkeys(("id", "job", "pool"), TEXT)
-    | dict.fromkeys(("point", "labels"), Fields({}))
+    | dict.fromkeys(("point", "labels"), (dict,))
     | dict.fromkeys(("chunk", "cases"), (int, NULL))
     | dict.fromkeys(("checks", "nodes", "gpus", "priority"), (int,))
 )
