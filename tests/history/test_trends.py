@@ -42,7 +42,9 @@ def test_trends_are_the_same_before_and_after_recording(nightly):
 
 def test_only_checked_metrics_have_a_trend_and_a_range_is_its_band(nightly):
     record = nightly.record(1, metric("loss", 2), checks=[check("loss", 2, True) | {"max": 3}])
-    assert [(one.metric, one.low, one.high) for one in trends(nightly, record).series] == [("loss", None, 3)]
+    assert [(one.series.metric, one.low, one.high) for one in trends(nightly, record).series] == [
+        ("loss", None, 3)
+    ]
 
 
 def test_a_node_is_charged_with_its_own_faults_only(nightly):

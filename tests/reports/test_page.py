@@ -4,6 +4,7 @@ import pytest
 from support.browser import Browser, find_chromium
 from support.runs import case, check, counts, manifest_of, metric, planned, record_of, store
 
+from slurmgate.history.series import Series
 from slurmgate.history.trends import FlakyJob, NodeFailures, Shift, Trend, TrendPoint, Trends
 from slurmgate.model.record import make_error
 from slurmgate.reports import html
@@ -52,7 +53,7 @@ def write_page(folder, text):
         TrendPoint(text, "abcdef0123", "2026-05-01T05:01", value, False, False) for value in (10, 10, 8, 8)
     ]
     shift = Shift(2, text, "abcdef0123", "0123456789", 10, 8, True)
-    trend = Trend("s-100", text, {}, text, text, {}, text, "higher", False, points, 10, 9, 11, shift)
+    trend = Trend("s-100", Series(text, {}, text, text, {}), text, "higher", False, points, 10, 9, 11, shift)
     trends = Trends(
         4, [trend], 0, [NodeFailures(text, "gpu-07", 2, 9, {text: 2})], [FlakyJob(text, {}, text, 1, 4)]
     )

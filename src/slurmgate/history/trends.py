@@ -6,10 +6,10 @@ from pathlib import Path
 
 from slurmgate.history.archive import Archive, StoredRun, read_archive, read_shards
 from slurmgate.history.health import FlakyJob, NodeFailures, RunShards, failing_nodes, flaky_jobs
-from slurmgate.history.series import FIT, Observation, observe, worst
+from slurmgate.history.series import FIT, Observation, Series, observe, worst
 from slurmgate.history.shifts import latest_shift
 from slurmgate.history.store import has_reported, span, stored_shard, suite_folder
-from slurmgate.model.config import Better, Scalar
+from slurmgate.model.config import Better
 from slurmgate.model.manifest import Manifest
 from slurmgate.model.record import CheckResult, Record, timestamp
 
@@ -43,11 +43,7 @@ class Shift:
 @dataclass(frozen=True)
 class Trend:
     shard: str
-    job: str
-    point: dict[str, Scalar]
-    pool: str
-    metric: str
-    labels: dict[str, Scalar]
+    series: Series
     unit: str | None
     better: Better | None
     passed: bool | None  # in this run
@@ -143,11 +139,7 @@ def _trend(seen: Observation, earlier: Sequence[StoredRun], manifest: Manifest, 
     low, high = _edges(check)
     return Trend(
         shard=seen.shard,
-        job=series.job,
-        point=series.point,
-        pool=series.pool,
-        metric=series.metric,
-        labels=series.labels,
+        series=series,
         unit=seen.unit,
         better=better,
         passed=_passed(seen),

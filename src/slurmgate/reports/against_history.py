@@ -12,9 +12,8 @@ from slurmgate.history.series import observe
 from slurmgate.history.store import has_reported, suite_folder
 from slurmgate.history.trends import Trends, trends_of
 from slurmgate.history.undecided import awaits_history, judge_undecided
-from slurmgate.reports.gather import weight_of
 from slurmgate.reports.text import joined, one_line, plural
-from slurmgate.reports.view import RunView, ShardView
+from slurmgate.reports.view import RunView, ShardView, weight_of
 
 MAX_GROUPS = 10
 MAX_NAMED = 4  # series of each

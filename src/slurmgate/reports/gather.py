@@ -7,7 +7,6 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from slurmgate.model.manifest import Manifest, PlannedShard
 from slurmgate.model.record import RECORD_NAME, ErrorType, Record, blank_record, make_error
 from slurmgate.reports.text import for_terminal
 from slurmgate.reports.validation import BadRecordError, contradiction, fill_gaps, parse_record
-from slurmgate.reports.view import RunView, ShardView
+from slurmgate.reports.view import RunView, ShardView, Weight, weight_of
 
 MAX_RECORD_BYTES = 256 * 2**20
 ATTEMPT_FOLDER = re.compile(r"attempt-([0-9]{1,18})")
@@ -104,41 +103,13 @@ def _read(folder: Path, name: str = RECORD_NAME) -> bytes:
         raise BadRecordError(f"cannot be read: {error.strerror}") from None
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    attempt: int
-    weight: int  # among copies of one attempt, the heaviest counts
-    shard: ShardView
-
-    def replaces(self, other: "_Candidate") -> bool:
-        return _replaces(*self._found, *other._found)
-
-    @property
-    def out(self) -> Path:
-        return _out_of(self._found[0].parent)
-
-    @property
-    def _found(self) -> tuple[Path, Record]:
-        assert self.shard.folder
-        return self.shard.folder / RECORD_NAME, self.shard.record
-
-
-PASS, UNDECIDED, NO_FILE, DAMAGED, FAILURE, WORKLOAD_FAILURE = range(6)
-
-
-def weight_of(record: Record) -> int:
-    if error := record["error"]:
-        return WORKLOAD_FAILURE if error["blame"] == "user" else FAILURE
-    return UNDECIDED if any(check["passed"] is None for check in record["checks"]) else PASS
-
-
 def gather(manifest: Manifest, artifacts: Path) -> RunView:
     gatherer = _Gatherer(manifest, artifacts)
     for folder, has_record in _attempt_folders(artifacts, gatherer.warnings.append):
         if has_record:
             gatherer.add_record(folder)
         else:
-            gatherer.add_gap(folder, b"", NO_FILE, "is not there")
+            gatherer.add_gap(folder, b"", Weight.NO_FILE, "is not there")
     return gatherer.view()
 
 
@@ -147,7 +118,7 @@ class _Gatherer:
         self.manifest = manifest
         self.artifacts = artifacts
         self.planned = {shard["id"]: shard for shard in manifest["shards"]}
-        self.candidates: dict[str, list[_Candidate]] = {}
+        self.candidates: dict[str, list[ShardView]] = {}
         self.sound: dict[tuple[str, int], Record] = {}  # by shard and attempt
         self.foreign: dict[str, str] = {}  # by shard: whose record lay there instead
         self.foreign_count = 0
@@ -164,7 +135,7 @@ class _Gatherer:
             record = parse_record(data)
         except BadRecordError as problem:
             self.warnings.append(f"{folder / RECORD_NAME} {problem}")
-            self.add_gap(folder, data, DAMAGED, str(problem))
+            self.add_gap(folder, data, Weight.DAMAGED, str(problem))
             return
         planned = self.planned.get(record["shard"])
         if other := self._other_run(record) or self._other_plan(record):
@@ -176,11 +147,13 @@ class _Gatherer:
             self.left_out.append((folder, record))
             self.warnings.append(f"{folder / RECORD_NAME} is of a shard that the manifest does not plan")
         elif reason := contradiction(record, planned):
-            self._offer_gap(planned, record["run_attempt"], folder, DAMAGED, f"claims success but {reason}")
+            self._offer_gap(
+                planned, record["run_attempt"], folder, Weight.DAMAGED, f"claims success but {reason}"
+            )
         else:
             self._offer_record(planned, record, folder)
 
-    def add_gap(self, folder: Path, remains: bytes, weight: int, problem: str) -> None:
+    def add_gap(self, folder: Path, remains: bytes, weight: Weight, problem: str) -> None:
         """An attempt without a readable record still hides the earlier ones, or an old pass would count."""
         shard, attempt = _owner(folder, remains)
         if shard in self.planned and attempt is not None and not self._lies_in_other_run(folder):
@@ -196,25 +169,23 @@ class _Gatherer:
             for name, own in self.candidates.items()
         }
         chosen = {name: own[0] for name, own in standing.items()}
-        rivals = [one.shard for own in standing.values() for one in own[1:] if one.weight == UNDECIDED]
-        shards = [
-            chosen[name].shard if name in chosen else self._absent(planned)
-            for name, planned in self.planned.items()
-        ]
+        rivals = [one for own in standing.values() for one in own[1:] if one.weight == Weight.UNDECIDED]
+        shards = [chosen.get(name) or self._absent(planned) for name, planned in self.planned.items()]
         earlier = [record for (name, attempt), record in self.sound.items() if attempt < chosen[name].attempt]
         left_out = [record for _, record in latest(self.left_out)]
         return RunView(self.manifest, self.artifacts, shards, self.warnings, earlier, left_out, rivals=rivals)
 
-    def _is_early_copy(self, gap: _Candidate, candidates: list[_Candidate]) -> bool:
+    def _is_early_copy(self, copy: ShardView, candidates: list[ShardView]) -> bool:
         """Of a folder that has its record by now. A ledger only grows, and no two calls' are alike."""
-        recorded = [one for one in candidates if one.attempt == gap.attempt and one.weight != NO_FILE]
-        if gap.weight != NO_FILE or not recorded:
+        recorded = [one for one in candidates if one.attempt == copy.attempt and one.gap != Weight.NO_FILE]
+        if copy.gap != Weight.NO_FILE or not recorded:
             return False
-        if any(os.path.isdir(root / "batches") for root in (gap.out, gap.out.parent.parent)):
+        out = _out_of(_folder(copy))
+        if any(os.path.isdir(root / "batches") for root in (out, out.parent.parent)):
             return True  # a pool's work folder, which never holds a record
-        ledger = self._ledger(gap.out)
-        return bool(self._callers(gap.out)) and any(
-            self._ledger(one.out).startswith(ledger) for one in recorded
+        ledger = self._ledger(out)
+        return bool(self._callers(out)) and any(
+            self._ledger(_out_of(_folder(one))).startswith(ledger) for one in recorded
         )
 
     def _offer_record(self, planned: PlannedShard, found: Record, folder: Path) -> None:
@@ -223,26 +194,26 @@ class _Gatherer:
         fill_gaps(record)
         key = planned["id"], record["run_attempt"]
         self.sound[key] = max(record, self.sound.get(key, record), key=weight_of)
-        self._offer(_Candidate(record["run_attempt"], weight_of(record), ShardView(planned, record, folder)))
+        self._offer(ShardView(planned, record, folder))
 
-    def _offer_gap(self, planned: PlannedShard, attempt: int, folder: Path, weight: int, why: str) -> None:
+    def _offer_gap(self, planned: PlannedShard, attempt: int, folder: Path, weight: Weight, why: str) -> None:
         record = self._no_record(planned, attempt, f"the record of attempt {attempt} {why}", weight)
         if caller := self._callers(_out_of(folder)).get((planned["id"], attempt)):
             record["ci_job"] = caller
-        self._offer(_Candidate(attempt, weight, ShardView(planned, record, folder)))
+        self._offer(ShardView(planned, record, folder, weight))
 
-    def _offer(self, candidate: _Candidate) -> None:
-        self.candidates.setdefault(candidate.shard.id, []).append(candidate)
+    def _offer(self, candidate: ShardView) -> None:
+        self.candidates.setdefault(candidate.id, []).append(candidate)
 
     def _absent(self, planned: PlannedShard) -> ShardView:
         message = "the shard left no record"
         if other := self.foreign.get(planned["id"]):
             message += f"; the one that was found is of {other}"
-        return ShardView(planned, self._no_record(planned, 1, message, NO_FILE), None)
+        return ShardView(planned, self._no_record(planned, 1, message, Weight.NO_FILE), None)
 
-    def _no_record(self, planned: PlannedShard, attempt: int, message: str, weight: int) -> Record:
+    def _no_record(self, planned: PlannedShard, attempt: int, message: str, weight: Weight) -> Record:
         record = blank_record(self.manifest, planned, attempt)
-        evidence = RECORD_NAME if weight == DAMAGED else None
+        evidence = RECORD_NAME if weight == Weight.DAMAGED else None
         record["error"] = make_error("collect", ErrorType.NO_RECORD, message, evidence=evidence)
         return record
 
@@ -271,17 +242,26 @@ class _Gatherer:
         return self._foreign_folders[out]
 
 
-def _standing(candidates: list[_Candidate]) -> list[_Candidate]:
+def _standing(candidates: list[ShardView]) -> list[ShardView]:
     """Those that no retry replaced, the heaviest first."""
     if len(candidates) == 1:
         return candidates
 
-    def unreplaced(by: list[_Candidate]) -> list[_Candidate]:
-        return [one for one in candidates if not any(other.replaces(one) for other in by)]
+    def unreplaced(by: list[ShardView]) -> list[ShardView]:
+        return [one for one in candidates if not any(_replaces(*_found(other), *_found(one)) for other in by)]
 
     # A gap may not say whose it is, so once it is replaced itself, it hides nothing.
-    sound = [one for one in candidates if one.weight not in (NO_FILE, DAMAGED)]
+    sound = [one for one in candidates if not one.gap]
     return sorted(unreplaced(sound + unreplaced(candidates)), key=lambda one: -one.weight)
+
+
+def _folder(candidate: ShardView) -> Path:
+    assert candidate.folder
+    return candidate.folder
+
+
+def _found(candidate: ShardView) -> tuple[Path, Record]:
+    return _folder(candidate) / RECORD_NAME, candidate.record
 
 
 def _out_of(attempt_folder: Path) -> Path:

@@ -1,8 +1,9 @@
 """`junit.xml`: a test per planned shard, and one per case for as long as they fit."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from html import escape
 
 from slurmgate.model.record import CaseResult, Error, ErrorType
@@ -12,27 +13,6 @@ from slurmgate.reports.text import joined, one_line
 from slurmgate.reports.view import RunView, ShardView, case_counts
 
 MAX_BYTES = 25_000_000  # GitLab refuses a file of 30 MB
-
-
-@dataclass(frozen=True)
-class _Test:
-    name: str
-    seconds: float
-    outcome: str | None = None  # the child element: failure, error or skipped
-    type: str = ""
-    message: str = ""
-    detail: tuple[str, ...] = ()
-
-    def xml(self, classname: str) -> str:
-        start = (
-            f'<testcase classname="{_text(classname)}" name="{_text(self.name)}" time="{self.seconds:.3f}"'
-        )
-        body = "\n".join(map(_text, self.detail))
-        if self.outcome is None:
-            return f"{start}><system-out>{body}</system-out></testcase>\n" if body else f"{start}/>\n"
-        kind = f' type="{_text(self.type)}"' if self.type else ""
-        problem = f'<{self.outcome}{kind} message="{_text(self.message)}">{body}</{self.outcome}>'
-        return f"{start}>{problem}</testcase>\n"
 
 
 @dataclass
@@ -56,14 +36,30 @@ class _Report:
         self.suites: dict[str, _Suite] = {}
         self.whole = _Suite()
 
-    def add(self, suite_name: str, test: _Test) -> None:
-        xml = test.xml(f"{self.name}.{suite_name}")
+    def add(
+        self,
+        suite_name: str,
+        name: str,
+        seconds: float,
+        outcome: str | None = None,  # the child element: failure, error or skipped
+        type: str = "",
+        message: str = "",
+        detail: Iterable[str] = (),
+    ) -> None:
+        classname, body = _text(f"{self.name}.{suite_name}"), "\n".join(map(_text, detail))
+        if outcome:
+            kind = f' type="{_text(type)}"' if type else ""
+            body = f'<{outcome}{kind} message="{_text(message)}">{body}</{outcome}>'
+        elif body:
+            body = f"<system-out>{body}</system-out>"
+        xml = f'<testcase classname="{classname}" name="{_text(name)}" time="{seconds:.3f}"'
+        xml += f">{body}</testcase>\n" if body else "/>\n"
         self.room -= len(xml.encode())
         suite = self.suites.setdefault(suite_name, _Suite())
         suite.tests.append(xml)
         for counted in (suite, self.whole):
-            counted.outcomes[test.outcome] += 1
-            counted.seconds += test.seconds
+            counted.outcomes[outcome] += 1
+            counted.seconds += seconds
 
     def xml(self) -> str:
         parts = ['<?xml version="1.0" encoding="UTF-8"?>\n']
@@ -78,28 +74,26 @@ def render_junit(view: RunView, max_bytes: int = MAX_BYTES) -> str:
     for index, shard in enumerate(view.shards):
         # Every shard is listed. Its details are, while the room left also covers the shards to come.
         roomy = report.room > 600 * (len(view.shards) - index)
-        report.add(shard.planned["job"], _shard_test(view, shard, roomy))
+        _add_shard(report, view, shard, roomy)
     if undecided := notes.undecided(view):
         outcome = "error" if view.fail_undecided else "skipped"
-        report.add(
-            "checks", _Test("undecided", 0.0, outcome, message="; ".join(undecided), detail=(*undecided,))
-        )
+        report.add("checks", "undecided", 0.0, outcome, message="; ".join(undecided), detail=undecided)
     for failed in (True, False):
-        for shard, test in _case_tests(view, failed):
+        for shard, case, name in _cases(view, failed):
             if report.room <= 0:
                 break
-            report.add(f"{shard.planned['job']}.cases", test)
+            _add_case(report, shard, case, name)
     return report.xml()
 
 
-def _shard_test(view: RunView, shard: ShardView, roomy: bool) -> _Test:
+def _add_shard(report: _Report, view: RunView, shard: ShardView, roomy: bool) -> None:
     record, error = shard.record, shard.record["error"]
-    seconds = wording.run_seconds(record) or 0.0
+    add = partial(report.add, shard.planned["job"], shard.id, wording.run_seconds(record) or 0.0)
     if error is None:
         before = notes.second_chance(view, shard) if roomy else None
-        return _Test(shard.id, seconds, detail=(before,) if before else ())
+        return add(detail=(before,) if before else ())
     if not roomy:
-        return _Test(shard.id, seconds, _outcome(error), error["type"], one_line(error["message"], 40))
+        return add(_outcome(error), error["type"], one_line(error["message"], 40))
     facts = {
         "point": wording.shard_point(shard),
         "stage": error["stage"],
@@ -111,15 +105,15 @@ def _shard_test(view: RunView, shard: ShardView, roomy: bool) -> _Test:
     }
     detail = [f"{name}: {text}" for name, text in facts.items() if text]
     detail += [f"{index:>6} | {text}" for index, text in view.excerpts.get(shard.id, ())]
-    return _Test(shard.id, seconds, _outcome(error), error["type"], error["message"], tuple(detail))
+    return add(_outcome(error), error["type"], error["message"], detail)
 
 
 def _outcome(error: Error) -> str:
     return "failure" if error["blame"] == "user" else "error"
 
 
-def _case_tests(view: RunView, failed: bool) -> Iterator[tuple[ShardView, _Test]]:
-    """The cases that failed, or the others."""
+def _cases(view: RunView, failed: bool) -> Iterator[tuple[ShardView, CaseResult, str]]:
+    """The cases that failed, or the others, each with its test's name."""
     for shard in view.shards:
         counts = case_counts([shard])
         if failed and not counts["error"] + counts["missing"]:
@@ -132,18 +126,19 @@ def _case_tests(view: RunView, failed: bool) -> Iterator[tuple[ShardView, _Test]
                 name += f" #{index}"
             names.add(name)
             if (case["status"] in ("error", "missing")) == failed:
-                yield shard, _case_test(shard, case, joined([shard.id, name], " "))
+                yield shard, case, joined([shard.id, name], " ")
 
 
-def _case_test(shard: ShardView, case: CaseResult, name: str) -> _Test:
-    seconds, error = case["duration_s"] or 0.0, shard.record["error"]
+def _add_case(report: _Report, shard: ShardView, case: CaseResult, name: str) -> None:
+    add = partial(report.add, f"{shard.planned['job']}.cases", name, case["duration_s"] or 0.0)
+    error = shard.record["error"]
     if case["status"] == "ok":
-        return _Test(name, seconds)
+        return add()
     if case["status"] == "unsupported":
-        return _Test(name, seconds, "skipped", message=case["message"] or "unsupported")
+        return add("skipped", message=case["message"] or "unsupported")
     outcome = _outcome(error) if error else "failure"
     fallback = "no answer" if case["status"] == "missing" else "failed"
-    return _Test(name, seconds, outcome, ErrorType.CASE_FAILED, case["message"] or fallback)
+    return add(outcome, ErrorType.CASE_FAILED, case["message"] or fallback)
 
 
 def _text(text: str) -> str:

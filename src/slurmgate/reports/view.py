@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -26,15 +27,36 @@ Status = Literal["success", "failure", "missing"]
 CASE_STATUSES = ("ok", "unsupported", "error", "missing")
 
 
+class Weight(IntEnum):
+    """Among copies of one attempt, the heaviest counts."""
+
+    PASS, UNDECIDED, NO_FILE, DAMAGED, FAILURE, WORKLOAD_FAILURE = range(6)
+
+
+def weight_of(record: Record) -> Weight:
+    if error := record["error"]:
+        return Weight.WORKLOAD_FAILURE if error["blame"] == "user" else Weight.FAILURE
+    return Weight.UNDECIDED if any(check["passed"] is None for check in record["checks"]) else Weight.PASS
+
+
 @dataclass(frozen=True)
 class ShardView:
     planned: PlannedShard
     record: Record
     folder: Path | None  # the record's; None where the shard left nothing
+    gap: Weight | None = None  # why the record is only a stand-in
 
     @property
     def id(self) -> str:
         return self.planned["id"]
+
+    @property
+    def attempt(self) -> int:
+        return self.record["run_attempt"]
+
+    @property
+    def weight(self) -> Weight:
+        return self.gap or weight_of(self.record)
 
     @property
     def status(self) -> Status:

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 from base64 import b64encode
-from dataclasses import dataclass
 from functools import cache
 from itertools import groupby
 from pathlib import Path
@@ -38,16 +37,6 @@ MAX_NOTES = 200
 MAX_STRIP_CELLS = 120
 
 
-@dataclass(frozen=True)
-class Failure:
-    shard: ShardView
-    sentences: list[str]  # of its message
-    facts: dict[str, str]
-    lines: list[tuple[int | None, str, bool]]  # its number, its text, and whether it is the one
-    location: str | None
-    link: str | None
-
-
 class Figure(NamedTuple):
     value: str
     unit: str
@@ -56,14 +45,15 @@ class Figure(NamedTuple):
 
 def render(view: RunView, trends: "Trends | None", out: Path | None = None) -> str:
     """With `out`, the folder that the page goes to, it links to the logs."""
-    failures = _failures(view, out)
-    described = {failure.shard.id for _, shown in failures for failure in shown}
+    failures = _failures(view)
+    described = {shard.id for _, shown in failures for shard, _ in shown}
     cost, times = run_cost(view), timeline(view)
     return (
         _environment()
         .get_template("page.html")
         .render(
             view=view,
+            out=out,
             tally=wording.tally(view),
             advice=wording.advice(view),
             figures=_figures(view, cost, times),
@@ -113,6 +103,9 @@ def _environment() -> Environment:
     )
     environment.globals.update(style=Markup(style), script=Markup(script), policy=Markup(policy))
     environment.globals.update(version=__version__, max_notes=MAX_NOTES)
+    environment.globals.update(
+        facts=_facts, log_lines=_log_lines, sentences=_sentences, link_to=_link, location=location
+    )
     environment.filters.update(plural=plural, some=some, hours=hours_text)
     return environment
 
@@ -166,33 +159,40 @@ def _strip(view: RunView) -> list[tuple[float, float, str, str]]:
     return cells
 
 
-def _failures(view: RunView, out: Path | None) -> list[tuple[FailureGroup[ShardView], list[Failure]]]:
+def _failures(view: RunView) -> list[tuple[FailureGroup[ShardView], list[tuple[ShardView, Error]]]]:
+    """Each group, with the members that are shown."""
     groups = failure_groups(view)[:MAX_GROUPS]
     few = sum(len(group.members) for group in groups) <= MAX_FAILURES
     limit = MAX_FAILURES if few else MAX_FAILURES // len(groups)
-    return [(group, [_failure(view, *member, out) for member in group.varied(limit)]) for group in groups]
+    return [(group, group.varied(limit)) for group in groups]
 
 
-def _failure(view: RunView, shard: ShardView, error: Error, out: Path | None) -> Failure:
-    record = shard.record
+def _facts(shard: ShardView, error: Error) -> dict[str, str]:
     facts = {
         "Stage": error["stage"],
         "Point": wording.shard_point(shard),
         "Node": error["node"],
-        "Steps": wording.steps_note(record),
-        "Earlier": wording.retry_note(record),
-        "Checks": wording.other_failed_checks(record),
+        "Steps": wording.steps_note(shard.record),
+        "Earlier": wording.retry_note(shard.record),
+        "Checks": wording.other_failed_checks(shard.record),
     }
+    return {name: text for name, text in facts.items() if text}
+
+
+def _log_lines(view: RunView, shard: ShardView, error: Error) -> list[tuple[int | None, str, bool]]:
+    """Of each, its number, its text, and whether it is the one."""
     lines: list[tuple[int | None, str, bool]] = [
         (index, one_line(text, 400), index == error["line_number"])
         for index, text in view.excerpts.get(shard.id, ())
     ]
     if (line := error["line"]) and not any(marked for _, _, marked in lines):
         lines.append((error["line_number"], line, True))
-    facts_given = {name: text for name, text in facts.items() if text}
-    # A regression goes on to say how to accept it, and what changed since the last good run.
-    sentences = re.split(r"\. (?=If that is intended|Since the last good run)", error["message"], maxsplit=2)
-    return Failure(shard, sentences, facts_given, lines, location(view, shard), _link(shard, out))
+    return lines
+
+
+def _sentences(error: Error) -> list[str]:
+    """A regression goes on to say how to accept it, and what changed since the last good run."""
+    return re.split(r"\. (?=If that is intended|Since the last good run)", error["message"], maxsplit=2)
 
 
 def _link(shard: ShardView, out: Path | None) -> str | None:

@@ -34,7 +34,7 @@ def _drawable(trends: "Trends") -> list["Trend"]:
 
 
 def _chart(trend: "Trend") -> Chart:
-    points = trend.points
+    series, points = trend.series, trend.points
     edges = [edge for edge in (trend.low, trend.level, trend.high) if edge is not None and drawable(edge)]
     values = [*edges, *(point.value for point in points)]
     margin = (max(values) - min(values)) * 0.08
@@ -43,9 +43,9 @@ def _chart(trend: "Trend") -> Chart:
         [max(low, 0) if min(values) >= 0 else low, max(values) + margin], SMALL.bottom, SMALL.top
     )
     x = Scale(-0.5, len(points) - 0.5, SMALL.left, SMALL.right - 6, _time_marks(points))
-    where = joined([trend.job, pairs(trend.point), pairs(trend.labels)], " ")
-    title = f"{trend.metric} ({trend.unit})" if trend.unit else trend.metric
-    chart = Chart(title, f"{where} on {trend.pool}", "runs, oldest first (UTC)", x, y)
+    where = joined([series.job, pairs(series.point), pairs(series.labels)], " ")
+    title = f"{series.metric} ({trend.unit})" if trend.unit else series.metric
+    chart = Chart(title, f"{where} on {series.pool}", "runs, oldest first (UTC)", x, y)
     _band(chart, trend, edges)
     chart.line([(index, point.value) for index, point in enumerate(points)], "line c0")
     for index, point in enumerate(points):
