@@ -7,6 +7,7 @@ import pytest
 from support.cluster import start_cluster
 
 CLUSTER_FIXTURES = {"cluster", "new_cluster"}
+SITE_FIXTURES = {"site", "new_site"}
 # What a CI service or an enclosing Slurm job would tell the code under test.
 AMBIENT = re.compile(
     r"(GITHUB|RUNNER|GITLAB|CI|JENKINS|SLURM|SLURMD|SLURMGATE|SBATCH|SQUEUE|SACCT|SCANCEL|SINFO|SRUN)_.*"
@@ -19,6 +20,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if CLUSTER_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.cluster)
+        if SITE_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.site)
 
 
 def pytest_terminal_summary(terminalreporter):
