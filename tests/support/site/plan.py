@@ -7,7 +7,7 @@ from pathlib import Path
 
 USER, UID = "ci", 4242
 GPUS_PER_NODE = 4
-# Linux keeps this number for local use. Opening such a device gives ENXIO, or EPERM where a cgroup forbids it.
+# A number kept for local use. Opening such a device gives ENXIO, or EPERM where a cgroup forbids it.
 GPU_MAJOR = 60
 CONTROLLERS = ("cpuset", "devices", "freezer")
 SITE_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
