@@ -47,6 +47,18 @@ def parent_of(pid):
 
 
 @pytest.mark.cluster
+def test_it_starts_where_there_is_only_loopback(folder):
+    isolated = ["unshare", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "isolated"]
+    if subprocess.run(["env", *isolated, "true"], capture_output=True).returncode:
+        pytest.skip("a network namespace takes root, unshare and ip")
+    script = '"$0" -m slurmgate lab up --dir "$1" >&2 && SLURM_CONF=$1/slurm.conf srun -N2 echo ran'
+    done = subprocess.run(
+        [*isolated, "sh", "-c", script, sys.executable, folder], capture_output=True, text=True
+    )
+    assert done.stdout == "ran\nran\n", done.stderr
+
+
+@pytest.mark.cluster
 def test_down_leaves_no_process_even_of_a_job_whose_node_was_killed(folder):
     up = lab_command(folder, "up", "--no-accounting", "--conf", "MinJobAge=77")
     assert up.returncode == 0, up.stderr

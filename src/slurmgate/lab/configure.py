@@ -12,7 +12,7 @@ from slurmgate.lab.layout import ADDRESS, LOGINS, NODES, Layout, host_name_is_lo
 
 CLUSTER_NAME = "lab"
 GPUS_PER_NODE = 8
-LISTEN_ON_HOST_NAME = "CommunicationParameters=NoInAddrAny,NoCtldInAddrAny"
+LISTEN_ON_HOST_NAME = ("NoInAddrAny", "NoCtldInAddrAny")
 BANNER = "This is a slurmgate lab. Like many login hosts, it greets every connection."
 
 
@@ -34,19 +34,27 @@ def _write(path: Path, text: str, *, private: bool = False) -> None:
     path.write_text(text, encoding="utf-8")
 
 
+def _communication(*parameters: str) -> str:
+    try:
+        socket.getaddrinfo(ADDRESS, None, socket.AF_INET, flags=socket.AI_ADDRCONFIG)
+    except socket.gaierror:
+        # Slurm asks like this. With only loopback, glibc answers only if either family will do.
+        parameters += ("EnableIPv6",)
+    return f"CommunicationParameters={','.join(parameters)}\n" if parameters else ""
+
+
 def _configure_slurm(layout: Layout, extra_conf: str) -> None:
+    listen = _communication(*LISTEN_ON_HOST_NAME)
     if host_name_is_loopback():
         host = socket.gethostname().partition(".")[0]
-        _write(layout.slurm_conf, f"{_slurm_conf(layout, host)}{LISTEN_ON_HOST_NAME}\n{extra_conf}\n")
+        _write(layout.slurm_conf, f"{_slurm_conf(layout, host)}{listen}{extra_conf}\n")
         return
     # srun keeps the true name, so it must not see that setting. slurmd hands its own file on to jobs.
     prolog = layout.folder / "task_prolog"
     _write(prolog, f"#!/bin/sh\necho export SLURM_CONF={layout.slurm_conf}\n")
     prolog.chmod(0o755)
-    _write(layout.slurm_conf, f"{_slurm_conf(layout, 'localhost')}{extra_conf}\n")
-    _write(
-        layout.renamed_host_conf, f"{LISTEN_ON_HOST_NAME}\nTaskProlog={prolog}\nInclude {layout.slurm_conf}\n"
-    )
+    _write(layout.slurm_conf, f"{_slurm_conf(layout, 'localhost')}{_communication()}{extra_conf}\n")
+    _write(layout.renamed_host_conf, f"{listen}TaskProlog={prolog}\nInclude {layout.slurm_conf}\n")
 
 
 def _slurm_conf(layout: Layout, host: str) -> str:
@@ -122,7 +130,7 @@ SlurmUser={user_name()}
 DbdHost=localhost
 DbdAddr={ADDRESS}
 DbdPort={layout.port("slurmdbd")}
-CommunicationParameters=NoInAddrAny
+{_communication("NoInAddrAny")}
 AuthInfo=socket={layout.socket("munged")}
 PidFile={folder}/run/slurmdbd.pid
 StorageType=accounting_storage/mysql
