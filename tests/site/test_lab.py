@@ -92,11 +92,12 @@ def test_locks_reach_across_hosts(site):
 
 def test_the_share_hangs_for_one_host_until_healed(site):
     site.hang("n1")
-    with subprocess.Popen([*site.enter("n1", cwd=Path("/")), "touch", site.home / "waited"]) as waiting:
-        assert site.call("n1", f"timeout -s KILL 1 touch {site.home}/killed", root=True).code != 0
-        site.sh("n2", "touch unharmed")
-        assert waiting.poll() is None
-        site.heal("n1")
+    assert site.call("n1", f"timeout -s KILL 1 touch {site.home}/killed", root=True).code != 0
+    waiting = subprocess.Popen([*site.enter("n1"), "touch", "waited"])
+    site.sh("n2", "touch unharmed")
+    assert waiting.poll() is None
+    site.heal("n1")
+    assert waiting.wait() == 0
     assert [(site.home / name).exists() for name in ("waited", "killed")] == [True, False]
 
 
