@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurmgate.metrics.power import power_metrics
+from slurmgate.metrics.values import InvalidResult
 
 HEADER = "schema_version,time_s,node,gpu,watts,error\n"
 
@@ -14,15 +15,14 @@ def rows(times, watts=lambda _: 100, node="n1", gpu=0):
 def measure(folder, text, *, nodes=("n1",), gpus=1, services=(), tokens=(), start=1.5, length=4.0, **step):
     if text is not None:
         (folder / "power.csv").write_text(HEADER + text)
-    workload = {"power": {"step": "bench"}, "resources": {"gpus": gpus}, "services": services}
+    workload = {"resources": {"gpus": gpus}, "services": services}
     steps = [{"name": "bench", "status": "passed", "start_s": start, "duration_s": length, **step}]
     metrics = [{"name": f"total_{kind}_tokens", "value": value} for kind, value in tokens]
-    return power_metrics(workload, folder, {"nodes": list(nodes), "steps": steps}, metrics)
+    return power_metrics(workload, "bench", folder, {"nodes": list(nodes), "steps": steps}, metrics)
 
 
 def figures(result, role="all"):
-    assert result.invalid is None
-    return {metric["name"]: metric["value"] for metric in result.metrics if metric["labels"]["role"] == role}
+    return {metric["name"]: metric["value"] for metric in result if metric["labels"]["role"] == role}
 
 
 def test_energy_is_the_trapezoid_integral_over_the_step_alone(tmp_path):
@@ -82,9 +82,9 @@ def test_no_figure_per_token_without_a_whole_count(tmp_path, tokens):
     ],
 )
 def test_invalid_power_has_a_reason_and_no_figures(tmp_path, text, settings, reason):
-    result = measure(tmp_path, text, **settings)
-    assert reason in result.invalid
-    assert result.metrics == []
+    with pytest.raises(InvalidResult) as invalid:
+        measure(tmp_path, text, **settings)
+    assert reason in str(invalid.value)
 
 
 def test_gaps_outside_the_step_and_of_exactly_three_seconds_are_fine(tmp_path):

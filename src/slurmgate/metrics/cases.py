@@ -3,13 +3,14 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurmgate.metrics.owed import Row
 from slurmgate.metrics.results import is_of_rank_0, line_metrics, objection, read_objects
-from slurmgate.metrics.values import Admitted, InvalidResult, shorten, to_label, to_number
+from slurmgate.metrics.values import Admitted, InvalidResult, labels_of, shorten, to_number
 from slurmgate.model.record import CaseCounts, CaseResult, Metric
 
 ANSWERS = "answers.jsonl"
@@ -46,9 +47,7 @@ class _Answer(NamedTuple):
 
 def unanswered(tries: Sequence[Path], cases: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     """What a retry is asked: cases with no answer, and those that a try's breakdown cost."""
-    settled: set[str] = set()
-    for folder in tries:
-        settled |= _settled(folder)
+    settled = {id for folder in tries for id in _settled(folder)}
     return [case for case in cases if case["id"] not in settled]
 
 
@@ -201,11 +200,11 @@ def _with_ids(path: Path, answered: Answered, *, killed: bool) -> Iterator[tuple
 
 
 def _row(answer: _Answer, result: CaseResult, metrics: list[Metric]) -> Row:
-    labels = {name: to_label(value) for name, value in (answer.fields.get("labels") or {}).items()}
-    names = frozenset(metric["name"] for metric in metrics)
-    return Row(
-        answer.line_number, names, labels | {"case": result["id"]}, title=f"the ok case {result['name']}"
+    names, labels = (
+        frozenset(one["name"] for one in metrics),
+        labels_of(answer.fields) | {"case": result["id"]},
     )
+    return Row(answer.line_number, names, labels, title=f"the ok case {result['name']}")
 
 
 def _judge(case: Mapping[str, Any], answer: Mapping[str, Any] | None) -> tuple[CaseResult, list[Metric]]:
@@ -241,9 +240,7 @@ def _settings(entry: object) -> Iterator[str]:
 def _objects(path: Path) -> list[dict[str, Any]]:
     """As much as can be read: a case whose answer is lost counts as missing."""
     found: list[dict[str, Any]] = []
-    try:
+    with suppress(OSError, InvalidResult):
         for _, line in read_objects(path, killed=True):
             found.append(line)
-    except (OSError, InvalidResult):
-        return found
     return found

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from slurmgate.agent.failures import some
 from slurmgate.metrics.bounds import in_range, near, no_worse, outcome, show
 from slurmgate.metrics.values import describe, label_key, make_metric, matches
 from slurmgate.model.config import Better, Check, ShardConfig
@@ -71,7 +72,8 @@ class Checker:
         if check["baseline"] is not None:
             from slurmgate.metrics.baseline.compare import against_baseline
 
-            yield from against_baseline(self.config, check, chosen, self.suite_folder, self.case_ids)
+            for result in against_baseline(self.config, check, chosen, self.suite_folder, self.case_ids):
+                yield {**result, "kind": "baseline"}
 
     def _bounds(self, check: Check, metric: Metric, value: float) -> Iterator[CheckResult]:
         expect = check["expect"]
@@ -94,8 +96,7 @@ class Checker:
         if self.gate:
             return self.gate(self.config, metric, tolerance, better)
         result = outcome(metric, None, "was not compared with earlier runs: no --history was given")
-        result["kind"] = "regression"
-        return result
+        return {**result, "kind": "regression"}
 
     def _what_there_is(self, check: Check, named: list[Metric]) -> str:
         if named:
@@ -113,5 +114,4 @@ class Checker:
             found = sorted({metric["name"] for metric in self.metrics})
             if close := get_close_matches(check["metric"], found[:1000], n=1):
                 return f"did you mean {close[0]}?"
-        more = f" and {len(found) - 5} more" if len(found) > 5 else ""
-        return f"the job reported {', '.join(found[:5]) or 'nothing'}{more}"
+        return f"the job reported {some(found, 5) or 'nothing'}"

@@ -22,8 +22,8 @@ from slurmgate.metrics.checks import Checker, RegressionGate
 from slurmgate.metrics.formats import find_format
 from slurmgate.metrics.reading.outputs import Outputs
 from slurmgate.metrics.reduce import reduced
-from slurmgate.metrics.sources import Collector
-from slurmgate.metrics.values import Admitted, FailedRequests, label_key, make_metric
+from slurmgate.metrics.sources import Collector, invalid_error
+from slurmgate.metrics.values import Admitted, FailedRequests, InvalidResult, label_key, make_metric
 from slurmgate.model.config import MetricSource, ShardConfig
 from slurmgate.model.record import (
     CaseCounts,
@@ -75,7 +75,7 @@ def evaluate(
     `duration_s` is for a job that had no agent. `inner` are the metrics of slurmgate calls inside the job.
     """
     if not tries:
-        return Evaluation(error=make_error("collect", ErrorType.RESULT_INVALID, "the job never ran"))
+        return Evaluation(error=invalid_error("the job never ran"))
     steps = [step["name"] for step in config["workload"]["steps"]]
     outputs = Outputs(tries[-1], steps)
     killed = result["failure"] is not None if result else duration_s is None
@@ -104,8 +104,14 @@ def evaluate(
     duration_s = result["duration_s"] if result else duration_s
     if duration_s is not None and not inner:
         metrics.append(make_metric("duration_s", duration_s, "s"))
-    if config["workload"]["power"] and result:
-        metrics += _power(config, tries[-1], result, metrics, collector)
+    if (power := config["workload"]["power"]) and result:
+        from slurmgate.metrics.power import power_metrics
+
+        try:
+            metrics += power_metrics(config["workload"], power["step"], tries[-1], result, metrics)
+        except InvalidResult as reason:
+            report = collector.reject if power["required"] else collector.warnings.append
+            report(f"the power measurement is invalid: {reason}")
 
     case_results = answered.results if answered else []
     case_ids = {case["id"] for case in case_results}
@@ -203,13 +209,7 @@ def _is_settled(check: CheckResult, how: str | None, is_finished: bool) -> bool:
 
 
 def _admission(outputs: Outputs, name: str, problem: Admitted, finished: set[str]) -> Admission:
-    error = make_error(
-        "collect",
-        ErrorType.RESULT_INVALID,
-        problem.at(name),
-        evidence=f"{outputs.folder.name}/{name}",
-        line_number=problem.line_number,
-    )
+    error = invalid_error(problem.at(name), f"{outputs.folder.name}/{name}", problem.line_number)
     return Admission(error, problem.words, isinstance(problem, FailedRequests) and name not in finished)
 
 
@@ -233,23 +233,6 @@ def _judge_cases(
     logs = [f"{rules['step']}.log"] if rules else outputs.step_logs()
     evidence = f"{outputs.folder.name}/{logs[-1]}" if logs else None
     return answered, make_error("run", ErrorType.CASE_FAILED, reason, evidence=evidence)
-
-
-def _power(
-    config: ShardConfig, folder: Path, result: AgentResult, metrics: list[Metric], collector: Collector
-) -> list[Metric]:
-    from slurmgate.metrics.power import power_metrics
-
-    rules = config["workload"]["power"]
-    power = power_metrics(config["workload"], folder, result, metrics)
-    if power.invalid is None:
-        return list(power.metrics)
-    message = f"the power measurement is invalid: {power.invalid}"
-    if rules and rules["required"]:
-        collector.reject(message)
-    else:
-        collector.warnings.append(message)
-    return []
 
 
 def _check_error(checks: list[CheckResult], collector: Collector) -> Error | None:

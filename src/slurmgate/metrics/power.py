@@ -4,27 +4,18 @@ import csv
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from slurmgate.agent.node.power import POWER_FILE, POWER_VERSION
 from slurmgate.agent.protocol import AgentResult, Workload
+from slurmgate.metrics.values import InvalidResult
 from slurmgate.model.record import Metric
 
 LONGEST_GAP_S = 3.0
 ALL_ROLES = "all"
 
 Gpu = tuple[str, int]  # the node, and the index among the allocation's GPUs there
-
-
-@dataclass(frozen=True)
-class PowerResult:
-    metrics: list[Metric] = field(default_factory=list)
-    invalid: str | None = None  # why there are no figures
-
-
-class _Invalid(Exception):
-    pass
 
 
 @dataclass
@@ -65,16 +56,11 @@ class _Integral:
 
 
 def power_metrics(
-    workload: Workload, try_folder: Path, result: AgentResult, metrics: Sequence[Metric]
-) -> PowerResult:
-    """The figures of all GPUs, and of each role's. One flawed GPU drops them all."""
-    if workload["power"] is None:
-        return PowerResult()
-    try:
-        start, end = _window(workload["power"]["step"], result)
-        joules = _energy(try_folder / POWER_FILE, result["nodes"], workload["resources"]["gpus"], start, end)
-    except _Invalid as reason:
-        return PowerResult(invalid=str(reason))
+    workload: Workload, step: str, try_folder: Path, result: AgentResult, metrics: Sequence[Metric]
+) -> list[Metric]:
+    """The figures of all GPUs, and of each role's. One flawed GPU makes them all invalid."""
+    start, end = _window(step, result)
+    joules = _energy(try_folder / POWER_FILE, result["nodes"], workload["resources"]["gpus"], start, end)
     tokens = _token_totals(metrics)
     figures = []
     for role, gpus in {**_roles(workload, result["nodes"]), ALL_ROLES: set(joules)}.items():
@@ -86,19 +72,19 @@ def power_metrics(
             *((f"joules_per_{kind}_token", energy / count, "J") for kind, count in tokens.items()),
         ]
         figures += [Metric(name=n, value=v, unit=unit, labels={"role": role}) for n, v, unit in values]
-    return PowerResult(figures)
+    return figures
 
 
 def _window(name: str, result: AgentResult) -> tuple[float, float]:
     for step in result["steps"]:
         if step["name"] == name and step["start_s"] is not None and step["duration_s"]:
             if step["status"] != "passed":
-                raise _Invalid(f"the measured step, {name}, failed")
+                raise InvalidResult(f"the measured step, {name}, failed")
             # Samples are stamped to the millisecond, so the ends are too.
             start, end = round(step["start_s"], 3), round(step["start_s"] + step["duration_s"], 3)
             if start < end:
                 return start, end
-    raise _Invalid(f"the measured step, {name}, did not run")
+    raise InvalidResult(f"the measured step, {name}, did not run")
 
 
 def _energy(path: Path, nodes: list[str], gpus: int, start: float, end: float) -> dict[Gpu, float]:
@@ -112,10 +98,10 @@ def _energy(path: Path, nodes: list[str], gpus: int, start: float, end: float) -
             integral = integrals[node, index]
             if flaw := integral.flaw():
                 because = f": {errors[node]}" if node in errors else ""
-                raise _Invalid(f"GPU {index} of {node} {flaw}{because}")
+                raise InvalidResult(f"GPU {index} of {node} {flaw}{because}")
             joules[node, index] = integral.joules
     if not joules:
-        raise _Invalid("the job recorded no node")
+        raise InvalidResult("the job recorded no node")
     return joules
 
 
@@ -125,14 +111,14 @@ def _read_samples(path: Path, integrals: dict[Gpu, _Integral]) -> dict[str, str]
     try:
         file = path.open(encoding="utf-8", errors="replace", newline="")
     except OSError as error:
-        raise _Invalid(f"{POWER_FILE} cannot be read: {error.strerror}") from None
+        raise InvalidResult(f"{POWER_FILE} cannot be read: {error.strerror}") from None
     with file:
         rows = csv.reader(line for line in file if line.endswith("\n"))  # a cut-off number is no sample
         try:
             next(rows, None)
             for version, *cells in rows:
                 if int(version) > POWER_VERSION:
-                    raise _Invalid(f"{POWER_FILE} was written by a newer slurmgate (format {version})")
+                    raise InvalidResult(f"{POWER_FILE} was written by a newer slurmgate (format {version})")
                 at, node, gpu, watts, message = cells
                 integral = integrals[node, int(gpu or 0)]  # Once listed, a GPU is owed.
                 if message:
@@ -142,7 +128,7 @@ def _read_samples(path: Path, integrals: dict[Gpu, _Integral]) -> dict[str, str]
                     raise ValueError
                 integral.add(float(at), float(watts))
         except (ValueError, csv.Error):
-            raise _Invalid(f"{POWER_FILE} is damaged at line {rows.line_num}") from None
+            raise InvalidResult(f"{POWER_FILE} is damaged at line {rows.line_num}") from None
     return errors
 
 

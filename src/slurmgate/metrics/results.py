@@ -7,15 +7,7 @@ from typing import Any
 
 from slurmgate.metrics.admissions import admitted_failure
 from slurmgate.metrics.owed import Excuse, Row
-from slurmgate.metrics.values import (
-    Admitted,
-    InvalidResult,
-    Labels,
-    make_metric,
-    shorten,
-    to_label,
-    to_number,
-)
+from slurmgate.metrics.values import Admitted, InvalidResult, labels_of, make_metric, shorten, to_number
 from slurmgate.model.record import Metric
 
 MAX_LINE = 2**24
@@ -92,18 +84,14 @@ def objection(answer: Mapping[str, Any], results: Path) -> str | None:
 def line_with_row(line: Mapping[str, Any], number: int) -> Iterator[Metric | Row]:
     metrics = line_metrics(line, number)
     names = frozenset(metric["name"] for metric in metrics)
-    yield Row(number, names, _labels(line), Excuse.ANY_NUMBER, "the line")
+    yield Row(number, names, labels_of(line), Excuse.ANY_NUMBER, "the line")
     yield from metrics
-
-
-def _labels(line: Mapping[str, Any]) -> Labels:
-    return {name: to_label(value) for name, value in (line.get("labels") or {}).items()}
 
 
 def line_metrics(line: Mapping[str, Any], number: int | None) -> list[Metric]:
     if not all(isinstance(line.get(key), dict | None) for key in ("metrics", "labels")):
         raise InvalidResult(f'"metrics" and "labels" must be objects, as in {_EXAMPLE}', number)
-    values, labels = line.get("metrics") or {}, _labels(line)
+    values, labels = line.get("metrics") or {}, labels_of(line)
     metrics = []
     for name, given in values.items():
         value = int(given) if isinstance(given, bool) else to_number(given)

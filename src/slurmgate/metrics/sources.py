@@ -21,6 +21,12 @@ _EVENT_FILES = "**/*tfevents*"
 _REPORTS = "**/*.[xX][mM][lL]"
 
 
+def invalid_error(message: str, evidence: str | None = None, line_number: int | None = None) -> Error:
+    return make_error(
+        "collect", ErrorType.RESULT_INVALID, message, evidence=evidence, line_number=line_number
+    )
+
+
 class Collector:
     """Keeps every number that it can read, and the first problem."""
 
@@ -112,8 +118,7 @@ class Collector:
         gaps = Gaps(self._config["checks"])
         for name, row in answers:
             gaps.add(name, row)
-        for name, problem in gaps.found():
-            self.reject_file(name, problem, folder="")
+        self._reject_gaps(gaps, folder="")
 
     def better(self, name: str) -> Better | None:
         formats = [source["format"] for source in self._config["metrics"] if source["format"]]
@@ -136,12 +141,8 @@ class Collector:
         """`name` is within `folder` of the shard, by default the try's."""
         self.rejections += 1
         if self.error is None:
-            evidence = name and str(
-                PurePosixPath(self._outputs.folder.name if folder is None else folder, name)
-            )
-            self.error = make_error(
-                "collect", ErrorType.RESULT_INVALID, message, evidence=evidence, line_number=line_number
-            )
+            within = self._outputs.folder.name if folder is None else folder
+            self.error = invalid_error(message, name and str(PurePosixPath(within, name)), line_number)
 
     def reject_file(
         self, name: str | None, problem: InvalidResult | OSError, folder: str | None = None
@@ -152,9 +153,9 @@ class Collector:
             problem = InvalidResult(f"cannot be read: {problem.strerror}")
         self.reject(problem.at(name) if name else str(problem), name, problem.line_number, folder)
 
-    def _reject_gaps(self, gaps: Gaps) -> None:
+    def _reject_gaps(self, gaps: Gaps, folder: str | None = None) -> None:
         for name, problem in gaps.found():
-            self.reject_file(name, problem)
+            self.reject_file(name, problem, folder)
 
     def _judge_empty_results(self, checked: dict[str, set[str]]) -> None:
         """Many programs open the file on every rank and write on rank 0 alone, which is no fault."""

@@ -83,6 +83,10 @@ def to_label(value: Any) -> Scalar:
     return json.dumps(value, sort_keys=True, separators=(",", ":"))
 
 
+def labels_of(row: Mapping[str, Any]) -> Labels:
+    return {name: to_label(value) for name, value in (row.get("labels") or {}).items()}
+
+
 def text_label(text: str) -> Scalar:
     """A number where that keeps the spelling."""
     number = to_number(text)

@@ -24,18 +24,6 @@ from slurmgate.model.config import Better, Check, ShardConfig, Tolerance
 from slurmgate.model.record import CheckResult, Metric
 
 
-def against_baseline(
-    config: ShardConfig,
-    check: Check,
-    metrics: Sequence[Metric],
-    suite_folder: Path | None,
-    case_ids: Collection[str],
-) -> Iterator[CheckResult]:
-    for result in _results(config, check, metrics, suite_folder, case_ids):
-        result["kind"] = "baseline"
-        yield result
-
-
 def load_for(check: Check, suite_folder: Path | None) -> Baseline:
     path = (suite_folder or Path()) / (check["baseline"] or "")
     baseline = read_baseline(path)
@@ -47,7 +35,7 @@ def load_for(check: Check, suite_folder: Path | None) -> Baseline:
     return Baseline({}, {check["metric"]: [entry]})
 
 
-def _results(
+def against_baseline(
     config: ShardConfig,
     check: Check,
     metrics: Sequence[Metric],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from slurmgate.errors import InputError
 from slurmgate.metrics.owed import Row
-from slurmgate.metrics.values import InvalidResult, make_metric, to_label, to_number
+from slurmgate.metrics.values import InvalidResult, labels_of, make_metric, to_number
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
 
@@ -63,7 +63,7 @@ class Format:
                 if isinstance(found, Row):
                     yield found
                     continue
-                labels = {name: to_label(value) for name, value in (found.get("labels") or {}).items()}
+                labels = labels_of(found)
                 yield make_metric(str(found["name"]), to_number(found["value"]), found.get("unit"), labels)
         except (InvalidResult, OSError):
             raise

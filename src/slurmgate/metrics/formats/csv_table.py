@@ -47,9 +47,7 @@ class _Table:
         self._delimiter = guess_delimiter("".join(start[:1]), start)
         self._width = header_width(start, self._delimiter)
         self.numeric: set[str] = set()
-        self._marks: set[str] = (
-            set() if self._delimiter == ";" else {"."}
-        )  # what the file uses as decimal mark
+        self._marks: set[str] = set() if self._delimiter == ";" else {"."}  # the file's decimal marks
         with suppress(CutOff):  # the rows before the cut are still read
             for _, row in self.rows():
                 for name, cell in row.items():

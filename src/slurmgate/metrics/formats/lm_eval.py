@@ -43,9 +43,8 @@ def _saved(path: Path) -> Iterator[Metric]:
             for key, value in scores.items():
                 name, _, filter = key.partition(",")
                 if _is_score(name) and (filter or to_number(value) is not None):
-                    yield make_metric(
-                        name, to_number(value), None, {"task": task, "filter": filter or "none"}
-                    )
+                    labels = {"task": task, "filter": filter or "none"}
+                    yield make_metric(name, to_number(value), None, labels)
         for task, samples in (report.get("n-samples") or {}).items():  # every task that was to be evaluated
             if dig(samples, "effective") == 0:
                 raise InvalidResult(f"the task {task} was evaluated on no sample", number)

@@ -104,9 +104,8 @@ class _Output:
             self._header = titles
             self._tables.append(line.number)
         elif placements := _PLACEMENTS.findall(text):
-            self._placements = (
-                _BOTH if placements[0] == _BOTH[0] else _BOTH[::-1]
-            )  # rccl-tests can omit the first
+            # rccl-tests can omit the first.
+            self._placements = _BOTH if placements[0] == _BOTH[0] else _BOTH[::-1]
         elif collective := _COLLECTIVE.search(text):
             self._test = {"collective": collective[1]}
         elif "# nThread " in text:
