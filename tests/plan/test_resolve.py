@@ -65,6 +65,17 @@ def test_what_shaped_the_plan_stays_and_the_rest_is_read_at_execute(bench):
         resolve_shards(bench.load(text), manifest, ["other"], {})
 
 
+def test_env_hides_no_matrix_variable(bench):
+    def values(*lines, pool="{}"):
+        shards = bench.resolve(job("run: x", "matrix: {dtype: [bf16, fp8]}", *lines, pool=pool))
+        return [shard.config["workload"]["env"]["dtype"] for shard in shards]
+
+    assert values(pool="{env: {dtype: bf16}}") == ["bf16", "fp8"]
+    assert values("env: {dtype: 'torch.${dtype}'}") == ["torch.bf16", "torch.fp8"]
+    with pytest.raises(InputError, match=r":\d+.*hides the matrix variable `dtype`"):
+        values("env: {dtype: bf16}")
+
+
 def test_a_value_is_not_expanded_twice(bench):
     assert workload(bench, "run: x", "env: {A: '${B}'}", environ={"B": "${C}"})["env"] == {"A": "${C}"}
 

@@ -108,6 +108,7 @@ class _Resolver:
         if (job_name, pool) not in self._relevant:
             templates = self._suite.templates(job_name, pool)
             names = {each.name for setting in templates for each in variables_in(setting.template or ())}
+            names.update(self._suite.jobs[job_name].env, pool_section(self._suite, pool).env)
             for part in self._suite.jobs[job_name].switchables:
                 names.update(part.if_ if isinstance(part.if_, dict) else ())
             self._relevant[job_name, pool] = sorted(names)

@@ -29,6 +29,10 @@ DEFAULT_READY_TIMEOUT_S = 30 * 60
 DEFAULT_STARTUP_S = 5 * 60
 
 
+def _reads_matrix(setting: Setting[str]) -> bool:
+    return any(each.from_matrix for each in variables_in(setting.template or ()))
+
+
 class WorkloadBuilder:
     """Sets secrets aside as it goes, in `secret_env` and `secret_values`."""
 
@@ -47,9 +51,17 @@ class WorkloadBuilder:
         for name in job.secrets:
             if name not in job.env:  # else `env` gives its value
                 self._pass_secret(name, name)
-        env = self._env(
-            {name: setting for name, setting in self._pool.env.items() if name not in job.secrets} | job.env
-        )
+        of_pool = {
+            name: setting
+            for name, setting in self._pool.env.items()
+            if name not in job.secrets and (name not in scope.point or _reads_matrix(setting))
+        }
+        env = self._env(of_pool | job.env)
+        for name in filter(scope.point.__contains__, job.env):
+            if env.get(name) != scope.point[name] and not _reads_matrix(job.env[name]):
+                scope.problems.add(
+                    name.place, f"`env` hides the matrix variable `{name}`; remove or rename one"
+                )
         steps, services = self._steps(), self._services(layout)
         probes = [
             Probe(name=str(name), run=probe.run.text, image=scope.get(probe.image, self.image))
