@@ -343,3 +343,13 @@ def test_too_few_nodes_are_the_suites_fault(tmp_path):
     path.write_text(path.read_text().replace('"nodes": 1', '"nodes": 2'))
     assert job.run().failure["kind"] == "exit"
     assert "needs 2 nodes and the job was given 1" in job.failure["message"]
+
+
+@pytest.mark.parametrize(("redirect", "warnings"), [(">", 1), (">>", 0)])
+def test_a_result_that_a_later_step_replaces_is_named(tmp_path, redirect, warnings):
+    steps = [step(f'echo {name} {redirect} "$SLURMGATE_OUT/r.json"', name) for name in ("a", "bb")]
+    said = Try(tmp_path, *steps).run().result["warnings"]
+    assert (
+        said
+        == ["step bb replaced or removed out/r.json, so what step a wrote there is not judged"] * warnings
+    )

@@ -16,6 +16,15 @@ def read(path: str) -> bytes:
         return file.readall()
 
 
+def read_before(path: str, end: int, most: int) -> bytes:
+    """Empty if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), min(most, end), max(0, end - most))
+    except OSError:
+        return b""
+
+
 def write_all(fd: int, data: bytes) -> None:
     view = memoryview(data)
     while view:

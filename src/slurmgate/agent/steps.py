@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 LAST_MATCH_WAIT_S = 1.0
 FINAL_MATCH_WAIT_S = 60.0
+RESULT_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".xml", ".txt", ".log")
+COMPARED_BYTES, MOST_COMPARED_FILES = 4096, 1000
 
 
 class Run:
@@ -43,6 +45,7 @@ class Run:
             for step in job.workload["steps"]
         ]
         self._left_by_passed_steps: set[tuple[str, int, int]] = set()
+        self._result_ends: dict[str, tuple[int, bytes, str]] = {}  # size, last bytes, and the step
         self._patterns: Patterns | None = None
         self._services: Services | None = None
 
@@ -53,7 +56,9 @@ class Run:
                 self._run_step(step, result)
                 if self.job.failure:
                     return
-                self._left_by_passed_steps = self._outputs() if len(self.steps) > 1 else set()
+                if len(self.steps) > 1:
+                    self._left_by_passed_steps = self._outputs()
+                    self._warn_of_replaced_results(step["name"])
             if self._services and self._patterns:
                 self._services.await_last_output()
         except Ended as ended:
@@ -70,6 +75,19 @@ class Run:
         inside = len(self.job.path(""))
         files = disk.files_below(self.job.out)
         return {(path[inside:], stat.st_size, stat.st_mtime_ns) for path, stat in files}
+
+    def _warn_of_replaced_results(self, step: str) -> None:
+        """No failure: a warm-up or a conversion may well be meant to be replaced."""
+        for name, (size, end, writer) in list(self._result_ends.items()):
+            if disk.read_before(self.job.path(name), size, COMPARED_BYTES) != end:
+                del self._result_ends[name]
+                self.job.warnings.append(
+                    f"step {step} replaced or removed {name}, so what step {writer} wrote there is not judged"
+                )
+        for name, size, _ in sorted(self._left_by_passed_steps)[:MOST_COMPARED_FILES]:
+            if size and name.lower().endswith(RESULT_SUFFIXES) and name not in self._result_ends:
+                end = disk.read_before(self.job.path(name), size, COMPARED_BYTES)
+                self._result_ends[name] = size, end, step
 
     def _prepare(self) -> None:
         job, workload = self.job, self.job.workload
