@@ -58,7 +58,7 @@ def _mismatch(value: Any, shape: Shape) -> str | None:
 
 def _items_mismatch(items: Any, shape: Shape) -> str | None:
     for key, item in items.items() if isinstance(items, dict) else enumerate(items):
-        if problem := _mismatch(item, shape):
+        if problem := _fields_mismatch(item, shape) if type(shape) is Fields else _mismatch(item, shape):
             return f"[{key!r}]{problem}"
     return None
 
@@ -67,7 +67,7 @@ def _fields_mismatch(value: Any, shape: Fields) -> str | None:
     if not isinstance(value, dict):
         return None if value is None and shape.nullable else " is no JSON object"
     for key, inner in shape.required.items():
-        if type(inner) is tuple and key in value and type(value[key]) in inner:
+        if type(inner) is tuple and type(value.get(key, ...)) in inner:
             continue  # Most fields are such, and a manifest may have millions: this saves them a call.
         if problem := _mismatch(value[key], inner) if key in value else " is missing":
             return f".{key}{problem}"
