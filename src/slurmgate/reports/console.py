@@ -8,7 +8,7 @@ from slurmgate.model.record import BLAME_BY_TYPE, Error, Record
 from slurmgate.reports import notes, wording
 from slurmgate.reports.failures import BLAME_WORDS, failure_groups, path_to_read
 from slurmgate.reports.logs import log_excerpt
-from slurmgate.reports.text import duration, for_terminal, joined, one_line, pairs, plural, short_path
+from slurmgate.reports.text import for_terminal, joined, one_line, pairs, plural, short_path
 from slurmgate.reports.view import RunView, ShardView
 
 MAX_ROWS = 40
@@ -89,17 +89,12 @@ def _job_row(name: str, shards: list[ShardView]) -> list[str]:
 
 
 def _shard_row(shard: ShardView, metrics: tuple[str, ...], with_pool: bool) -> list[str]:
-    seconds = wording.run_seconds(shard.record)
-    passed, total = shard.check_counts
     return [
         shard.planned["job"],
         shard.planned["pool"] if with_pool else "",
         wording.shard_point(shard),
         wording.state(shard),
-        "" if seconds is None else duration(seconds),
-        *(wording.metric_cell(shard.record["metrics"], name) for name in metrics),
-        f"{passed}/{total}" if total else "",
-        wording.coverage([shard]) or "",
+        *wording.measured_cells(shard, metrics),
     ]
 
 

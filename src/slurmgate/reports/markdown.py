@@ -8,7 +8,7 @@ from slurmgate.model.record import Error
 from slurmgate.reports import notes, wording
 from slurmgate.reports.environment import environment_table
 from slurmgate.reports.failures import FailureGroup, failure_groups, location
-from slurmgate.reports.text import duration, joined, one_line, plural
+from slurmgate.reports.text import joined, one_line, plural
 from slurmgate.reports.view import RunView, ShardView
 
 MAX_BYTES = 900_000  # GitHub shows no summary at all past 1 MiB, and its masking can make one grow
@@ -155,19 +155,13 @@ def _shard_table(shards: list[ShardView], limit: int) -> Iterator[str]:
 
 
 def _shard_row(shard: ShardView, metrics: list[str]) -> list[str]:
-    record = shard.record
-    seconds = wording.run_seconds(record)
-    passed, total = shard.check_counts
     return [
         shard.id,
         wording.shard_point(shard),
         shard.planned["pool"],
         f"{'✅' if shard.status == 'success' else '❌'} {wording.state(shard)}",
-        record["slurm_state"] or "",
-        "" if seconds is None else duration(seconds),
-        *(wording.metric_cell(record["metrics"], name) for name in metrics),
-        f"{passed}/{total}" if total else "",
-        wording.coverage([shard]) or "",
+        shard.record["slurm_state"] or "",
+        *wording.measured_cells(shard, metrics),
     ]
 
 

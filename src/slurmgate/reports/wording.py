@@ -1,14 +1,14 @@
 """The sentences and figures that every report for people shares."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from slurmgate.agent.failures import some
 from slurmgate.agent.protocol import StepResult
 from slurmgate.errors import ExitCode
 from slurmgate.model.record import CheckResult, Error, ErrorType, Metric, Record
-from slurmgate.reports.text import joined, number, pairs, plural
+from slurmgate.reports.text import duration, joined, number, pairs, plural
 from slurmgate.reports.view import RunView, ShardView, Status, case_counts
 
 STATE_WORDS: dict[Status, str] = {"success": "passed", "failure": "failed", "missing": "missing"}
@@ -178,6 +178,15 @@ def metric_title(records: Iterable[Record], name: str) -> str:
 
 def value_range(values: list[float]) -> str:
     return joined(dict.fromkeys([number(min(values)), number(max(values))]), " to ")
+
+
+def measured_cells(shard: ShardView, metrics: Iterable[str]) -> Iterator[str]:
+    """The end of a shard's row in a table: its time, each metric, its checks and its cases."""
+    seconds, (passed, total) = run_seconds(shard.record), shard.check_counts
+    yield "" if seconds is None else duration(seconds)
+    yield from (metric_cell(shard.record["metrics"], name) for name in metrics)
+    yield f"{passed}/{total}" if total else ""
+    yield coverage([shard]) or ""
 
 
 def metric_cell(metrics: list[Metric], name: str) -> str:
