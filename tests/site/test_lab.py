@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from support.project import HOLD, MARK, is_alive, wait_for
 from support.site.hosts import OWN_CODE
 
@@ -73,6 +74,14 @@ def test_programs_and_plugins_reach_the_nodes_until_a_reset(site):
     assert "/no/such/plugin.so" in site.call("login", "srun true").stderr
     site.reset()
     assert site.call("login", "srun sh -c site-tool").code == 127
+
+
+def test_everyday_tools_work_on_the_share(site):
+    script = """set -e; mkdir -p tools/a; cd tools
+    cp /bin/echo a/; ln -s echo a/soft; ln a/echo a/hard; touch -d @1000 a/echo; touch -a a/echo
+    tar cf all.tar a; rm -r a; tar xf all.tar; mv a b; b/soft ran; stat -c '%Y %U' b/echo; find b -type l
+    python3 -c 'import os; print(sorted((e.name, e.is_symlink()) for e in os.scandir("b"))[-1])'"""
+    assert site.sh("n1", script).splitlines() == ["ran", "1000 ci", "b/soft", "('soft', True)"]
 
 
 def test_a_cache_runs_out(site):
@@ -155,3 +164,9 @@ def test_nothing_outlives_a_killed_owner(site):
         owner.kill()
     wait_for(lambda: not any(map(is_alive, processes)), "the processes to end")
     assert not any(path.exists() for path in (folder, *cgroups))
+
+
+def test_a_machine_that_cannot_host_one_skips_with_the_reason(new_site, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(pytest.skip.Exception, match="it takes root"):
+        patch.setattr(os, "geteuid", lambda: 1000)
+        new_site()

@@ -53,8 +53,11 @@ def _configure_slurm(layout: Layout, extra_conf: str) -> None:
     prolog = layout.folder / "task_prolog"
     _write(prolog, f"#!/bin/sh\necho export SLURM_CONF={layout.slurm_conf}\n")
     prolog.chmod(0o755)
-    _write(layout.slurm_conf, f"{_slurm_conf(layout, 'localhost')}{_communication()}{extra_conf}\n")
-    _write(layout.renamed_host_conf, f"{listen}TaskProlog={prolog}\nInclude {layout.slurm_conf}\n")
+    for_all = _communication()
+    _write(layout.slurm_conf, f"{_slurm_conf(layout, 'localhost')}{for_all}{extra_conf}\n")
+    # Of two lines for one setting, Slurm takes the later.
+    included = f"TaskProlog={prolog}\nInclude {layout.slurm_conf}\n"
+    _write(layout.renamed_host_conf, included + listen if for_all else listen + included)
 
 
 def _slurm_conf(layout: Layout, host: str) -> str:
