@@ -1,6 +1,6 @@
 """Installing the Debian packages that are missing, where that is allowed."""
 
-import ctypes.util
+import ctypes
 import os
 import shutil
 import subprocess
@@ -48,8 +48,12 @@ def missing_packages(packages: Mapping[str, str]) -> list[str]:
 
 def missing_for_lab(*, accounting: bool = True) -> list[str]:
     missing = missing_packages(_CLUSTER | (_ACCOUNTING if accounting else {}))
-    if not host_name_is_loopback() and not ctypes.util.find_library("nss_wrapper"):
-        missing.append("libnss-wrapper")
+    if not host_name_is_loopback():
+        try:
+            # Not find_library: Debian's package leaves ldconfig's cache as it was.
+            ctypes.CDLL("libnss_wrapper.so")
+        except OSError:
+            missing.append("libnss-wrapper")
     return missing
 
 
