@@ -16,11 +16,14 @@ from slurmgate.driver.core import actions, events
 from slurmgate.driver.core.events import Due
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.states import Transition, TryState
-from slurmgate.model.entries import Voided, read_entry
+from slurmgate.model.entries import Aborted, Voided, read_entry
 from slurmgate.model.record import ErrorType, make_error
 from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submitted
+from slurmgate.verdict.submit_command import EndedCommand, SbatchCall
 
 AWAY = events.Away(Party.CONTROLLER, "down")
+STEP = {"name": "submit", "status": "passed"}
+ENDED = EndedCommand({"failure": None, "steps": [STEP]}, [], has_jobs=True, is_quiet=False)
 
 
 def kinds(asked):
@@ -253,7 +256,7 @@ def test_a_limit_counts_up_to_slurms_last_answer(state, job, type):
 
 def test_a_job_that_ignores_its_cancellation_is_judged_in_the_end():
     core = running(outage_timeout_s=10)
-    core.tell(events.Faulted(core.live, make_error("run", ErrorType.JOB_FAILED, "m")))
+    core.log(Aborted(1, [(core.live.shard.id, 1)], make_error("run", ErrorType.JOB_FAILED, "m")))
     core.tell(events.Cancelled([core.live])), core.wait(91)
     assert not is_ripe(core)
     core.query(core.row("RUNNING"))
@@ -301,10 +304,37 @@ def test_finalize_writes_its_stop_files_before_it_asks_the_controller():
 def test_a_submit_commands_job_that_waits_for_a_failed_one_is_cancelled_without_a_reason():
     core = Core(mode=LaunchMode.COMMAND)
     core.submit()
-    core.tell(events.CommandSeen(core.live, more_may_come=False, is_whole=True))
+    core.tell(events.CommandSeen(core.live, ENDED))
     waits = core.row("PENDING", "7_1", reason="DependencyNeverSatisfied")
     core.query(core.row("FAILED", "7_0"), waits)
     assert (core.tell(Due.CANCELLING)[0].jobs, core.live.abort.error) == ({waits.job}, None)
+
+
+LOST = SbatchCall("job.sh", "a", has_job=False, controller_was_away=True)
+REFUSED = SbatchCall("job.sh", "a", has_job=False, was_refused=True)
+
+
+@pytest.mark.parametrize(
+    ("facts", "at_once", "later"),
+    [
+        ({}, None, None),
+        ({"calls": [LOST]}, None, "ClusterUnreachable"),
+        ({"calls": [LOST, replace(LOST, has_job=True, controller_was_away=False)]}, None, None),
+        ({"calls": [REFUSED]}, "SubmitRejected", "SubmitRejected"),
+        ({"calls": [replace(REFUSED, by_job=True)]}, None, None),
+        ({"damaged": ["call-1"]}, None, "JobStatusUnknown"),
+        ({"result": None}, "JobStatusUnknown", "JobStatusUnknown"),
+        ({"strays": ["9"]}, "SubmitRejected", "SubmitRejected"),
+    ],
+)
+def test_a_submit_command_fails_its_try_once_no_job_can_turn_up(facts, at_once, later):
+    core = Core(mode=LaunchMode.COMMAND)
+    core.submit()
+    for expected in (at_once, later):
+        core.tell(events.CommandSeen(core.live, replace(ENDED, **facts)))
+        assert reason(core) == expected
+        core.now += 100
+    assert core.live.slurm.is_all_submitted == (later is None)
 
 
 def test_an_earlier_attempt_that_does_not_end_is_given_up_on():

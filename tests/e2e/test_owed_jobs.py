@@ -122,13 +122,17 @@ def test_every_job_of_a_submit_command_owes_its_output(slurm):
         "healthy": "sbatch -o /dev/null job.sh 9; sbatch -o h-%j.%N.out job.sh 1",
     }
     keys = {"metrics": [{"regex": r"ms=(?P<ms>\d+)"}], "checks": [{"metric": "ms", "max": 2}]}
-    slurm.suite(
-        "\n".join(f"{name}: {json.dumps({'submit': text, **keys})}" for name, text in commands.items())
-    )
+    jobs = {name: {"submit": text, **keys} for name, text in commands.items()}
+    jobs["numbered"] = {
+        **keys,
+        "submit": "sbatch job.sh 1; sbatch job.sh 1; sbatch -o lost.out job.sh 9 lost.out",
+        "metrics": [{**keys["metrics"][0], "file": "run-*.log"}],
+    }
+    slurm.suite("\n".join(f"{name}: {json.dumps(job)}" for name, job in jobs.items()))
     slurm.run().expect(1)
     assert {job: error and error["type"] for job, error in errors(slurm).items()} == {
         **dict.fromkeys(("patterns", "array", "stale"), "CheckFailed"),
-        **dict.fromkeys(("shared", "removed"), "JobStatusUnknown"),
+        **dict.fromkeys(("shared", "removed", "numbered"), "JobStatusUnknown"),
         "healthy": None,
     }
 
@@ -202,6 +206,36 @@ def test_calls_that_leave_work_undone_fail_and_only_their_own_jobs_are_cancelled
     }
     assert "Invalid partition" in errors(slurm)["refused"]["message"]
     assert slurm.cluster.live_jobs() == [stranger]
+
+
+def test_a_job_made_past_the_stand_in_and_without_our_name_is_no_pass_and_is_left_alone(slurm):
+    conf = f"SLURM_CONF={slurm.cluster.env['SLURM_CONF']}"
+    bare = f"env -i {conf} {SBATCH} -H -o /dev/null --wrap true"
+    slurm.write("login.sh", f'#!/bin/bash -l\n#SBATCH --export=NONE\nexport {conf}\n{SBATCH} -Q "$@"\n')
+    script(slurm, '\n\neval "$1"')
+    submit(
+        slurm,
+        login="sbatch login.sh --wrap 'exit 3'",
+        login_passes="sbatch login.sh --wrap true",
+        renamed="sbatch login.sh -H -J own --wrap true",
+        captured=f"job=$({bare}); sbatch job.sh true",
+        in_a_task=f"sbatch -a0 job.sh 'job=$({bare})'",
+        other_session=f"sbatch job.sh 'setsid -w {bare}'",
+        old_log="sbatch job.sh 'echo Submitted batch job 1'",
+        srun=f"env -i {conf} {shutil.which('srun')} /bin/true && sbatch job.sh true",
+        beside_a_stranger=f"sbatch job.sh 'echo holds >> $MARKS; {HOLD}'",
+    )
+    running = slurm.start_run()
+    slurm.await_marks(1)
+    slurm.cluster.run("sbatch", "-H", f"--chdir={slurm.folder}", "--wrap", "true")
+    slurm.release()
+    running.wait().expect(1)
+    assert {job: error and (error["exit_code"] or error["type"]) for job, error in errors(slurm).items()} == {
+        **dict.fromkeys(["renamed", "captured", "in_a_task", "other_session"], "SubmitRejected"),
+        **dict.fromkeys(["login_passes", "old_log", "srun", "beside_a_stranger"]),
+        "login": 3,
+    }
+    assert slurm.cluster.run("squeue", "-h", "-tPD", "-o%r").split() == ["JobHeldUser"] * 5
 
 
 def test_a_command_that_still_waits_for_its_job_is_stopped_with_it(slurm):

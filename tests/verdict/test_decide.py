@@ -1,13 +1,15 @@
 """From all the evidence to outcome, error and retry."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pytest
 
 from slurmgate.metrics.evaluate import Evaluation
 from slurmgate.model.record import make_error
 from slurmgate.verdict.decide import Terms, decide
+from slurmgate.verdict.inner import Inner
 from slurmgate.verdict.judge import Evidence
+from slurmgate.verdict.shortfalls import LastLook, reads_job_outputs
 
 TERMS = Terms(
     files_are_visible=True, may_wait=False, file_wait_s=20, has_retry=True, retry_wait_s=30, may_confirm=False
@@ -22,6 +24,7 @@ LOST = make_error("run", "JobLost", "lost")
 class Files:
     evaluation: Evaluation
     standing: dict | None = None
+    inner: Inner = field(default_factory=Inner)
 
     def explain(self, log):
         return None
@@ -38,8 +41,9 @@ class Files:
         return self.standing or error
 
 
-def outcome(evidence=PASSED, standing=None, evaluation=None, **terms):
-    decision = decide(evidence, Files(evaluation or Evaluation(), standing), replace(TERMS, **terms))
+def outcome(evidence=PASSED, standing=None, evaluation=None, look=None, inner=None, **terms):
+    files = Files(evaluation or Evaluation(), standing, inner or Inner())
+    decision = decide(evidence, look or LastLook(), files, replace(TERMS, **terms))
     error = decision and decision.error
     return decision and (
         error and error["type"],
@@ -83,6 +87,41 @@ def test_a_submit_command_that_did_not_end_is_no_pass_however_its_jobs_did():
     cut_short = replace(PASSED, is_all_submitted=False)
     assert outcome(cut_short)[0] == "JobStatusUnknown"
     assert outcome(replace(cut_short, imposed=make_error("submit", "Interrupted", "m")))[0] == "Interrupted"
+
+
+@pytest.mark.parametrize(
+    ("state", "facts", "type"),
+    [
+        (None, {"without_end": ["7_1"]}, "JobStatusUnknown"),
+        ("CANCELLED", {"refused_by_node": True}, "JobLost"),
+        ("COMPLETED", {"requeue_refused": True}, "JobFailed"),
+        ("COMPLETED", {"submitted": ["8"], "owes_submitted": True}, "SubmitRejected"),
+        ("COMPLETED", {"submitted": ["8"]}, None),
+        ("COMPLETED", {"outputs": {"7": None}}, "JobStatusUnknown"),
+        ("COMPLETED", {"outputs": {"7": ["a"], "8": ["a"]}}, "JobStatusUnknown"),
+        ("COMPLETED", {"outputs": {"7": ["a"]}, "absent_outputs": ["a"]}, "JobStatusUnknown"),
+        ("COMPLETED", {"outputs": {"7": ["a"]}, "absent_outputs": ["b"]}, None),
+        ("TIMEOUT", {"outputs": {"7": None}, "requeue_refused": True}, "JobTimeout"),
+    ],
+)
+def test_what_the_last_look_finds(state, facts, type):
+    assert outcome(replace(PASSED, state=state), look=LastLook(**facts))[0] == type
+
+
+@pytest.mark.parametrize(
+    ("file", "reads"), [(None, True), ("run-*.log", True), ("run-3.log", True), ("*.json", False)]
+)
+def test_outputs_are_owed_if_a_source_names_any_of_them(file, reads):
+    assert reads_job_outputs({"metrics": [{"format": "regex", "file": file}]}, 3) == reads
+
+
+def test_inner_calls_count_and_have_made_their_own_retries():
+    failed = Inner([{"error": CHECK_FAILED, "job_passed": True}])
+    assert outcome(inner=Inner([{"error": None, "job_passed": True}])) == (None, True, None, False)
+    assert outcome(replace(PASSED, state="FAILED"), inner=failed) == ("CheckFailed", True, None, False)
+    assert outcome(PREEMPTED, inner=failed) == ("JobPreempted", False, None, False)
+    assert outcome(inner=Inner(lost=LOST)) == ("JobLost", True, None, False)
+    assert outcome(inner=Inner(failed=LOST)) == ("JobLost", False, None, False)
 
 
 def own(kind):

@@ -22,7 +22,7 @@ from slurmgate.driver.holders import Holders
 from slurmgate.driver.launch.bad_nodes import BadNodes
 from slurmgate.driver.launch.launcher import Launcher
 from slurmgate.driver.launch.submitter import Submitter
-from slurmgate.driver.watch.job_outputs import find_outputs
+from slurmgate.driver.watch.last_look import find_outputs
 from slurmgate.driver.watch.leftovers import Leftovers
 from slurmgate.driver.watch.monitor import Monitor
 from slurmgate.errors import NoVerdictError

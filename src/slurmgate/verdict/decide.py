@@ -1,16 +1,22 @@
 """From all the evidence on a try to its outcome, its error and whether another try follows."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from slurmgate.metrics.evaluate import Evaluation
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.verdict.finding import Finding
+from slurmgate.verdict.inner import Inner, with_inner
 from slurmgate.verdict.judge import Evidence, judge
+from slurmgate.verdict.shortfalls import LastLook, reservations, shortfall
 
 
 class TryFiles(Protocol):
     """A try's collected files. They are read only as far as the verdict needs them."""
+
+    @property
+    def inner(self) -> Inner: ...
 
     def explain(self, log: str) -> Finding | None: ...
 
@@ -41,12 +47,27 @@ class Decision:
     evaluation: Evaluation
     next_try_in_s: float | None = None
     spends_retry: bool = False
+    own_error: Error | None = None  # before the slurmgate calls inside the job are counted
+    warnings: Sequence[str] = ()
 
 
-def decide(evidence: Evidence, files: TryFiles, terms: Terms) -> Decision | None:
+def decide(evidence: Evidence, look: LastLook, files: TryFiles, terms: Terms) -> Decision | None:
     """None while files may yet come."""
     if terms.may_wait and not terms.files_are_visible:
         return None
+    own = _of_the_job(replace(evidence, imposed=shortfall(evidence, look) or evidence.imposed), files, terms)
+    if own is None:
+        return None
+    error, job_passed = with_inner(own.error, files.inner, job_passed=own.job_passed)
+    if (
+        files.inner.records or files.inner.lost
+    ):  # An inner driver has made the retries that there were to make.
+        own = replace(own, next_try_in_s=None, spends_retry=False)
+    warnings = reservations(evidence, look)
+    return replace(own, error=error, job_passed=job_passed, own_error=own.error, warnings=warnings)
+
+
+def _of_the_job(evidence: Evidence, files: TryFiles, terms: Terms) -> Decision | None:
     error = judge(evidence, files.explain)
     if error is None and not terms.files_are_visible:
         message = f"files that the job wrote were still not visible after {terms.file_wait_s:g} s"

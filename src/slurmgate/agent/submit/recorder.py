@@ -6,6 +6,8 @@ For each call, the batch's folder gets:
     call-ID.sh        what Slurm is given. Its path marks the job as this call's, whatever its name
     call-ID.reply     `{"code", "text"}`, as soon as sbatch has named a job or has ended
     call-ID.script    the user's script, and in call-ID.sealed its secrets, where the job is wrapped
+
+Each job adds an empty `session.ID.JOB` as it starts, by which the jobs that it submits unrecorded are found.
 """
 
 from __future__ import annotations
@@ -28,7 +30,7 @@ from ..process import processes
 from ..secrets.masking import Masker
 from ..secrets.secrecy import Secrecy
 from .sbatch_options import RUNS_NOTHING, SBATCH, Request, values, without
-from .stand_ins import FOLDER, KEY_VARIABLE, REQUEUE_VARIABLE, requeues_by_path, starting
+from .stand_ins import FOLDER, KEY_VARIABLE, REQUEUE_VARIABLE, requeues_by_path, starting, with_session_noted
 from .wrapper import withheld, wrap
 
 CALL_PREFIX = "call-"
@@ -128,10 +130,14 @@ class _Recording:
         finds_us = "PATH" in request.exported(self._environ)
         if not request.can_be_wrapped or (finds_us and not has_secrets):
             self._plain.update(request.exported(self._secrets, only_named=True))
-            disk.write(f"{stem}.sh", os.fsencode(self._masker.mask_text(text)))
+            disk.write(
+                f"{stem}.sh", os.fsencode(with_session_noted(self._masker.mask_text(text), self._batch))
+            )
             return [self._masker.mask_text(argument) for argument in arguments]
         if self._is_secret(export):  # The script's own srun goes by it.
             env["SLURM_EXPORT_ENV"] = export
+        if "SBATCH_JOB_NAME" not in request.exported(self._environ):  # A login shell drops the stand-in too.
+            env["SBATCH_JOB_NAME"] = os.path.basename(self._batch)
         path = None if self._is_secret(text) else f"{stem}.script"
         if path:
             disk.write(path, os.fsencode(text))
@@ -141,7 +147,7 @@ class _Recording:
         unwrap = shlex.join(["unwrap", self._batch, f"{stem}.sealed"])
         start = starting(sys.executable, os.path.dirname(os.path.dirname(__file__)), unwrap, or_python3=True)
         lines = ["#!/bin/bash", *map(self._masker.mask_text, request.header()), *start, ""]
-        disk.write(f"{stem}.sh", os.fsencode("\n".join(lines)))
+        disk.write(f"{stem}.sh", os.fsencode(with_session_noted("\n".join(lines), self._batch)))
         return []
 
     def _submit(self, words: Sequence[str], is_quiet: bool) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Iterable
 
 FOLDER = "stand-ins"  # main.py and the host's operations know this name too
 # sbatch passes on variables that start with SLURM_, whatever --export says.
@@ -12,7 +13,14 @@ REQUEUE_VARIABLE = "SLURM_SLURMGATE_REQUEUE"  # it was slurmgate that said --no-
 # Notes in the try's folder.
 REQUEUE_ASKED = "requeue"
 REQUEUE_REFUSED = "requeue-refused"
+THE_COMMAND = "command"  # as the owner of a session, where it is no job
 
+_SESSION = "session."
+# Up to a shell script's first command, unless that is a string by which it passes for another language's.
+_BEFORE_COMMANDS = (
+    r"""#![^\n]*[/ ](ba|da|k|z)?sh([ \t][^\n]*)?\n([ \t]*(#[^\n]*)?\n)*[ \t]*(?=[^\s#'"]|"\$)"""
+)
+_THIS_JOB = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
 _REQUEUE_BY_PATH = re.compile(r"^(?![ \t]*#).*(/scontrol|\$\{?SCONTROL\w*\}?)[\"']? +req", re.MULTILINE)
 _SCONTROL = """\
 #!/bin/sh
@@ -52,6 +60,23 @@ def scontrol_text(try_folder: str | None) -> str:
 def requeues_by_path(script: str) -> bool:
     """Such a call passes the stand-in by, so the job must be submitted as one that may be requeued."""
     return bool(_REQUEUE_BY_PATH.search(script))
+
+
+def noting_session(batch: str, owner: str = _THIS_JOB) -> str:
+    """Shell text that notes the shell's session. Slurm keeps that for each job that is submitted from it."""
+    note = f'{shlex.quote(f"{batch}/{_SESSION}")}"$s.{owner}"'
+    return f"{{ (read -r s s s s s s rest </proc/$$/stat && : >{note}) || :; }} 2>/dev/null"
+
+
+def with_session_noted(script: str, batch: str) -> str:
+    """On the line of its first command, so that every line keeps its number."""
+    head = re.match(_BEFORE_COMMANDS, script)
+    return f"{head[0]}{noting_session(batch)}; {script[head.end() :]}" if head else script
+
+
+def noted_sessions(names: Iterable[str]) -> list[tuple[str, str]]:
+    """Each session and its owner, from the names in a batch's folder."""
+    return [name[len(_SESSION) :].partition(".")[::2] for name in names if name.startswith(_SESSION)]
 
 
 def starting(python: str, agent: str, arguments: str, *, or_python3: bool) -> list[str]:

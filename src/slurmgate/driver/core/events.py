@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from slurmgate.agent.protocol import AgentResult
 from slurmgate.driver.core.outages import Party
-from slurmgate.driver.core.tries import Batch, LiveTry, Shard
+from slurmgate.driver.core.tries import Batch, LiveTry, Looked, Shard
 from slurmgate.model.entries import TryEntry
 from slurmgate.model.record import Error, ErrorType
 from slurmgate.schedulers.base import JobRef, JobStatus, Submitted
+from slurmgate.verdict.submit_command import EndedCommand
 
 
 class Due(Enum):
@@ -108,15 +109,14 @@ class Superseded(NamedTuple):
 
 class CommandSeen(NamedTuple):
     live: LiveTry
-    more_may_come: bool
-    is_whole: bool = False  # it has ended well, and each of its calls has a job
+    command: EndedCommand | None  # None while it runs
+    has_unlisted_jobs: bool = False  # newer than the query, or forgotten
+    has_failed_jobs: bool = False
 
 
-class Faulted(NamedTuple):
-    """A failure that any driver would find again, so the ledger need not keep it."""
-
+class LookedAt(NamedTuple):
     live: LiveTry
-    error: Error
+    found: Looked
 
 
 # What came of an action
@@ -161,7 +161,7 @@ Event = (
     | Queried
     | Superseded
     | CommandSeen
-    | Faulted
+    | LookedAt
     | ToldToStop
     | Cancelled
     | NodesExcluded

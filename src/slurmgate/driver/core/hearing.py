@@ -7,7 +7,7 @@ from dataclasses import asdict
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.actions import Action, ClearSignal, FindLogs, Log
-from slurmgate.driver.core.events import Accounted, CommandSeen, Listed, Queried, ResultRead, Signalled
+from slurmgate.driver.core.events import Accounted, Listed, LookedAt, Queried, ResultRead, Signalled
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.tries import Batch, LiveTry
@@ -47,8 +47,8 @@ def result_read(state: PoolState, event: ResultRead, now: float) -> list[Action]
     return actions
 
 
-def command_seen(state: PoolState, event: CommandSeen, now: float) -> None:
-    event.live.slurm.more_may_come, event.live.slurm.is_all_submitted = event.more_may_come, event.is_whole
+def looked_at(state: PoolState, event: LookedAt, now: float) -> None:
+    event.live.looked = event.found
 
 
 def listed(state: PoolState, event: Listed, now: float) -> list[Action]:

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.actions import Action, Discard, GiveUp, KeepRefusal, LeaveOpen, Log, Say, Submit
-from slurmgate.driver.core.events import Answered, Faulted, Traced
+from slurmgate.driver.core.events import Answered, CommandSeen, Traced
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.pool import PoolState
-from slurmgate.driver.core.tries import Batch, Shard
-from slurmgate.model.entries import Confirmed
-from slurmgate.model.record import ErrorType, make_error
+from slurmgate.driver.core.tries import Batch, LiveTry, Shard
+from slurmgate.model.entries import Aborted, Confirmed
+from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.schedulers.base import Answer, JobRef, Submitted
 from slurmgate.schedulers.slurm.replies import read_sbatch
+from slurmgate.verdict.submit_command import SUBMIT_LOG, judge_command
 
-SUBMIT_LOG = "submit.log"
 # A controller that has been frozen works through its backlog in no order: one look is not enough.
 SETTLE_S = 2.0
 _MOST_UNINTELLIGIBLE = 3
@@ -87,9 +87,27 @@ def traced(state: PoolState, event: Traced, now: float) -> list[Action]:
     return actions
 
 
-def faulted(state: PoolState, event: Faulted, now: float) -> None:
-    live = event.live
-    live.abort.error, live.changed_at = event.error, now
+def command_seen(state: PoolState, event: CommandSeen, now: float) -> list[Action]:
+    """A command that has failed ends its try at once, so that its other jobs are cancelled."""
+    live, batch, command = event.live, event.live.batch, event.command
+    batch.in_doubt_since = (batch.in_doubt_since or now) if command and command.is_in_doubt else None
+    live.slurm.more_may_come, live.slurm.is_all_submitted = True, False
+    if command is None or (batch.in_doubt_since and now - batch.in_doubt_since < SETTLE_S):
+        return []
+    error, warnings = judge_command(command)
+    live.notes.warn(*warnings)
+    live.slurm.more_may_come, live.slurm.is_all_submitted = event.has_unlisted_jobs, error is None
+    a_job_says_more = command.is_quiet and (event.has_failed_jobs or live.slurm.failure)
+    if error is None or (a_job_says_more and not command.strays):
+        return []
+    is_news = live.abort.error is None
+    if batch.jobs is None:
+        _fail(live, live.abort.error or error, now)
+    return [Log([Aborted(state.attempt, [(live.shard.id, live.number)], error)])] if is_news else []
+
+
+def _fail(live: LiveTry, error: Error, now: float) -> None:
+    live.abort.error, live.changed_at = error, now
     if live.batch.jobs is None:
         live.batch.jobs, live.batch.confirmed_at = [], now
     live.advance()
@@ -150,5 +168,5 @@ def _refuse(
 ) -> list[Action]:
     for live in batch.tries:
         error = make_error("submit", type, f"{why}: {said.message}", evidence=SUBMIT_LOG)
-        faulted(state, Faulted(live, error), now)
+        _fail(live, error, now)
     return [KeepRefusal(batch, said.message)]

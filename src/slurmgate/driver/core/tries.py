@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,8 +16,7 @@ from slurmgate.model.record import Error, Stage, Try
 from slurmgate.outdir.layout import attempt_path, try_name
 from slurmgate.schedulers.base import JobRef, JobStatus, Submitted
 from slurmgate.schedulers.slurm.outputs import OutputFile
-
-MOST_LOGS = 200  # of one try's jobs
+from slurmgate.verdict.shortfalls import MOST_LOGS as MOST_LOGS
 
 
 @dataclass(eq=False)
@@ -68,6 +68,7 @@ class Batch:
     known: bool = False  # Slurm knows the array, if not each of its tasks
     said: Submitted | None = None
     missing_since: float | None = None
+    in_doubt_since: float | None = None  # of a submit command's calls
     nodes_given_back_at: float | None = None
 
 
@@ -91,12 +92,21 @@ class Abort:
 
 
 @dataclass
+class Looked:
+    absent_outputs: Collection[str]
+    refused_by_node: bool
+
+
+@dataclass
 class Notes:
     """For the record. No decision depends on them, so anyone may add to them."""
 
     prepare_s: float = 0.0
     outputs: dict[str, list[OutputFile]] = field(default_factory=dict)  # by job, where there is no agent
     warnings: list[str] = field(default_factory=list)
+
+    def warn(self, *texts: str) -> None:
+        self.warnings += [text for text in texts if text not in self.warnings]
 
     @property
     def logs(self) -> list[str]:
@@ -119,6 +129,7 @@ class LiveTry:
     agent: AgentView = field(default_factory=AgentView)
     slurm: SlurmView = field(default_factory=SlurmView)
     abort: Abort = field(default_factory=Abort)
+    looked: Looked | None = None  # what the last look found
     notes: Notes = field(default_factory=Notes)
 
     def move(self, transition: Transition) -> None:

@@ -3,22 +3,20 @@
 import time
 from collections.abc import Sequence
 
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.events import FilesLate
 from slurmgate.driver.core.tries import LiveTry, Shard
 from slurmgate.driver.finish.collector import Collector
+from slurmgate.driver.finish.evidence import evidence_of, last_look_at, read_last_words
 from slurmgate.driver.finish.nesting import continue_record
 from slurmgate.driver.finish.records import make_record, stages_with, try_entry, write_record
 from slurmgate.driver.finish.try_files import CollectedTry, suspect_try
 from slurmgate.driver.launch.bad_nodes import BadNodes
 from slurmgate.driver.launch.launcher import config_of
-from slurmgate.metrics.evaluate import Evaluation
 from slurmgate.model.entries import Recorded
 from slurmgate.model.record import Error, ErrorType, Record, make_error
-from slurmgate.verdict.decide import Terms, decide, has_only_regressed
-from slurmgate.verdict.judge import Evidence
+from slurmgate.verdict.decide import Decision, Terms, decide, has_only_regressed
 
 
 class Finisher:
@@ -30,10 +28,11 @@ class Finisher:
     def finish(self, tries: Sequence[LiveTry], *, may_retry: bool) -> None:
         context = self._context
         visible = self._collector.collect(tries)
+        words = read_last_words(context, [one for one in tries if one in visible or not self._may_wait(one)])
         recorded: dict[LiveTry, Recorded] = {}
         try:
             for live in tries:
-                if entry := self._record(live, live in visible, may_retry):
+                if live in words and (entry := self._record(live, live in visible, words[live], may_retry)):
                     recorded[live] = entry
                     self._collector.forget(live)
                 else:
@@ -57,51 +56,55 @@ class Finisher:
         write_record(context, shard, record)
         return error
 
-    def _record(self, live: LiveTry, visible: bool, may_retry: bool) -> Recorded | None:
+    def _may_wait(self, live: LiveTry) -> bool:
+        context = self._context
+        return bool(context.slurm) and time.monotonic() - live.collecting_at < context.pool["file_wait_s"]
+
+    def _record(self, live: LiveTry, visible: bool, words: str, may_retry: bool) -> Recorded | None:
         context, shard, now = self._context, live.shard, time.monotonic()
         ended = try_entry(context, live)
         files = CollectedTry(context.run, live, ended["run_s"])
         retry = files.config["retry"] if files.config and may_retry else None
         terms = Terms(
             files_are_visible=visible,
-            may_wait=bool(context.slurm) and now - live.collecting_at < context.pool["file_wait_s"],
+            may_wait=self._may_wait(live),
             file_wait_s=context.pool["file_wait_s"],
             has_retry=retry is not None and shard.retries_spent < retry["max"],
             retry_wait_s=retry["wait_s"] if retry else 0,
             may_confirm=retry is not None and context.run.confirm and not suspect_try(shard),
         )
-        decision = decide(_evidence(live, files), files, terms)
+        look = last_look_at(context, live, files.config, words)
+        decision = decide(evidence_of(live, files.logs(), files.config), look, files, terms)
         if decision is None:
             return None
-        ended["error"], cases = decision.error, decision.evaluation.case_results
-        avoid = self._bad_nodes.learn(live, decision.error, ended["nodes"]) if decision.error else []
+        ended["error"], own_error, wait_s = decision.error, decision.own_error, decision.next_try_in_s
+        avoid = self._bad_nodes.learn(live, own_error, ended["nodes"]) if own_error else []
         stages = stages_with(live, ended)
         record = make_record(context, shard, files.config, [*shard.tries, ended], stages)
-        record["job_passed"] = decision.job_passed
-        self._add_findings(record, live, decision.evaluation)
-        # An inner driver has made the retries that there were to make.
-        wait_s = None if continue_record(record, files.inner, cases) else decision.next_try_in_s
-        ended["error"] = record["error"]
-        write_record(context, shard, record, cases)
+        self._add_findings(record, live, decision)
+        if files.inner.records:
+            continue_record(record, files.inner.main, files.inner.records)
+        write_record(context, shard, record, [*decision.evaluation.case_results, *files.inner.cases])
         return Recorded(
             shard.id,
             shard.attempt,
             ended,
             stages,
             retry_at=None if wait_s is None else context.state.epoch + now + wait_s,
-            spent=shard.retries_spent + (wait_s is not None and decision.spends_retry),
+            spent=shard.retries_spent + decision.spends_retry,
             avoid=[*shard.avoid, *avoid],
         )
 
-    def _add_findings(self, record: Record, live: LiveTry, evaluation: Evaluation) -> None:
+    def _add_findings(self, record: Record, live: LiveTry, decision: Decision) -> None:
+        evaluation, record["job_passed"] = decision.evaluation, decision.job_passed
         record.update({"metrics": evaluation.metrics, "checks": evaluation.checks, "cases": evaluation.cases})
-        record["warnings"] = [*dict.fromkeys(live.notes.warnings), *evaluation.warnings]
+        record["warnings"] = [*dict.fromkeys(live.notes.warnings), *decision.warnings, *evaluation.warnings]
         if result := live.agent.result:
             record.update({"steps": result["steps"], "environment": result["environment"]})
             record["warnings"] += result.get("warnings", [])
         if live.is_ours and live.batch.jobs and not live.slurm.released:
             record["warnings"].append("Slurm had not confirmed the release of the job's nodes")
-        gate, error = self._context.run.gate, record["error"]
+        gate, error = self._context.run.gate, decision.own_error
         if (
             gate
             and error
@@ -118,22 +121,3 @@ class Finisher:
             # In a workdir its intent stays, by which `recover` finds the finished tries too.
             litter.append(places.batch(batch.name) + ("" if places.in_place else "/secrets"))
         return litter
-
-
-def _evidence(live: LiveTry, files: CollectedTry) -> Evidence:
-    final, result = live.final, live.agent.result
-    state = final.state if final else "CANCELLED" if live.was_cancelled_in_its_array else None
-    has_passed = result is not None and result["failure"] is None and state == "COMPLETED"
-    return Evidence(
-        has_agent=live.has_agent,
-        started=live.started,
-        result=result,
-        state=state,
-        exit_code=final.exit_code if final else None,
-        step_out_of_memory=live.slurm.step_out_of_memory,
-        requeued=live.slurm.requeued,
-        imposed=live.abort.error,
-        is_all_submitted=live.batch.mode is not LaunchMode.COMMAND or live.slurm.is_all_submitted,
-        logs=[] if has_passed else files.logs(),
-        steps=[step["name"] for step in files.config["workload"]["steps"]] if files.config else (),
-    )

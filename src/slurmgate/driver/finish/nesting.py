@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmgate.driver.launch.launcher import INNER_FOLDER
@@ -12,7 +11,6 @@ from slurmgate.model.config import Scalar
 from slurmgate.model.record import (
     CASES_NAME,
     CaseCounts,
-    CaseResult,
     Error,
     ErrorType,
     Metric,
@@ -22,27 +20,18 @@ from slurmgate.model.record import (
 from slurmgate.outdir.layout import CONTINUED_RECORD_NAME, OutFolder
 from slurmgate.outdir.ledger import Ledger
 from slurmgate.reports.validation import BadRecordError, fill_gaps, parse_record
+from slurmgate.verdict.inner import Inner
 
 WRAPPER_PREFIX = "batch_"
 _FAILED_CALL = "failed-call"
 
 
-@dataclass
-class Inner:
-    """What the slurmgate calls inside a try have left."""
-
-    records: list[Record] = field(default_factory=list)
-    cases: list[CaseResult] = field(default_factory=list)
-    lost: Error | None = None  # a shard that one of them took on has no sound record
-    failed: Error | None = None  # one of them ended without a verdict to leave
-
-    @property
-    def metrics(self) -> list[Metric]:
-        return [
-            {**metric, "labels": {**_own_label(record, self.records), **metric["labels"]}}
-            for record in self.records
-            for metric in record["metrics"]
-        ]
+def inner_metrics(inner: Inner) -> list[Metric]:
+    return [
+        {**metric, "labels": {**_own_label(record, inner.records), **metric["labels"]}}
+        for record in inner.records
+        for metric in record["metrics"]
+    ]
 
 
 def note_failed_call(inner_folder: str, command: str, code: int) -> None:
@@ -88,35 +77,12 @@ def _owed(try_folder: Path) -> Iterator[Path]:
         yield from begun | set(out.path.glob("shards/*/attempt-*"))
 
 
-def continue_record(outer: Record, inner: Inner, cases: list[CaseResult]) -> bool:
-    """Folds the inner launches into the outer record, and says whether there were any."""
-    outer["error"] = outer["error"] or inner.lost
-    cases += inner.cases
-    if inner.records:
-        _fold(outer, inner.records)
-    if inner.failed:
-        outer["error"], outer["job_passed"] = outer["error"] or inner.failed, False
-    return bool(inner.records or inner.lost)
-
-
 def _own_label(record: Record, among: list[Record]) -> dict[str, Scalar]:
     return {"shard": record["shard"]} if len(among) > 1 else {}
 
 
-def _fold(outer: Record, inner: list[Record]) -> None:
-    main = next((record for record in inner if record["error"]), inner[-1])
-    wrapper_error, error = outer["error"], main["error"]
-    # A wrapper that merely passed the failure on adds nothing; one that was ended from outside is the cause.
-    passed_on = wrapper_error is None or wrapper_error["type"] in (
-        ErrorType.JOB_FAILED,
-        ErrorType.CHECK_FAILED,
-        ErrorType.RESULT_INVALID,
-    )
-    if error and passed_on:
-        outer["error"] = error
-    outer["job_passed"] = all(record["job_passed"] for record in inner) and (
-        outer["job_passed"] or bool(error and passed_on)
-    )
+def continue_record(outer: Record, main: Record, inner: list[Record]) -> None:
+    """Adds what the inner launches have to tell, beside their verdict."""
     outer["batch_job_id"] = outer["slurm_job_id"]
     if main["slurm_job_id"]:
         outer.update({"slurm_job_id": main["slurm_job_id"], "slurm_state": main["slurm_state"]})

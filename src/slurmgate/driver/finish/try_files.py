@@ -7,7 +7,7 @@ from dataclasses import replace
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import Run
 from slurmgate.driver.core.tries import LiveTry, Shard
-from slurmgate.driver.finish.nesting import Inner, read_inner
+from slurmgate.driver.finish.nesting import inner_metrics, read_inner
 from slurmgate.driver.launch.launcher import CONFIG_NAME, config_of
 from slurmgate.metrics.checks import RegressionGate
 from slurmgate.metrics.evaluate import Evaluation, evaluate
@@ -15,7 +15,9 @@ from slurmgate.model.config import needs_history
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.outdir.layout import try_name
 from slurmgate.verdict.explain import Finding, explain_log
+from slurmgate.verdict.inner import Inner
 from slurmgate.verdict.judge import SCHEDULER_LOG, explained
+from slurmgate.verdict.submit_command import SUBMIT_LOG
 
 _NO_DEVICE = re.compile(
     r"no \w+ GPUs are|no \w+-capable device|no NVIDIA driver|NO_DEVICE|ErrorNoDevice"
@@ -35,9 +37,12 @@ class CollectedTry:
         return read_inner(self._live.folder)
 
     def logs(self) -> list[str]:
-        """The latest first, and Slurm's own last."""
+        """The latest first, and Slurm's own last. A pass needs none."""
+        result, final = self._live.agent.result, self._live.final
+        if result and result["failure"] is None and final and final.state == "COMPLETED":
+            return []
         found = [path for path in self._live.folder.glob("*.log") if path.stat().st_size]
-        found.sort(key=lambda path: (path.name not in (SCHEDULER_LOG, "submit.log"), path.stat().st_mtime))
+        found.sort(key=lambda path: (path.name not in (SCHEDULER_LOG, SUBMIT_LOG), path.stat().st_mtime))
         return [path.name for path in reversed(found)]
 
     def explain(self, log: str) -> Finding | None:
@@ -72,7 +77,7 @@ class CollectedTry:
             suite_folder=run.folder,
             gate=gate,
             duration_s=self._run_s if job_passed else None,
-            inner=self.inner.metrics,
+            inner=inner_metrics(self.inner),
         )
         if not evaluation.error and run.gate is None and needs_history(config):
             message = "the regression checks could not be made without the history"

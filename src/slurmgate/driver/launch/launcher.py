@@ -16,11 +16,11 @@ from slurmgate.driver.workdir.folder import Places
 from slurmgate.model.config import Pool, ShardConfig
 from slurmgate.outdir.layout import OUTER_VARIABLE
 from slurmgate.schedulers.base import Submission
+from slurmgate.verdict.submit_command import SUBMIT_STEP
 
 SCRIPT_NAME = "job.sh"
 CONFIG_NAME = "config.json"
 USER_SCRIPT_NAME = "script"
-SUBMIT_STEP = "submit"
 SECRETS_NAME = "secrets"
 INNER_FOLDER = "inner"
 
@@ -36,6 +36,8 @@ class Launcher:
         user, folder = batch.tries[0].shard.assigned.script, self.places.batch(batch.name)
         index = '"$SLURM_ARRAY_TASK_ID"' if batch.size > 1 else "0"
         start = self._starting(f"{shlex.quote(folder)} {index}")
+        if batch.mode is LaunchMode.COMMAND:
+            start = [stand_ins.noting_session(folder, stand_ins.THE_COMMAND), *start]
         if user is None:
             return "\n".join(["#!/bin/sh", *start, ""])
         if batch.mode.has_agent:

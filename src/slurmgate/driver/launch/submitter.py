@@ -10,7 +10,6 @@ from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.events import Answered
-from slurmgate.driver.core.submitting import SUBMIT_LOG
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
 from slurmgate.driver.holders import Holders
 from slurmgate.driver.launch.bad_nodes import BadNodes
@@ -22,6 +21,7 @@ from slurmgate.model.entries import Confirmed, Intended, Voided
 from slurmgate.model.record import ErrorType
 from slurmgate.outdir.layout import try_name
 from slurmgate.schedulers.base import Answer
+from slurmgate.verdict.submit_command import SUBMIT_LOG
 
 INTENT_NAME = "intent.json"
 JOBS_NAME = "jobs.json"
@@ -39,8 +39,6 @@ class Submitter:
         in_use = (live.shard.assigned.config["workload"]["resources"] for live in state.live)
         if not context.scheduler.has_room(assignment.config["workload"]["resources"], in_use):
             return
-        if self._is_superseded(group):  # One may have cleared the work folder away.
-            return
         prefix = context.run.caller.prefix(context.run.prefix)
         draft = draft_batch(prefix, group, self._bad_nodes.excluded_for(group[0]))
         intent = Intended(
@@ -55,7 +53,8 @@ class Submitter:
             records_calls=draft.mode is LaunchMode.COMMAND,
         )
         env = self._write_files(draft, intent, launcher)
-        if self._is_superseded(group):  # One that comes later than this finds the files.
+        self._holders.note_successors()  # One that comes later than this finds the files.
+        if any(shard.id in state.superseded for shard in group):
             context.host.remove([context.places.batch(draft.name)])
             return
         context.perform(Log([replace(intent, at=state.epoch + time.monotonic())]))
@@ -80,10 +79,6 @@ class Submitter:
     def keep_refusal(self, batch: Batch, text: str) -> None:
         for live in batch.tries:
             write_atomically(live.folder / SUBMIT_LOG, self._context.run.masker.mask_text(text) + "\n")
-
-    def _is_superseded(self, group: Sequence[Shard]) -> bool:
-        self._holders.note_successors()
-        return not self._context.state.superseded.isdisjoint(shard.id for shard in group)
 
     def _write_files(self, batch: Batch, intent: Intended, launcher: Launcher) -> dict[str, str]:
         """Returns what the job's environment needs."""

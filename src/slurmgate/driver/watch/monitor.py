@@ -16,6 +16,7 @@ from slurmgate.driver.watch.arrays import ArrayCounter
 from slurmgate.driver.watch.last_look import take_last_look
 from slurmgate.driver.watch.leftovers import Leftovers
 from slurmgate.driver.watch.results import read_result
+from slurmgate.driver.watch.sessions import Sessions
 from slurmgate.driver.watch.unconfirmed import trace
 from slurmgate.schedulers.base import ControllerAway, JobRef, JobStatus
 
@@ -28,6 +29,7 @@ class Monitor:
         self._context, self._state = context, context.state
         self._leftovers = leftovers
         self._arrays = ArrayCounter(context)
+        self._sessions = Sessions(context)
         self._commands: dict[Batch, SubmitCommand] = {}
         self._older: set[JobRef] | None = None  # what was listed before this driver submitted anything
 
@@ -63,7 +65,7 @@ class Monitor:
         named = by_batch(statuses)
         for batch in batches:
             if batch in self._commands:
-                self._commands[batch].follow(named[batch.name], statuses)
+                self._commands[batch].follow(named[batch.name], statuses, self._sessions)
             elif batch.jobs is None:
                 trace(context, batch, named[batch.name])
         context.tell(Listed(statuses, self._asking_to_requeue()))
@@ -74,7 +76,7 @@ class Monitor:
 
     def look_once_more(self, tries: Sequence[LiveTry]) -> None:
         """For tries that are about to be judged."""
-        if self._context.slurm:
+        if self._context.slurm and (tries := [live for live in tries if live.looked is None]):
             self._count_arrays(tries, last_chance=True)
             take_last_look(self._context, tries)
 

@@ -1,31 +1,33 @@
-"""Follows a submit command by the sbatch calls that were recorded for it, and by nothing that it prints."""
+"""Follows a submit command by the sbatch calls recorded for it, and looks for jobs that none explains."""
 
 import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from pathlib import PurePosixPath
 
 from slurmgate.agent.protocol import AgentResult
 from slurmgate.agent.submit.recorder import CALL_PREFIX, Call
+from slurmgate.agent.submit.stand_ins import THE_COMMAND
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log
-from slurmgate.driver.core.events import CommandSeen, Faulted
-from slurmgate.driver.core.submitting import SETTLE_S, SUBMIT_LOG
+from slurmgate.driver.core.events import CommandSeen
 from slurmgate.driver.core.tries import Batch
-from slurmgate.driver.launch.launcher import SUBMIT_STEP, withheld_warning
+from slurmgate.driver.launch.launcher import withheld_warning
 from slurmgate.driver.launch.submitter import JOBS_NAME
 from slurmgate.driver.names import name_of
 from slurmgate.driver.watch.results import read_result
+from slurmgate.driver.watch.sessions import Sessions
 from slurmgate.driver.watch.unconfirmed import trace
-from slurmgate.model.entries import Aborted, Confirmed
-from slurmgate.model.record import ErrorType, make_error
+from slurmgate.model.entries import Confirmed
 from slurmgate.model.states import Phase
-from slurmgate.model.steps import unproven_step
 from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submitted
 from slurmgate.schedulers.slurm.replies import announced_jobs, read_sbatch
+from slurmgate.verdict.submit_command import SUBMIT_LOG, EndedCommand, SbatchCall
 
 _UNANSWERED = Submitted(Answer.UNINTELLIGIBLE, message="it was ended before it answered", certain=False)
+_CLOCKS_DIFFER_S = 60  # the login host's and the controller's
 
 
 @dataclass
@@ -38,11 +40,10 @@ class _Made:
     def was_refused(self) -> bool:
         return self.job is None and self.said is not None and self.said.certain
 
-
-@dataclass(frozen=True)
-class _Fault:
-    message: str
-    type: ErrorType = ErrorType.SUBMIT_REJECTED
+    def as_evidence(self) -> SbatchCall:
+        call, said = self.call, self.said or _UNANSWERED
+        facts = bool(self.job), bool(call["by_job"]), said.message, self.was_refused
+        return SbatchCall(call["script"], call["likeness"], *facts, said.answer is Answer.CONTROLLER_AWAY)
 
 
 class SubmitCommand:
@@ -58,7 +59,7 @@ class SubmitCommand:
         self._began = self._ended = self._was_reviewed = False
         self._result: AgentResult | None = None
         self._silent_since: float | None = None
-        self._in_doubt_since: float | None = None
+        self._strays: list[JobRef] = []
 
     def look(self) -> None:
         if self._ended:
@@ -74,92 +75,59 @@ class SubmitCommand:
             self._silent_since = self._silent_since or time.monotonic()
             self._ended = time.monotonic() - self._silent_since > context.pool["file_wait_s"]
 
-    def follow(self, named: Sequence[JobStatus], listed: Sequence[JobStatus]) -> None:
+    def follow(self, named: Sequence[JobStatus], listed: Sequence[JobStatus], sessions: Sessions) -> None:
         """`named` are the jobs that bear the batch's name or run from its folder, of all those `listed`."""
         batch = self._batch
         if not self._began and not self._ended and batch.jobs is None:
             trace(self._context, batch, named)
             return
-        known = set(batch.jobs or ())
-        self._read_calls(named)
+        known, notes = set(batch.jobs or ()), self._context.host.names(self._folder)
+        self._read_calls(notes, named)
         jobs = self._jobs(named)
-        fault = None
         if self._ended and not self._was_reviewed:
-            self._was_reviewed = True
             jobs += self._forgotten(jobs)
-            strangers = self._only_announced(jobs, listed)
-            if not batch.records_calls:  # Begun by a slurmgate that had nothing else to go by.
-                jobs += [] if known else strangers
-            elif strangers:
-                fault = _Fault(
-                    f"job {strangers[0].id} was submitted past the sbatch that slurmgate puts on PATH, "
-                    "under a name of its own. It is neither followed nor cancelled: call plain `sbatch`"
-                )
+            announced = self._only_announced(jobs, listed)
+            if batch.records_calls:
+                self._strays += announced
+            elif not known:  # Begun by a slurmgate that had nothing else to go by.
+                jobs += announced
+            self._was_reviewed = True
         if not known.issuperset(jobs):
             self._adopt(jobs, listed)
-        if fault:
-            self._fail(fault)
         parents = {job.id for job in jobs}
         rows = [row for row in listed if row.job.parent.id in parents]
-        unlisted = set(jobs) - known - {row.job.parent for row in rows}  # newer than the query, or forgotten
-        is_quiet = not unlisted and all(row.phase in (Phase.ENDING, Phase.FINAL) for row in rows)
-        self._context.tell(CommandSeen(self._live, not self._ended or bool(unlisted)))
-        if self._ended:
-            self._judge(rows, is_quiet=is_quiet)
+        others = [row for row in listed if row.job.parent.id not in parents and not name_of(row)]
+        if others := [row for row in others if row.job.parent not in (self._older or ())]:
+            self._strays += set(sessions.made_in(notes, self._times(rows), others)).difference(self._strays)
+        unlisted = set(jobs) - known - {row.job.parent for row in rows}
+        command = EndedCommand(
+            self._result,
+            [made.as_evidence() for made in self._calls.values()],
+            has_jobs=bool(batch.jobs),
+            is_quiet=not unlisted and all(row.phase in (Phase.ENDING, Phase.FINAL) for row in rows),
+            damaged=sorted(self._unreadable),
+            strays=[job.id for job in self._strays if job.id not in parents],
+        )
+        failed = any(row.phase is Phase.FINAL and row.state != "COMPLETED" for row in rows)
+        self._context.tell(CommandSeen(self._live, command if self._ended else None, bool(unlisted), failed))
 
-    def _judge(self, rows: Sequence[JobStatus], *, is_quiet: bool) -> None:
-        """A job's own calls are judged once it has had the chance to repeat them."""
-        live, now = self._live, time.monotonic()
-        due = [made for made in self._calls.values() if is_quiet or not made.call["by_job"]]
-        in_doubt = any(made.job is None and not made.was_refused for made in due) or self._unreadable
-        self._in_doubt_since = (self._in_doubt_since or now) if in_doubt else None
-        if self._in_doubt_since and now - self._in_doubt_since < SETTLE_S:
-            self._context.tell(CommandSeen(live, more_may_come=True))
-            return
-        ended_badly = any(row.phase is Phase.FINAL and row.state != "COMPLETED" for row in rows)
-        fault = self._fault(due)
-        self._context.tell(CommandSeen(live, live.slurm.more_may_come, is_whole=fault is None))
-        if fault and not (is_quiet and (ended_badly or live.slurm.failure)):  # A failed job says more.
-            self._fail(fault)
+    @property
+    def _began_at(self) -> float:
+        return self._result["started_at"] if self._result else self._context.state.epoch + self._batch.at
 
-    def _fault(self, due: Sequence[_Made]) -> _Fault | None:
-        if self._unreadable:
-            return _Fault(
-                f"the record of an sbatch call is damaged: {min(self._unreadable)}",
-                ErrorType.JOB_STATUS_UNKNOWN,
-            )
-        if self._result is None:
-            return _Fault("the submit command left no word of how it ended", ErrorType.JOB_STATUS_UNKNOWN)
-        failure, calls = self._result["failure"], list(self._calls.values())
-        repeated_until = {made.call["likeness"]: at for at, made in enumerate(calls) if made.job}
-        for at, made in enumerate(calls):
-            said, what = made.said or _UNANSWERED, f"sbatch call {at + 1} ({made.call['script']})"
-            if made.job is None and at < repeated_until.get(made.call["likeness"], 0):
-                self._warn(f"{what} failed, and was accepted when it was made again: {said.message}")
-            elif said.answer is Answer.CONTROLLER_AWAY and (failure or (made in due and not made.job)):
-                return _Fault(
-                    f"{what} had no answer from the controller: {said.message}", ErrorType.CLUSTER_UNREACHABLE
-                )
-            elif made in due and not made.job:
-                return _Fault(f"{what} {'was refused' if said.certain else 'made no job'}: {said.message}")
-        if failure:  # It may have meant to submit more than it did.
-            when = " after it had submitted a job" if self._batch.jobs else ""
-            return _Fault(f"the submit command failed{when}: {failure['message']}")
-        if gap := unproven_step(self._result["steps"], [SUBMIT_STEP]):
-            return _Fault(f"the submit command's result {gap}", ErrorType.JOB_STATUS_UNKNOWN)
-        return None if self._batch.jobs else _Fault("the submit command submitted no job with `sbatch`")
+    def _times(self, rows: Sequence[JobStatus]) -> dict[str, tuple[float, float]]:
+        """From when to when the command and each of its jobs can have submitted one."""
+        end = self._began_at + self._result["duration_s"] if self._result else inf
+        times = {THE_COMMAND: (self._began_at - _CLOCKS_DIFFER_S, end + _CLOCKS_DIFFER_S)}
+        for row in (row for row in rows if row.nodes and row.submitted_at):
+            start = (row.submitted_at or 0) + (row.queue_wait_s or 0)
+            end = start + (row.run_s or 0) if row.phase is Phase.FINAL else inf
+            times[row.job.id.removesuffix("+0")] = start, end
+        return times
 
-    def _fail(self, fault: _Fault) -> None:
-        context, live = self._context, self._live
-        error = live.abort.error or make_error("submit", fault.type, fault.message, evidence=SUBMIT_LOG)
-        if live.abort.error is None:
-            context.perform(Log([Aborted(context.state.attempt, [(live.shard.id, live.number)], error)]))
-        if self._batch.jobs is None:
-            context.tell(Faulted(live, error))
-
-    def _read_calls(self, named: Sequence[JobStatus]) -> None:
+    def _read_calls(self, names: Sequence[str], named: Sequence[JobStatus]) -> None:
         host = self._context.host
-        stems = {name.partition(".")[0] for name in host.names(self._folder) if name.startswith(CALL_PREFIX)}
+        stems = {name.partition(".")[0] for name in names if name.startswith(CALL_PREFIX)}
         unread = sorted(stem for stem in stems if stem not in self._calls or self._calls[stem].said is None)
         notes = host.read_whole(
             f"{self._folder}/{stem}.{kind}" for stem in unread for kind in ("json", "reply")
@@ -177,7 +145,7 @@ class SubmitCommand:
             if made.said and made.said.answer is Answer.ACCEPTED:
                 made.job = made.said.job
             if withheld:
-                self._warn(withheld_warning(withheld))
+                self._live.notes.warn(withheld_warning(withheld))
         self._calls = dict(sorted(self._calls.items()))
         for row in named:  # Where the reply was lost. A refusal can leave a job record too.
             if (lost := self._calls.get(_stem(row))) and lost.job is None and not lost.was_refused:
@@ -193,7 +161,7 @@ class SubmitCommand:
                 and not _stem(row).startswith(CALL_PREFIX)
                 and row.job.parent.id not in recorded
             ):
-                self._warn(
+                self._live.notes.warn(
                     f"job {row.job.parent.id} was submitted past the sbatch that slurmgate puts on PATH, "
                     "so its environment went to Slurm as it was"
                 )
@@ -220,7 +188,7 @@ class SubmitCommand:
         rows = [row for row in listed if row.job.parent.id in unknown]
         if unknown and self._older is None:
             rows += context.scheduler.account(list(unknown.values())[-100:]) or []
-        began = int(self._result["started_at"] if self._result else context.state.epoch + self._batch.at)
+        began = int(self._began_at)
         young = {row.job.parent.id for row in rows if (row.submitted_at or 0) >= began and not name_of(row)}
         return [job for job in unknown.values() if job.id in young]
 
@@ -239,10 +207,6 @@ class SubmitCommand:
         context.perform(Log([entry]))
         # For a driver that comes without this ledger.
         context.host.touch([f"{self._folder}/{JOBS_NAME}"], json.dumps(entry.as_json()).encode())
-
-    def _warn(self, text: str) -> None:
-        if text not in self._live.notes.warnings:
-            self._live.notes.warnings.append(text)
 
 
 def _stem(row: JobStatus) -> str:

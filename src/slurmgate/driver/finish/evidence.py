@@ -1,0 +1,92 @@
+"""Puts what is known of a try into the shapes that `decide` takes."""
+
+import re
+from collections.abc import Sequence
+
+from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
+from slurmgate.driver.assignment import LaunchMode
+from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.tries import MOST_LOGS, LiveTry
+from slurmgate.model.config import ShardConfig
+from slurmgate.verdict.judge import Evidence
+from slurmgate.verdict.shortfalls import LastLook, looks_like_a_pass, reads_job_outputs
+
+_TAIL_BYTES = 4096
+_SUBMITTED = re.compile(r"(?m)^Submitted batch job (\d+)", re.ASCII)
+_REQUEUE_DISABLED = re.compile(r"Requested operation is presently disabled for job ([\d_]+)")
+
+
+def evidence_of(live: LiveTry, logs: Sequence[str] = (), config: ShardConfig | None = None) -> Evidence:
+    final = live.final
+    return Evidence(
+        has_agent=live.has_agent,
+        started=live.started,
+        result=live.agent.result,
+        state=final.state if final else "CANCELLED" if live.was_cancelled_in_its_array else None,
+        exit_code=final.exit_code if final else None,
+        step_out_of_memory=live.slurm.step_out_of_memory,
+        requeued=live.slurm.requeued,
+        imposed=live.abort.error,
+        is_all_submitted=live.batch.mode is not LaunchMode.COMMAND or live.slurm.is_all_submitted,
+        logs=logs,
+        steps=[step["name"] for step in config["workload"]["steps"]] if config else (),
+    )
+
+
+def read_last_words(context: PoolContext, tries: Sequence[LiveTry]) -> dict[LiveTry, str]:
+    """The end of each try's logs. They are read only where it looks like a pass on Slurm."""
+    words, logs = dict.fromkeys(tries, ""), []
+    for live in (live for live in tries if context.slurm and looks_like_a_pass(evidence_of(live))):
+        folder, steps = (
+            context.places.try_folder(live),
+            live.agent.result["steps"] if live.agent.result else (),
+        )
+        logs += [(live, path) for path in live.notes.logs[:MOST_LOGS]]
+        logs += [(live, f"{folder}/{step['name']}.log") for step in steps]
+    tails = context.host.read([(path, -_TAIL_BYTES, _TAIL_BYTES) for _, path in logs])
+    for (live, _), tail in zip(logs, tails, strict=True):
+        words[live] += (tail or b"").decode(errors="replace") + "\n"
+    return words
+
+
+def last_look_at(context: PoolContext, live: LiveTry, config: ShardConfig | None, words: str) -> LastLook:
+    if live.looked is None:  # It did not run on Slurm.
+        return LastLook()
+    slurm, result, mode, files = live.slurm, live.agent.result, live.batch.mode, live.notes.outputs
+    lacks_verdict = not live.has_agent and not live.final and slurm.has_seen_any
+    # Only the first part of a heterogeneous job has a script.
+    owed = sorted(job for job in slurm.jobs if job.partition("+")[2] in ("", "0"))
+    count = sum(len(files.get(job, ("out", "error"))) for job in owed)
+    if live.has_agent or not config or not reads_job_outputs(config, count):
+        owed = []
+    is_noted = REQUEUE_ASKED in result["files"] if result else (live.folder / REQUEUE_REFUSED).exists()
+    # A task of an array also has a plain id, which no listing here shows.
+    was_told = any(job == one or "_" in job for one in _REQUEUE_DISABLED.findall(words) for job in slurm.jobs)
+    submitted = _SUBMITTED.findall(words)
+    if mode is LaunchMode.COMMAND and submitted:  # An id from before the try is a line of an old log.
+        followed = [float(job.id) for job in live.jobs]
+        submitted = [job for job in submitted if float(job) > min(followed) and float(job) not in followed]
+    return LastLook(
+        without_end=slurm.without_end(may_requeue=True) if lacks_verdict else (),
+        uncounted=sorted(slurm.uncounted) if lacks_verdict else (),
+        refused_by_node=live.looked.refused_by_node,
+        outputs={job: [file.path for file in files[job]] if job in files else None for job in owed},
+        absent_outputs=live.looked.absent_outputs,
+        fixed_outputs=[file.path for job in owed for file in files.get(job, ()) if not file.is_own],
+        with_failed_steps=slurm.with_failed_steps if _every_step_is_the_users(live) else (),
+        requeue_refused=is_noted or was_told,
+        can_be_requeued=mode is not LaunchMode.SUITE,
+        submitted=submitted,
+        owes_submitted=mode is LaunchMode.COMMAND
+        and all(file.is_own for own in files.values() for file in own),
+    )
+
+
+def _every_step_is_the_users(live: LiveTry) -> bool:
+    """The agent ends steps of its own, such as services, and restarts or tolerates others."""
+    if live.batch.mode is not LaunchMode.SUITE:
+        return True
+    if live.shard.assignment is None:
+        return False
+    workload = live.shard.assignment.config["workload"]
+    return not any(workload.get(key) for key in ("services", "cases", "probes", "power", "container"))

@@ -1,0 +1,85 @@
+"""Whether a submit command did its part: it ended well, and each of its sbatch calls has a job."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from slurmgate.agent.protocol import AgentResult
+from slurmgate.model.record import Error, ErrorType, make_error
+from slurmgate.model.steps import unproven_step
+
+SUBMIT_STEP = "submit"
+SUBMIT_LOG = "submit.log"
+
+
+@dataclass(frozen=True)
+class SbatchCall:
+    script: str
+    likeness: str  # equal for a call that is made again
+    has_job: bool
+    by_job: bool = False  # and not by the command itself
+    message: str = ""  # sbatch's
+    was_refused: bool = False  # for certain
+    controller_was_away: bool = False
+
+
+@dataclass(frozen=True)
+class EndedCommand:
+    result: AgentResult | None
+    calls: Sequence[SbatchCall]
+    has_jobs: bool
+    is_quiet: bool  # none of its jobs runs or waits
+    damaged: Sequence[str] = ()  # records of calls
+    strays: Sequence[str] = ()  # jobs that it seems to have made, without a call or our name
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """A job, or the rest of a record, may yet turn up."""
+        return bool(self.damaged) or any(self.lacks_job(call) and not call.was_refused for call in self.calls)
+
+    def lacks_job(self, call: SbatchCall) -> bool:
+        """A job's own calls are judged once it has had the chance to repeat them."""
+        return not call.has_job and (self.is_quiet or not call.by_job)
+
+
+def judge_command(command: EndedCommand) -> tuple[Error | None, list[str]]:
+    """The error, and the warnings."""
+    if command.strays:
+        return stray_error(command.strays[0]), []
+    if command.damaged:
+        message = f"the record of an sbatch call is damaged: {min(command.damaged)}"
+        return _error(message, ErrorType.JOB_STATUS_UNKNOWN), []
+    if command.result is None:
+        return _error("the submit command left no word of how it ended", ErrorType.JOB_STATUS_UNKNOWN), []
+    repeated_until = {call.likeness: at for at, call in enumerate(command.calls) if call.has_job}
+    warnings = []
+    for at, call in enumerate(command.calls):
+        what = f"sbatch call {at + 1} ({call.script})"
+        if not call.has_job and at < repeated_until.get(call.likeness, 0):
+            warnings.append(f"{what} failed, and was accepted when it was made again: {call.message}")
+        elif call.controller_was_away and (command.result["failure"] or command.lacks_job(call)):
+            message = f"{what} had no answer from the controller: {call.message}"
+            return _error(message, ErrorType.CLUSTER_UNREACHABLE), warnings
+        elif command.lacks_job(call):
+            how = "was refused" if call.was_refused else "made no job"
+            return _error(f"{what} {how}: {call.message}"), warnings
+    return _from_its_end(command.result, has_jobs=command.has_jobs), warnings
+
+
+def stray_error(job: str) -> Error:
+    return _error(
+        f"job {job} was submitted past the sbatch that slurmgate puts on PATH, under a name of its own. "
+        "It is neither followed nor cancelled: call plain `sbatch`, and keep PATH"
+    )
+
+
+def _from_its_end(result: AgentResult, *, has_jobs: bool) -> Error | None:
+    if failure := result["failure"]:  # It may have meant to submit more than it did.
+        when = " after it had submitted a job" if has_jobs else ""
+        return _error(f"the submit command failed{when}: {failure['message']}")
+    if gap := unproven_step(result["steps"], [SUBMIT_STEP]):
+        return _error(f"the submit command's result {gap}", ErrorType.JOB_STATUS_UNKNOWN)
+    return None if has_jobs else _error("the submit command submitted no job with `sbatch`")
+
+
+def _error(message: str, type: ErrorType = ErrorType.SUBMIT_REJECTED) -> Error:
+    return make_error("submit", type, message, evidence=SUBMIT_LOG)
