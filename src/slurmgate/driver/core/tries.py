@@ -16,7 +16,6 @@ from slurmgate.model.record import Error, Stage, Try
 from slurmgate.outdir.layout import attempt_path, try_name
 from slurmgate.schedulers.base import JobRef, JobStatus, Submitted
 from slurmgate.schedulers.slurm.outputs import OutputFile
-from slurmgate.verdict.shortfalls import MOST_LOGS as MOST_LOGS
 
 
 @dataclass(eq=False)

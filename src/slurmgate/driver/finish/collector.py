@@ -11,12 +11,13 @@ from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.secrets.result_files import MaskedFiles
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
-from slurmgate.driver.core.tries import MOST_LOGS, LiveTry
+from slurmgate.driver.core.tries import LiveTry
 from slurmgate.driver.finish.artifact_names import fit_name, new_names, note_aliases
 from slurmgate.driver.launch.launcher import CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME
 from slurmgate.hosts.remote.operations import NOT_REGULAR
 from slurmgate.model.config import FETCH_LIMIT
 from slurmgate.verdict.judge import SCHEDULER_LOG
+from slurmgate.verdict.shortfalls import MOST_LOGS
 
 _ROUND_BYTES = 8 * 2**20
 _WRITTEN_HERE = (CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME, "cases.jsonl")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
 from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
-from slurmgate.driver.core.tries import MOST_LOGS, LiveTry
+from slurmgate.driver.core.tries import LiveTry
 from slurmgate.model.config import ShardConfig
 from slurmgate.verdict.judge import Evidence
-from slurmgate.verdict.shortfalls import LastLook, looks_like_a_pass, reads_job_outputs
+from slurmgate.verdict.shortfalls import MOST_LOGS, LastLook, looks_like_a_pass, reads_job_outputs
 
 _TAIL_BYTES = 4096
 _SUBMITTED = re.compile(r"(?m)^Submitted batch job (\d+)", re.ASCII)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.events import LookedAt
-from slurmgate.driver.core.tries import MOST_LOGS, LiveTry, Looked
+from slurmgate.driver.core.tries import LiveTry, Looked
 from slurmgate.model import hostlist
 from slurmgate.schedulers.slurm.replies import read_duplicate_id_nodes
+from slurmgate.verdict.shortfalls import MOST_LOGS
 
 
 def take_last_look(context: PoolContext, tries: Sequence[LiveTry]) -> None:

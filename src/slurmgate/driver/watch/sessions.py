@@ -4,11 +4,7 @@ from collections.abc import Collection, Sequence
 
 from slurmgate.agent.submit.stand_ins import noted_sessions
 from slurmgate.driver.context import PoolContext
-from slurmgate.schedulers.base import ControllerAway, JobRef, JobStatus
-from slurmgate.schedulers.slurm import commands
-from slurmgate.schedulers.slurm.scheduler import CALL_TIMEOUT_S
-
-_FIELDS = ("JobArrayID", "BatchFlag", "AllocSID")
+from slurmgate.schedulers.base import JobRef, JobStatus
 
 
 class Sessions:
@@ -30,11 +26,7 @@ class Sessions:
         return found
 
     def _ask(self, cluster: str | None, rows: Sequence[JobStatus]) -> None:
-        """`srun` and `salloc` are left out: whoever calls them hears how they end."""
-        reply = self._context.host.run(commands.squeue(cluster, names=_FIELDS), CALL_TIMEOUT_S)
-        if reply.code != 0:
-            raise ControllerAway(f"squeue: {reply.complaint}")
-        table = (line.replace(commands.SEPARATOR, " ").split() for line in reply.out.splitlines())
-        batch = {JobRef(one[0], cluster).parent: one[2] for one in table if len(one) == 3 and one[1] != "0"}
+        assert self._context.slurm
+        sessions = self._context.slurm.batch_sessions(cluster)
         for row in (row for row in rows if row.job.cluster == cluster):
-            self._known[row.job.parent, row.submitted_at] = batch.get(row.job.parent)
+            self._known[row.job.parent, row.submitted_at] = sessions.get(row.job.parent)

@@ -79,6 +79,12 @@ class SlurmScheduler:
     def outputs(self, job: JobRef) -> dict[str, list[OutputFile]]:
         return read_outputs(self._try(commands.squeue(job.cluster, job.id, commands.OUTPUT_FIELDS)).out)
 
+    def batch_sessions(self, cluster: str | None) -> dict[JobRef, str]:
+        """The Unix session that submitted each job. Whoever calls `srun` or `salloc` hears how they end."""
+        reply = self._ask(commands.squeue(cluster, names=("JobArrayID", "BatchFlag", "AllocSID")))
+        table = (line.replace(commands.SEPARATOR, " ").split() for line in reply.out.splitlines())
+        return {JobRef(one[0], cluster).parent: one[2] for one in table if len(one) == 3 and one[1] != "0"}
+
     def batch_script(self, job: JobRef) -> str | None:
         """The controller's copy, which only the job's owner gets."""
         argv = commands.scontrol(job.cluster, "write", "batch_script", job.id, "-")
