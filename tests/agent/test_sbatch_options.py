@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurmgate.agent.submit.sbatch_options import SBATCH, Request, array_tasks, values, without
-from slurmgate.driver.batch_script import read_user_script
 from slurmgate.errors import InputError
+from slurmgate.model.batch_script import read_user_script
 from slurmgate.suite import flags as suite_flags
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)

@@ -11,14 +11,15 @@ from hypothesis import strategies as st
 from support.core import Core
 
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core import actions, events
 from slurmgate.driver.core.events import Due
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.states import Transition, TryState
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.entries import Aborted, Voided, read_entry
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.record import ErrorType, make_error
-from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submitted
+from slurmgate.schedulers.base import Answer, JobStatus, Submitted
 from slurmgate.verdict.submit_command import EndedCommand, SbatchCall
 
 AWAY = events.Away(Party.CONTROLLER, "down")

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slurmgate.driver.core.slurm_view import SlurmView
-from slurmgate.schedulers.base import JobRef, JobStatus
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import JobStatus
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 STATES = st.dictionaries(st.integers(0, 2), st.sampled_from(["RUNNING", "COMPLETED", "COMPLETED", "FAILED"]))

@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmgate.driver.batch_script import read_user_script
 from slurmgate.driver.core.slurm_view import SlurmView
 from slurmgate.driver.core.submit_limit import SubmitLimit
 from slurmgate.driver.finish.artifact_names import fit_name, new_names
 from slurmgate.driver.names import batch_name, read_name, run_prefix
 from slurmgate.errors import InputError
+from slurmgate.model.batch_script import read_user_script
 from slurmgate.model.config import default_pool
-from slurmgate.schedulers.base import JobRef, JobStatus
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import JobStatus
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 

@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from slurmgate.model import hostlist
 from slurmgate.model.config import default_pool
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.states import Phase
-from slurmgate.schedulers.base import Answer, JobRef, Submission
+from slurmgate.schedulers.base import Answer, Submission
 from slurmgate.schedulers.slurm import commands, replies
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)

@@ -16,7 +16,8 @@ from slurmgate.hosts.connect import connect
 from slurmgate.hosts.host import Host
 from slurmgate.interrupt import Interrupt
 from slurmgate.model.config import default_pool
-from slurmgate.schedulers.base import Answer, ControllerAway, JobRef, Submission
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import Answer, ControllerAway, Submission
 from slurmgate.schedulers.slurm.scheduler import SlurmScheduler
 
 POOL = default_pool("p", "slurm")

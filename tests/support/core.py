@@ -5,16 +5,17 @@ from random import Random
 
 from support.runs import one_try, planned
 
-from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.events import Accounted, Listed, Queried, ResultRead, Signalled
 from slurmgate.driver.core.machine import handle, resume
 from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.tries import Shard
 from slurmgate.driver.names import batch_name
+from slurmgate.model.assignment import Assignment, LaunchMode
 from slurmgate.model.config import default_pool
 from slurmgate.model.entries import Confirmed, Intended, Recorded
-from slurmgate.schedulers.base import JobRef, JobStatus
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import JobStatus
 
 CONFIG = {"workload": {"resources": {}}, "sbatch": [], "retry": {"max": 1, "wait_s": 30}}
 

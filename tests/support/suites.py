@@ -8,7 +8,7 @@ from textwrap import dedent
 import pytest
 
 from slurmgate.errors import InputError
-from slurmgate.model.config import ResolvedShard
+from slurmgate.model.assignment import Assignment
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.plan.planner import make_plan
 from slurmgate.plan.resolve import resolve_shards
@@ -36,9 +36,7 @@ class Bench:
     def points(self, text: str, **selection) -> list[dict]:
         return [shard["point"] for shard in self.plan(text, **selection)["shards"]]
 
-    def resolve(
-        self, text: str, environ: Mapping[str, str] | None = None, **selection
-    ) -> list[ResolvedShard]:
+    def resolve(self, text: str, environ: Mapping[str, str] | None = None, **selection) -> list[Assignment]:
         return resolve_shards(self.load(text), self.plan(text, environ, **selection), None, environ or {})
 
     def refusal(self, text: str, environ: Mapping[str, str] | None = None, **selection) -> str:

@@ -11,8 +11,9 @@ from slurmgate.doctor.findings import Report
 from slurmgate.hosts.host import Host, Unreachable
 from slurmgate.interrupt import Abandoned, Interrupt
 from slurmgate.model.config import Pool
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.states import Phase
-from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submission
+from slurmgate.schedulers.base import Answer, JobStatus, Submission
 from slurmgate.schedulers.slurm.replies import can_never_start
 from slurmgate.schedulers.slurm.scheduler import SlurmScheduler
 

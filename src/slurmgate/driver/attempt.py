@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from slurmgate.driver.assignment import Assignment
 from slurmgate.driver.context import PoolContext, Run
 from slurmgate.driver.core.tries import Shard
 from slurmgate.driver.finalize import CLEANUP_TIMEOUT_S, ending_drivers
@@ -13,6 +12,7 @@ from slurmgate.driver.names import Caller
 from slurmgate.driver.session import drive
 from slurmgate.driver.supervisor import Display, supervise
 from slurmgate.errors import InputError, SlurmgateError
+from slurmgate.model.assignment import Assignment
 from slurmgate.model.config import Pool
 from slurmgate.model.record import ErrorType
 from slurmgate.outdir.ledger import Past

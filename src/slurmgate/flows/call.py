@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from slurmgate.agent.failures import some
-from slurmgate.driver.assignment import Assignment
 from slurmgate.driver.holders import EVERY_SHARD, caller_of
 from slurmgate.driver.launch.launcher import CONFIG_NAME
 from slurmgate.driver.names import Caller
 from slurmgate.errors import InputError
 from slurmgate.files import write_json
 from slurmgate.flows.inputs import IGNORE_VARIABLE, Difference, Inputs, Snapshot
+from slurmgate.model.assignment import Assignment
 from slurmgate.model.manifest import RunIdentity
 from slurmgate.outdir.layout import OutFolder, try_name
 from slurmgate.outdir.ledger import Ledger, Past

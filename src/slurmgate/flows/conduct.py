@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from slurmgate.driver.assignment import Assignment
 from slurmgate.driver.attempt import Outcome, run_attempt
 from slurmgate.driver.context import Run, with_secrets
 from slurmgate.driver.holders import EVERY_SHARD
@@ -15,6 +14,7 @@ from slurmgate.errors import ExitCode, InputError, NoVerdictError
 from slurmgate.flows.call import Call, Slot, named
 from slurmgate.flows.options import Options
 from slurmgate.flows.withholding import Withholding
+from slurmgate.model.assignment import Assignment
 from slurmgate.model.config import needs_history
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.model.record import ErrorType, exit_code_for, make_error

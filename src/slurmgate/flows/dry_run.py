@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.secrets.secrecy import Secrecy
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.submit_limit import SubmitLimit
 from slurmgate.driver.core.submitting import likeness
 from slurmgate.driver.core.tries import Batch, Shard
@@ -19,6 +18,7 @@ from slurmgate.driver.workdir.folder import Places
 from slurmgate.flows.conduct import Work
 from slurmgate.flows.listing import Listing, assignments
 from slurmgate.flows.options import Options
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.config import ShardConfig, needs_history
 from slurmgate.reports.text import duration, joined, pairs, plural
 from slurmgate.schedulers.slurm.commands import sbatch

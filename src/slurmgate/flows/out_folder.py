@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from slurmgate.agent.secrets.secrecy import Secrecy
-from slurmgate.driver.assignment import Assignment
 from slurmgate.errors import InputError
 from slurmgate.flows.call import Call, is_abandoned, refusal
 from slurmgate.flows.conduct import Work
 from slurmgate.flows.inputs import Inputs
 from slurmgate.flows.options import Options
+from slurmgate.model.assignment import Assignment
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.outdir.layout import DEFAULT_PARENT, OutFolder
 from slurmgate.outdir.locks import editing

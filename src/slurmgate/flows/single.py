@@ -10,17 +10,17 @@ from pathlib import Path
 from slurmgate.agent.protocol import Resources, Step, Workload
 from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.secrets.secrecy import IF_A_SETTING, Secrecy
-from slurmgate.driver.assignment import Assignment, LaunchMode
-from slurmgate.driver.batch_script import read_user_script
 from slurmgate.errors import InputError
 from slurmgate.flows.conduct import Work, conduct
 from slurmgate.flows.options import Options
 from slurmgate.flows.out_folder import choose_out, identify, join_run, make_call
 from slurmgate.flows.pools import slurm_pool
+from slurmgate.model.assignment import Assignment, LaunchMode
+from slurmgate.model.batch_script import read_user_script
 from slurmgate.model.config import CONFIG_VERSION, Pool, Retry, ShardConfig
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.manifest import PlannedJob, PlannedShard, blank_manifest
 from slurmgate.plan.identity import words
-from slurmgate.schedulers.base import JobRef
 
 _WORKSPACES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "WORKSPACE")
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.errors import InputError
 from slurmgate.flows.call import Call
 from slurmgate.flows.conduct import Work, conduct
@@ -16,7 +15,8 @@ from slurmgate.flows.options import Options
 from slurmgate.flows.out_folder import choose_out, identify, make_call, settle_in
 from slurmgate.flows.pools import anchored
 from slurmgate.metrics.preflight import check_before_submission
-from slurmgate.model.config import ResolvedShard, needs_history
+from slurmgate.model.assignment import Assignment
+from slurmgate.model.config import needs_history
 from slurmgate.model.manifest import Manifest, RunIdentity
 from slurmgate.outdir.layout import OutFolder
 from slurmgate.plan.checkout import load_planned_suite
@@ -146,15 +146,12 @@ def _assign(
     _refuse_missing_gpus(resolved, options)
     pools = {shard.config["pool"]["name"]: shard.config["pool"] for shard in resolved}
     pools = {name: anchored(pool, suite.folder) for name, pool in pools.items()}
-    assignments = {}
     for shard in resolved:
         shard.config["pool"] = pools[shard.config["pool"]["name"]]
-        mode = LaunchMode.COMMAND if shard.config["submit"] else LaunchMode.SUITE
-        assignments[shard.config["shard"]] = Assignment(**vars(shard), mode=mode)
-    return assignments
+    return {shard.config["shard"]: shard for shard in resolved}
 
 
-def _refuse_missing_gpus(shards: Iterable[ResolvedShard], options: Options) -> None:
+def _refuse_missing_gpus(shards: Iterable[Assignment], options: Options) -> None:
     wanted = {
         (shard.config["job"], gpus)
         for shard in shards

@@ -8,9 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from slurmgate.agent.secrets.secrecy import IF_A_SETTING, Secrecy, ends_like_a_secret
-from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.flows.inputs import OF_THE_CI_JOB, RUNTIME_SETTING
-from slurmgate.model.config import ResolvedShard
+from slurmgate.model.assignment import Assignment, LaunchMode
 
 # Programs find their way out by these, and no command names them.
 _ROUTE = re.compile(
@@ -53,7 +52,7 @@ class Withholding:
         ]
         return replace(shard, inherited=carried, warnings=warnings)
 
-    def _is_carried(self, name: str, shard: ResolvedShard) -> bool:
+    def _is_carried(self, name: str, shard: Assignment) -> bool:
         """A proxy's own password goes along, sealed. A secret that the job was not given does not."""
         if name in self._secrecy.whole or not _ROUTE.fullmatch(name):
             return False
@@ -66,7 +65,7 @@ class Withholding:
         owners = sorted(self._secrecy.held_in(self._secrecy.variables[name]))
         return f"it holds the value of ${owners[0]}" if owners else "it holds a password or a token"
 
-    def _may_be_wanted(self, name: str, shard: ResolvedShard) -> bool:
+    def _may_be_wanted(self, name: str, shard: Assignment) -> bool:
         workload = shard.config["workload"]
         commands = [one["run"] for one in workload["steps"]] + [one["run"] for one in workload["services"]]
         commands += [one["run"] for one in workload["probes"]] + [shard.config["submit"] or ""]

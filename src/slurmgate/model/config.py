@@ -1,7 +1,6 @@
 """One shard with every variable resolved: each try keeps it as `config.json`."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from slurmgate.agent.protocol import Blame, Workload
 
@@ -136,14 +135,6 @@ class ShardConfig(TypedDict):
     checks: list[Check]
     signatures: list[CustomSignature]
     golden_acceptance_length: float | None
-
-
-@dataclass(frozen=True)
-class ResolvedShard:
-    config: ShardConfig
-    secret_env: dict[str, str] = field(default_factory=dict, repr=False)  # never stored or shown
-    secret_values: frozenset[str] = field(default=frozenset(), repr=False)  # the secret parts of those
-    cases: list[dict[str, Any]] | None = None  # `{"id", "case"}`
 
 
 def needs_history(config: ShardConfig) -> bool:

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from slurmgate.errors import InputError
-from slurmgate.model.config import CONFIG_VERSION, Pool, ResolvedShard, Retry, ShardConfig
+from slurmgate.model.assignment import Assignment, LaunchMode
+from slurmgate.model.config import CONFIG_VERSION, Pool, Retry, ShardConfig
 from slurmgate.model.manifest import Manifest, PlannedShard
 from slurmgate.plan.cases import Testlists
 from slurmgate.plan.golden import GoldenTables, engine_environment
@@ -23,7 +24,7 @@ MOST_REHEARSED = 2000  # configurations; the rest of a larger plan is checked wh
 
 def resolve_shards(
     suite: Suite, manifest: Manifest, shard_ids: Collection[str] | None, environ: Mapping[str, str]
-) -> list[ResolvedShard]:
+) -> list[Assignment]:
     """In the manifest's order. Shards share the parts that are equal, so nothing in them may be changed."""
     problems = Problems()
     variables = manifest["selection"]["variables"]  # `plan` has found that none is a secret
@@ -76,7 +77,7 @@ class _Resolver:
     """`planned` holds the variables as they were at `plan`, and serves whatever shaped the plan."""
 
     def __init__(self, suite: Suite, planned: Scope, here: Environment) -> None:
-        self.shared: dict[tuple[str | None, ...], ResolvedShard] = {}
+        self.shared: dict[tuple[str | None, ...], Assignment] = {}
         self._suite = suite
         self._planned = planned
         self._here = Scope(here, planned.problems, {}, at_plan=planned.environment)
@@ -85,7 +86,7 @@ class _Resolver:
         self._testlists = Testlists(suite.folder)
         self._golden = GoldenTables(suite.folder)
 
-    def resolve(self, shard: PlannedShard) -> ResolvedShard:
+    def resolve(self, shard: PlannedShard) -> Assignment:
         shared = self.shared_part(shard)
         workload = shared.config["workload"].copy()
         workload["env"] = point_of(shard) | workload["env"]
@@ -93,9 +94,11 @@ class _Resolver:
         config.update(
             {"shard": shard["id"], "point": shard["point"], "labels": shard["labels"], "workload": workload}
         )
-        return ResolvedShard(config, shared.secret_env, shared.secret_values, self._cases(shard))
+        return Assignment(
+            config, shared.secret_env, shared.secret_values, self._cases(shard), mode=shared.mode
+        )
 
-    def shared_part(self, shard: PlannedShard) -> ResolvedShard:
+    def shared_part(self, shard: PlannedShard) -> Assignment:
         """Built once for all points that differ only in variables which the commands alone read."""
         names = self._relevant_variables(shard["job"], shard["pool"])
         point = shard["point"]
@@ -114,7 +117,7 @@ class _Resolver:
             self._relevant[job_name, pool] = sorted(names)
         return self._relevant[job_name, pool]
 
-    def _build(self, shard: PlannedShard) -> ResolvedShard:
+    def _build(self, shard: PlannedShard) -> Assignment:
         suite, job, pool = self._suite, self._suite.jobs[shard["job"]], shard["pool"]
         planned, scope = self._planned.at(point_of(shard)), self._here.at(point_of(shard))
         if pool not in self._pools:
@@ -150,7 +153,8 @@ class _Resolver:
             signatures=resolve_signatures([*job.signatures, *suite.header.signatures], scope),
             golden_acceptance_length=length,
         )
-        return ResolvedShard(config, builder.secret_env, frozenset(builder.secret_values))
+        mode = LaunchMode.COMMAND if config["submit"] else LaunchMode.SUITE
+        return Assignment(config, builder.secret_env, frozenset(builder.secret_values), mode=mode)
 
     def _cases(self, shard: PlannedShard) -> list[dict[str, Any]] | None:
         rules = self._suite.jobs[shard["job"]].cases

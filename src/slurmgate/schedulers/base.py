@@ -3,10 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from slurmgate.agent.protocol import Resources
 from slurmgate.hosts.host import Unreachable
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.states import Phase, phase_of
 
 
@@ -27,20 +28,6 @@ class Submission:
     env: Mapping[str, str] = field(default_factory=dict)
     own_directives: bool = False  # a user's script, which asks for its resources and output itself
     script_arguments: Sequence[str] = ()
-
-
-class JobRef(NamedTuple):
-    id: str  # 405, or 405_3 for a task of an array
-    cluster: str | None = None
-
-    @property
-    def parent(self) -> "JobRef":
-        return JobRef(self.id.partition("_")[0].partition("+")[0], self.cluster)
-
-    @property
-    def task(self) -> int:
-        task = self.id.partition("_")[2]
-        return int(task) if task.isdigit() else 0
 
 
 class Answer(Enum):

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from slurmgate.agent.protocol import Resources
 from slurmgate.hosts.remote.operations import without_slurm_settings
-from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submission, Submitted
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import Answer, JobStatus, Submission, Submitted
 from slurmgate.schedulers.machine import gpu_variable, local_cores, local_gpus
 
 JOB_VARIABLE = "SLURMGATE_JOB_ID"

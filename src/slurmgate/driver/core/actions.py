@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
 from slurmgate.model.entries import TryEntry
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.record import ErrorType
-from slurmgate.schedulers.base import JobRef
 
 
 class Log(NamedTuple):

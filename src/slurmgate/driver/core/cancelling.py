@@ -12,9 +12,9 @@ from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.states import TryState
 from slurmgate.driver.core.tries import LiveTry
 from slurmgate.model.entries import Aborted, Seen
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.record import ErrorType, make_error
 from slurmgate.model.states import Phase
-from slurmgate.schedulers.base import JobRef
 from slurmgate.schedulers.slurm.replies import can_never_start
 
 _AGAIN_S = 10.0

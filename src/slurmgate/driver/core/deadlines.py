@@ -1,12 +1,12 @@
 """When the evidence on a try is as complete as it will get. Every wait here is bounded."""
 
 from slurmgate.agent.failures import EXIT_NOT_STARTED
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.actions import Action, Finish
 from slurmgate.driver.core.events import FilesLate
 from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.states import Transition, TryState
 from slurmgate.driver.core.tries import LiveTry
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.config import Pool
 from slurmgate.model.record import ErrorType
 

@@ -8,8 +8,9 @@ from slurmgate.agent.protocol import AgentResult
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.tries import Batch, LiveTry, Looked, Shard
 from slurmgate.model.entries import TryEntry
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.record import Error, ErrorType
-from slurmgate.schedulers.base import JobRef, JobStatus, Submitted
+from slurmgate.schedulers.base import JobStatus, Submitted
 from slurmgate.verdict.submit_command import EndedCommand
 
 

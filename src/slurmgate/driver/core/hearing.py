@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.actions import Action, ClearSignal, FindLogs, Log
 from slurmgate.driver.core.events import Accounted, Listed, LookedAt, Queried, ResultRead, Signalled
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.tries import Batch, LiveTry
 from slurmgate.driver.names import by_batch, name_of
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.entries import Confirmed, Seen
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobStatus

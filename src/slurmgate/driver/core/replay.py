@@ -1,11 +1,12 @@
 """What each of the ledger's entries means, whether it has just been written or is read after a crash."""
 
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.states import Transition, TryState
 from slurmgate.driver.core.tries import Batch, LiveTry
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.entries import Aborted, Confirmed, Intended, Owed, Recorded, Seen, Voided
-from slurmgate.schedulers.base import JobRef, JobStatus
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import JobStatus
 
 
 def intended(state: PoolState, entry: Intended, now: float) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from slurmgate.model import hostlist
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.states import Phase
-from slurmgate.schedulers.base import JobRef, JobStatus
+from slurmgate.schedulers.base import JobStatus
 
 _MAY_BE_REQUEUED = ("PREEMPTED", "NODE_FAIL")
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.core.actions import Action, Discard, GiveUp, KeepRefusal, LeaveOpen, Log, Say, Submit
 from slurmgate.driver.core.events import Answered, CommandSeen, Traced
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.entries import Aborted, Confirmed
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.record import Error, ErrorType, make_error
-from slurmgate.schedulers.base import Answer, JobRef, Submitted
+from slurmgate.schedulers.base import Answer, Submitted
 from slurmgate.schedulers.slurm.replies import read_sbatch
 from slurmgate.verdict.submit_command import SUBMIT_LOG, judge_command
 

@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slurmgate.agent.protocol import AgentResult
-from slurmgate.driver.assignment import Assignment, LaunchMode
 from slurmgate.driver.core.slurm_view import SlurmView
 from slurmgate.driver.core.states import Transition, TryState
 from slurmgate.driver.names import caller_in
+from slurmgate.model.assignment import Assignment, LaunchMode
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.model.record import Error, Stage, Try
 from slurmgate.outdir.layout import attempt_path, try_name
-from slurmgate.schedulers.base import JobRef, JobStatus, Submitted
+from slurmgate.schedulers.base import JobStatus, Submitted
 from slurmgate.schedulers.slurm.outputs import OutputFile
 
 

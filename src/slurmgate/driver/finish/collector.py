@@ -9,12 +9,12 @@ from slurmgate.agent.disk import open_up
 from slurmgate.agent.failures import some
 from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.secrets.result_files import MaskedFiles
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import LiveTry
 from slurmgate.driver.finish.artifact_names import fit_name, new_names, note_aliases
 from slurmgate.driver.launch.launcher import CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME
 from slurmgate.hosts.remote.operations import NOT_REGULAR
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.config import FETCH_LIMIT
 from slurmgate.verdict.judge import SCHEDULER_LOG
 from slurmgate.verdict.shortfalls import MOST_LOGS

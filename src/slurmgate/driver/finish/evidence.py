@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import LiveTry
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.config import ShardConfig
 from slurmgate.verdict.judge import Evidence
 from slurmgate.verdict.shortfalls import MOST_LOGS, LastLook, looks_like_a_pass, reads_job_outputs

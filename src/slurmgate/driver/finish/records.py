@@ -6,12 +6,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import LiveTry, Shard
 from slurmgate.driver.finish.record_masking import mask_record
 from slurmgate.files import write_atomically, write_json
 from slurmgate.model import hostlist
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.config import ShardConfig
 from slurmgate.model.record import (
     CASES_NAME,

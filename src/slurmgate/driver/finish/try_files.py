@@ -4,13 +4,13 @@ import functools
 import re
 from dataclasses import replace
 
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import Run
 from slurmgate.driver.core.tries import LiveTry, Shard
 from slurmgate.driver.finish.nesting import inner_metrics, read_inner
 from slurmgate.driver.launch.launcher import CONFIG_NAME, config_of
 from slurmgate.metrics.checks import RegressionGate
 from slurmgate.metrics.evaluate import Evaluation, evaluate
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.config import needs_history
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.outdir.layout import try_name

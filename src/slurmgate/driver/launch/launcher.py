@@ -9,10 +9,10 @@ from typing import Any
 
 from slurmgate.agent.protocol import BatchScript, Launch, Secrets, Step, Workload
 from slurmgate.agent.submit import stand_ins
-from slurmgate.driver.assignment import LaunchMode
-from slurmgate.driver.batch_script import UserScript
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
 from slurmgate.driver.workdir.folder import Places
+from slurmgate.model.assignment import LaunchMode
+from slurmgate.model.batch_script import UserScript
 from slurmgate.model.config import Pool, ShardConfig
 from slurmgate.outdir.layout import OUTER_VARIABLE
 from slurmgate.schedulers.base import Submission

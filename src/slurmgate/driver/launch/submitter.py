@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.events import Answered
@@ -17,6 +16,7 @@ from slurmgate.driver.launch.launcher import Launcher
 from slurmgate.driver.names import batch_name
 from slurmgate.errors import InputError
 from slurmgate.files import write_atomically
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.entries import Confirmed, Intended, Voided
 from slurmgate.model.record import ErrorType
 from slurmgate.outdir.layout import try_name

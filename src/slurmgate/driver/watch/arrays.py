@@ -15,8 +15,9 @@ from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.tries import LiveTry
 from slurmgate.model.entries import Owed
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.states import Phase
-from slurmgate.schedulers.base import JobRef, JobStatus
+from slurmgate.schedulers.base import JobStatus
 
 _FROM_ITS_START_S = 10
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED
-from slurmgate.driver.assignment import LaunchMode
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.deadlines import is_missing
 from slurmgate.driver.core.events import Accounted, Away, Listed, MemoryLearned, ResultRead, Signalled
@@ -18,7 +17,9 @@ from slurmgate.driver.watch.leftovers import Leftovers
 from slurmgate.driver.watch.results import read_result
 from slurmgate.driver.watch.sessions import Sessions
 from slurmgate.driver.watch.unconfirmed import trace
-from slurmgate.schedulers.base import ControllerAway, JobRef, JobStatus
+from slurmgate.model.assignment import LaunchMode
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import ControllerAway, JobStatus
 
 if TYPE_CHECKING:
     from slurmgate.driver.watch.submit_command import SubmitCommand

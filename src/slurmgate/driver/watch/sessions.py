@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 
 from slurmgate.agent.submit.stand_ins import noted_sessions
 from slurmgate.driver.context import PoolContext
-from slurmgate.schedulers.base import JobRef, JobStatus
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import JobStatus
 
 
 class Sessions:

@@ -21,8 +21,9 @@ from slurmgate.driver.watch.results import read_result
 from slurmgate.driver.watch.sessions import Sessions
 from slurmgate.driver.watch.unconfirmed import trace
 from slurmgate.model.entries import Confirmed
+from slurmgate.model.job_ref import JobRef
 from slurmgate.model.states import Phase
-from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submitted
+from slurmgate.schedulers.base import Answer, JobStatus, Submitted
 from slurmgate.schedulers.slurm.replies import announced_jobs, read_sbatch
 from slurmgate.verdict.submit_command import SUBMIT_LOG, EndedCommand, SbatchCall
 

@@ -8,7 +8,8 @@ from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.events import Traced
 from slurmgate.driver.core.submitting import has_settled
 from slurmgate.driver.core.tries import Batch
-from slurmgate.schedulers.base import JobRef, JobStatus
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import JobStatus
 
 
 def trace(context: PoolContext, batch: Batch, named: Sequence[JobStatus]) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from slurmgate.agent.submit import sbatch_options
 from slurmgate.model.config import Pool
-from slurmgate.schedulers.base import JobRef, Submission
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import Submission
 
 SEPARATOR = "\x1f"  # Slurm does not escape its usual `|` in names.
 SQUEUE_FIELDS = (

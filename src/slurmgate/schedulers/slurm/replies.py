@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 
-from slurmgate.schedulers.base import Answer, JobRef, JobStatus, Submitted
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import Answer, JobStatus, Submitted
 from slurmgate.schedulers.slurm.commands import SACCT_FIELDS, SEPARATOR, SQUEUE_FIELDS
 
 UNNAMED = "allocation"  # what sacct calls a job in its first seconds

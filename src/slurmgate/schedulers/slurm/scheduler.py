@@ -9,7 +9,8 @@ from slurmgate.agent.submit import sbatch_options
 from slurmgate.errors import InputError
 from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool
-from slurmgate.schedulers.base import ControllerAway, JobRef, JobStatus, Submission, Submitted
+from slurmgate.model.job_ref import JobRef
+from slurmgate.schedulers.base import ControllerAway, JobStatus, Submission, Submitted
 from slurmgate.schedulers.slurm import commands, replies
 from slurmgate.schedulers.slurm.outputs import OutputFile, read_outputs
 

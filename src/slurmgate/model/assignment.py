@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from typing import Any
 
-from slurmgate.driver.batch_script import UserScript
-from slurmgate.model.config import ResolvedShard
-from slurmgate.schedulers.base import JobRef
+from slurmgate.model.batch_script import UserScript
+from slurmgate.model.config import ShardConfig
+from slurmgate.model.job_ref import JobRef
 
 
 class LaunchMode(str, Enum):
@@ -26,11 +27,15 @@ class LaunchMode(str, Enum):
         return self in (LaunchMode.COMMAND, LaunchMode.WATCHED, LaunchMode.WATCHED_AND_OWNED)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Assignment(ResolvedShard):
+@dataclass(frozen=True)
+class Assignment:
     """A shard, and how to start it."""
 
-    mode: LaunchMode
+    config: ShardConfig
+    secret_env: dict[str, str] = field(default_factory=dict, repr=False)  # never stored or shown
+    secret_values: frozenset[str] = field(default=frozenset(), repr=False)  # the secret parts of those
+    cases: list[dict[str, Any]] | None = None  # `{"id", "case"}`
+    mode: LaunchMode = field(kw_only=True)
     script: UserScript | None = None
     watched: JobRef | None = None
     inherited: dict[str, str] = field(default_factory=dict, repr=False)  # sealed, as they hold a secret
