@@ -7,6 +7,7 @@ from slurmgate.agent.submit import sbatch_options
 from slurmgate.model.config import Pool
 from slurmgate.model.job_ref import JobRef
 from slurmgate.schedulers.base import Submission
+from slurmgate.schedulers.slurm.resources import resource_flags
 
 SEPARATOR = "\x1f"  # Slurm does not escape its usual `|` in names.
 SQUEUE_FIELDS = (
@@ -29,7 +30,7 @@ def sbatch(pool: Pool, submission: Submission) -> list[str]:
     if not submission.own_directives:
         argv += [f"--job-name={submission.name}", "--no-requeue", "--export=ALL", "--open-mode=append"]
         argv += [f"--chdir={submission.folder}", f"--output={_output_pattern(submission)}"]
-        argv += _resource_flags(pool, submission)
+        argv += _job_flags(pool, submission)
     argv += [f"--{name}={value}" for name, value in settings.items() if value]
     argv += [*pool["sbatch"], *submission.flags]
     if excluded := excluded_nodes(pool, submission.flags, submission.excluded_nodes):
@@ -43,18 +44,9 @@ def excluded_nodes(pool: Pool, flags: Sequence[str], more: Iterable[str]) -> lis
     return [*sbatch_options.values([*pool["sbatch"], *flags], "exclude"), *ours] if ours else []
 
 
-def _resource_flags(pool: Pool, submission: Submission) -> list[str]:
+def _job_flags(pool: Pool, submission: Submission) -> list[str]:
     resources = submission.resources
-    tasks = resources["tasks"] or 1
-    flags = [f"--nodes={resources['nodes']}", f"--ntasks-per-node={tasks}"]
-    if resources["cpus"]:
-        flags.append(f"--cpus-per-task={math.ceil(resources['cpus'] / tasks)}")
-    if resources["gpus"]:
-        flags.append(f"--gres=gpu:{resources['gpus']}")
-    if resources["memory_mb"]:
-        flags.append(f"--mem={resources['memory_mb']}M")
-    if resources["exclusive"]:
-        flags.append("--exclusive")
+    flags = resource_flags(resources)
     if resources["time_s"]:
         # No margin, which could put it past the partition's limit. The agent keeps it to the second.
         minutes = math.ceil(resources["time_s"] / 60)
