@@ -357,7 +357,7 @@ def test_a_run_owes_the_checked_metric_that_the_others_have(tmp_path):
         ('{\'lr\': 1} {"step": 3, "tps": 1}', "CheckFailed"),
         ('INFO:root:{"step": 2, "tp', "ResultInvalid run.log:2: the row is cut off"),
         ('{"status": "failed", "why": "nan"}', "ResultInvalid run.log:2: the result calls itself failed"),
-        ('{"status": "failed"}\n{"step": 2, "tps": 10}', None),
+        ('{"status": "failed"}\n{"step": 2, "tps": 10}', "ResultInvalid run.log:2: the result calls itself"),
         ('INFO:root:{"step": 2, "tps": 10}', None),
         ('limits: {"tps": 1}', None),
         ('+ echo \'{"step": 2, "tps": 1}\'', None),

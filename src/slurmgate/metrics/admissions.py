@@ -1,6 +1,7 @@
 """The usual ways in which a row of no fixed format says that it failed."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +15,12 @@ _MUST_BE_TRUE = frozenset(("success", "succeeded", "ok", "passed", "complete", "
 _MUST_BE_FALSE = frozenset(
     ("failed", "error", "error_occurred", "aborted", "cancelled", "canceled", "was_cancelled", "incomplete")
 )
-_MESSAGES = frozenset(("error", "exception"))
+_MESSAGES = frozenset(("error", "errors", "exception"))
+# A state with its reason, as in `FAILED: oom`. `failed: 0` is a count, and `error free` is no error.
+_WITH_REASON = re.compile(
+    r"([a-z_]+)(?:[:,;!.]| ?\(| -)(?! *0(?!\w))|(failed|crashed|killed|aborted)[ _][a-z]"
+)
+_WRAPPERS = frozenset(("run", "job", "benchmark", "summary", "result", "results", "metrics"))
 _NO_MESSAGE = frozenset(("", "-", "none", "null", "n/a", "na", "no", "false", "ok", "success", "no error"))
 FIELDS = _STATES | _MUST_BE_TRUE | _MUST_BE_FALSE | _MESSAGES
 ROW_FIELDS = FIELDS | {"skipped"}
@@ -25,7 +31,13 @@ def admitted_failure(row: Mapping[str, Any]) -> str | None:
     for key, value in row.items():
         if key.lower() in FIELDS and _says_failed(key.lower(), value):
             return f"{key} is {shorten(json.dumps(value, ensure_ascii=False))}"
+        if key.lower() in _WRAPPERS and isinstance(value, dict) and (failure := admitted_failure(value)):
+            return f"{key}.{failure}"
     return None
+
+
+def is_bad_state(word: str) -> bool:
+    return word.lower() in _BAD_STATES or word.lower() == "skipped"
 
 
 def admitted_skip(row: Mapping[str, Any]) -> str | None:
@@ -38,15 +50,17 @@ def admitted_skip(row: Mapping[str, Any]) -> str | None:
 
 def _says_failed(key: str, value: object) -> bool:
     if key in _MESSAGES and isinstance(value, dict | list):
-        return any(isinstance(part, str) and _says_failed(key, part) for part in _wording(value))
+        return any(isinstance(part, str | dict) and _says_failed(key, part) for part in _wording(value))
     if not isinstance(value, str | bool):
         return False
     word = str(value).strip().lower()
     if key in _MESSAGES:
         return word[:1].isalpha() and word not in _NO_MESSAGE and to_number(word) is None
     if key in _STATES:
-        return word in _BAD_STATES
-    return word == ("false" if key in _MUST_BE_TRUE else "true")
+        reasoned = _WITH_REASON.match(word)
+        state = (reasoned[1] or reasoned[2]) if reasoned else word
+        return state in _BAD_STATES or (key == "status" and word == "false")
+    return word in (("false", "no", "fail", "failed") if key in _MUST_BE_TRUE else ("true", "yes"))
 
 
 def _wording(error: dict[str, Any] | list[Any]) -> list[Any]:

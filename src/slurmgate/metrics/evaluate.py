@@ -1,6 +1,6 @@
 """Judging what a shard's tries left behind: metrics, cases and checks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -69,10 +69,12 @@ def evaluate(
     gate: RegressionGate | None,
     duration_s: float | None = None,
     inner: Sequence[Metric] = (),
+    job_logs: Mapping[str, Sequence[str]] = {},
 ) -> Evaluation:
     """The last try decides, but answers count from all.
 
     `duration_s` is for a job that had no agent. `inner` are the metrics of slurmgate calls inside the job.
+    `job_logs` are the logs of each Slurm job that had no agent.
     """
     if not tries:
         return Evaluation(error=invalid_error("the job never ran"))
@@ -95,6 +97,8 @@ def evaluate(
             _read_over_tries(config, source, collector, earlier)
             if how := _how_partial(source, collector.rejections > rejections):
                 partial.update({metric["name"]: how for metric in collector.metrics[known:]})
+    if not killed:
+        collector.require_of_each_job(job_logs)
     answered, case_error = _judge_cases(config, tries, outputs, collector)
     of_ranks = answered.of_other_ranks if answered else {}
 
@@ -116,6 +120,7 @@ def evaluate(
     case_results = answered.results if answered else []
     case_ids = {case["id"] for case in case_results}
     checks = Checker(config, metrics, collector.better, suite_folder, gate, case_ids).run()
+    collector.warnings += _toothless(checks)
     finished = _finished_files(result)
     unfinished = {name for name, files in collector.files.items() if not files <= finished}
     settled = [
@@ -177,6 +182,19 @@ def _how_partial(source: MetricSource, is_rejected: bool) -> str | None:
     return "invalid" if format and format.serving and is_rejected else source["reduce"]
 
 
+def _toothless(checks: list[CheckResult]) -> list[str]:
+    bounds = {
+        check["metric"]: check["bound"]
+        for check in checks
+        if check["kind"] == "hypothesis" and check["bound"] <= 0 < check["expect"]
+    }
+    return [
+        f"the hypothesis on {name} has the bound {bound:.3g}, so a score of 0 passes. "
+        "Evaluate more samples, or add `min`"
+        for name, bound in bounds.items()
+    ]
+
+
 def _finished_files(result: AgentResult | None) -> set[str]:
     if result is None:
         return set()
@@ -226,8 +244,12 @@ def _judge_cases(
     for name, problem in answered.damaged:
         collector.reject_file(name, problem, folder="")
     collector.require_checked_metrics(answered.rows)
-    answered.results += tests or []
+    answers = answered.results
+    answered.results = answers + (tests or [])
     reason = why_cases_fail(answered)
+    if rules and reason is None:  # Else a report may only repeat a case's failure, or its crash.
+        answered.results += collector.other_failed_tests(tests or [], answers)
+        reason = why_cases_fail(answered)
     if reason is None or (collector.error and not answered.results):
         return answered, None
     logs = [f"{rules['step']}.log"] if rules else outputs.step_logs()

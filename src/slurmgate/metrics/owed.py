@@ -44,6 +44,7 @@ class Row(NamedTuple):
     fields: frozenset[str] = frozenset()  # its keys, where each row names its own
     failure: str | None = None  # the words in which it calls itself failed
     doubt: Doubt | None = None
+    samples: int | None = None  # the most that its scores can rest on
 
 
 class _Seen(NamedTuple):
@@ -85,6 +86,18 @@ class Gaps:
             for check in self._checks
             if check["metric"] == doubt.metric and matches(labels, check["where"])
         )
+
+    def lack_of_samples(self, row: Row) -> InvalidResult | None:
+        for check in self._checks:
+            test = check["hypothesis"]
+            is_covered = check["metric"] in row.names and matches(row.labels, check["where"])
+            if test and is_covered and row.samples is not None and row.samples < test["samples"]:
+                return InvalidResult(
+                    f"{describe(check['metric'], row.labels)} was evaluated on at most {row.samples} "
+                    f"samples, and its check says {test['samples']}",
+                    row.line_number,
+                )
+        return None
 
     def found(self) -> Iterator[tuple[str, InvalidResult]]:
         if len(self._shapes) < 2 and not any(seen.row.failure for seen in self._shapes.values()):

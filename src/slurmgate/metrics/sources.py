@@ -1,7 +1,8 @@
 """Reading a try's metrics from its result lines and from the sources that the suite declares."""
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -12,6 +13,7 @@ from slurmgate.metrics.owed import FILE, Excuse, Gaps, Row, place
 from slurmgate.metrics.reading.outputs import OUT, Outputs, takes_every_log
 from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.results import read_results
+from slurmgate.metrics.units import Units
 from slurmgate.metrics.values import Admitted, CutOff, InvalidResult, LabelKey, Labels, label_key, shorten
 from slurmgate.model.config import Better, MetricSource, ShardConfig
 from slurmgate.model.record import CaseResult, CheckResult, Error, ErrorType, Metric, make_error
@@ -43,6 +45,8 @@ class Collector:
         self._declared_better: dict[str, Better] = {}
         self._only: set[str] | None = None
         self.files: dict[str, set[str]] = {}  # by metric: those that a source read it from
+        self._searched: set[str] = set()  # the files that a source was given
+        self._reports: set[str] = set()  # those that were read as tests
         self._logs: dict[str, str] = {}  # by metric: the last log that it was read from
         self._nulls: dict[tuple[str, LabelKey], tuple[str, int | None]] = {}  # where checked ones stand
         self._checked = {check["metric"] for check in config["checks"]}
@@ -68,6 +72,7 @@ class Collector:
 
     def read_source(self, source: MetricSource) -> None:
         names = self._files_of(source)
+        self._searched.update(names)
         metrics = self._read_files(source, names)
         if source["reduce"]:
             metrics = self._guarded(reduced(metrics, source["reduce"]), None)
@@ -80,7 +85,7 @@ class Collector:
         files = [(name, source["file"]) for source in declared for name in self._files_of(source)]
         has_cases = self._config["workload"]["cases"]
         written = [] if has_cases else self._outputs.matching(_REPORTS)
-        if not declared and not has_cases:
+        if not declared:
             files = [(name, None) for name in written]
             for folder in self._outputs.unreadable_within(_REPORTS):
                 self.warnings.append(f"{folder} cannot be read, so no test report in it was seen")
@@ -90,6 +95,7 @@ class Collector:
 
         reports, hollow = Reports(), []
         named = {name for name, glob in files if glob}
+        self._reports.update(dict(files))
         for name in dict(files):
             before = len(reports.cases)
             try:
@@ -103,15 +109,48 @@ class Collector:
             self.reject(f"the format junit found no test report in {files[0][0]}", files[0][0])
         if hollow and reports.cases:
             self.reject(f"{hollow[0]}: the format junit found no test in it", hollow[0])
+        if named and not has_cases:
+            reports.cases += self.other_failed_tests(reports.cases)
+        return reports.cases if reports.found else None
+
+    def other_failed_tests(
+        self, tests: Sequence[CaseResult], answers: Sequence[CaseResult] = ()
+    ) -> list[CaseResult]:
+        """Of the reports that nothing declares. One that `tests` or `answers` have too was run again."""
+        names = self._outputs.matching(_REPORTS)
+        if not names:
+            return []
+        from slurmgate.metrics.junit import Reports
+
         beside = Reports()
-        for name in [name for name in written if name not in named] if named else ():
+        for name in (name for name in names if name not in self._reports):
             with suppress(InvalidResult, OSError):
                 beside.read(self._outputs.path(name))
-        # A test that the declared reports have too was run again, and they hold its result.
-        known = {case["id"] for case in reports.cases}
+        known = {case["id"] for case in (*tests, *answers)} | {case["name"] for case in answers}
         failed = [case for case in beside.cases if case["status"] == "error"]
-        reports.cases += [case for case in failed if case["id"].rsplit(" #", 1)[0] not in known]
-        return reports.cases if reports.found else None
+        return [case for case in failed if known.isdisjoint(_names_of(case["id"], is_case=bool(answers)))]
+
+    def require_of_each_job(self, logs: Mapping[str, Sequence[str]]) -> None:
+        """Tasks of an array run one script, so they owe the same. Another job may only build."""
+        given = {
+            job: {metric for metric, files in self.files.items() if not files.isdisjoint(names)}
+            for job, names in logs.items()
+            if not self._searched.isdisjoint(names)
+        }
+        reporting = [job for job in given if given[job]]
+        silent = []
+        for job, metrics in given.items():
+            fellows = [other for other in reporting if other.partition("_")[0] == job.partition("_")[0]]
+            if fuller := next((other for other in fellows if given[other] > metrics), None):
+                reason = f"the task {job} gives no {min(given[fuller] - metrics)}, which {fuller} gives"
+                self.reject(f"{logs[job][0]}: {reason}", logs[job][0])
+            elif reporting and not metrics:
+                silent.append(f"{job} ({logs[job][0]})")
+        if silent:
+            self.warnings.append(
+                f"job {some(silent, 5)} gave no checked metric, though job {reporting[0]} did. "
+                "If every job has to, give the source `file: 'run*.log'`"
+            )
 
     def require_checked_metrics(self, answers: Iterable[tuple[str, Row]]) -> None:
         """Of each `ok` case, where another has them."""
@@ -202,6 +241,7 @@ class Collector:
         folders = {PurePosixPath(name).parent for name in names}
         format = find_format(source["format"]) if source["format"] else None
         gaps, files = Gaps(self._config["checks"]), Gaps(self._config["checks"])
+        units = Units(source, self._config["checks"])
         for name in names:
             labels: Labels = {}
             if source["format"] == "tensorboard" and len(folders) > 1:
@@ -212,6 +252,10 @@ class Collector:
                 metric["labels"] |= labels
                 if metric["name"] in self._checked:
                     self.files.setdefault(metric["name"], set()).add(name)
+                    if problem := units.problem(metric):
+                        self.reject_file(name, problem)
+                if source["regex"] is not None:  # What follows a number is only held against it.
+                    metric["unit"] = None
                 if name.endswith(".log"):
                     self._logs[metric["name"]] = name
                 yield metric
@@ -267,6 +311,10 @@ class Collector:
             yield item
 
     def _note_row(self, row: Row, name: str, gaps: Gaps) -> None:
+        if row.samples is not None:
+            if lack := gaps.lack_of_samples(row):
+                self.reject_file(name, lack)
+            return
         gaps.add(name, row)
         if row.doubt is None or gaps.settles(row.doubt, row.labels):
             return
@@ -317,6 +365,12 @@ class _Found:
     def __init__(self) -> None:
         self.names: set[str] = set()
         self.covered: set[str] = set()  # the metrics whose checks' `where` fits something in it
+
+
+def _names_of(test: str, *, is_case: bool) -> list[str]:
+    """A case's test may be named after it, or have it as its parameter."""
+    name = test.rsplit(" #", 1)[0]
+    return [name, name.rpartition("::")[2], *re.findall(r"\[(.*)\]$", name)] if is_case else [name]
 
 
 def _owes_numbers(source: MetricSource, name: str) -> bool:

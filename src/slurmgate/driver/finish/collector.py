@@ -13,7 +13,8 @@ from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import LiveTry
 from slurmgate.driver.finish.artifact_names import fit_name, new_names, note_aliases
 from slurmgate.driver.launch.launcher import CONFIG_NAME, SCRIPT_NAME, USER_SCRIPT_NAME
-from slurmgate.hosts.remote.operations import NOT_REGULAR
+from slurmgate.hosts.remote.operations import NOT_LISTED, NOT_REGULAR
+from slurmgate.metrics.reading.outputs import UNLISTED
 from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.config import FETCH_LIMIT
 from slurmgate.verdict.judge import SCHEDULER_LOG
@@ -63,7 +64,12 @@ class Collector:
         listings = context.host.sizes([context.places.try_folder(live) for live in tries], deep=True)
         for live, sizes in zip(tries, listings, strict=True):
             odd = [name for name in sizes if sizes[name] == NOT_REGULAR]
-            sizes = {name: size for name, size in sizes.items() if size != NOT_REGULAR}
+            unlisted = {name: UNLISTED for name in sizes if sizes[name] == NOT_LISTED}
+            if unlisted and not context.places.in_place:
+                live.folder.mkdir(parents=True, exist_ok=True)
+                note_aliases(live.folder, (), unlisted, {})
+                live.notes.warnings += [f"{name} cannot be listed, and was left out" for name in unlisted]
+            sizes = {name: size for name, size in sizes.items() if size >= 0}
             written = live.agent.result["files"] if live.agent.result else {}
             seen = ((sizes.get(name, sizes.get(fit_name(name), -1)), size) for name, size in written.items())
             if all(visible >= size for visible, size in seen):
@@ -149,8 +155,8 @@ class Collector:
                 copy.size = sizes[name]
 
     def _plan_job_logs(self, live: LiveTry) -> None:
-        for position, path in enumerate(live.notes.logs[:MOST_LOGS]):
-            self._copy_of(live, path, f"run-{position + 1}.log" if position else "run.log")
+        for path, name in _log_names(live).items():
+            self._copy_of(live, path, name)
 
     def _copy_of(self, live: LiveTry, source: str, name: str) -> _Copy:
         copies = self._copies.setdefault(live, {})
@@ -188,6 +194,20 @@ class Collector:
                 masked.mask(str(live.folder), name)
             except PermissionError as error:
                 live.notes.warnings.append(f"{name} could not be made fit to publish: {error.strerror}")
+
+
+def job_logs(live: LiveTry) -> dict[str, list[str]]:
+    """The names under which each job's output is collected."""
+    names = _log_names(live)
+    return {
+        job: [names[file.path] for file in files if file.path in names]
+        for job, files in live.notes.outputs.items()
+    }
+
+
+def _log_names(live: LiveTry) -> dict[str, str]:
+    paths = live.notes.logs[:MOST_LOGS]
+    return {path: f"run-{number}.log" if number > 1 else "run.log" for number, path in enumerate(paths, 1)}
 
 
 def _append(copy: _Copy, data: bytes) -> None:

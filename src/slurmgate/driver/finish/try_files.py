@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from slurmgate.driver.context import Run
 from slurmgate.driver.core.tries import LiveTry, Shard
+from slurmgate.driver.finish.collector import job_logs
 from slurmgate.driver.finish.nesting import inner_metrics, read_inner
 from slurmgate.driver.launch.launcher import CONFIG_NAME, config_of
 from slurmgate.metrics.checks import RegressionGate
@@ -78,6 +79,7 @@ class CollectedTry:
             gate=gate,
             duration_s=self._run_s if job_passed else None,
             inner=inner_metrics(self.inner),
+            job_logs=job_logs(live),
         )
         if not evaluation.error and run.gate is None and needs_history(config):
             message = "the regression checks could not be made without the history"

@@ -16,6 +16,7 @@ from typing import Any
 
 RECEIPT = "receipt"
 NOT_REGULAR = -1  # in place of a size
+NOT_LISTED = -2  # likewise, for a folder, which is named with its slash
 _STAND_INS = "/stand-ins"  # the folder with a batch's own sbatch and scontrol
 _SLURM_PREFIXES = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SCANCEL_")
 _OTHER_PREFIXES = ("SINFO_", "SCONTROL_", "SLURMGATE_")
@@ -266,14 +267,21 @@ def _read(path: str, offset: int, length: int) -> bytes | None:
 def _walk(folder: str, prefix: str, deep: bool) -> Iterator[tuple[str, int]]:
     try:
         entries = list(os.scandir(folder))
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+    except (FileNotFoundError, NotADirectoryError):
         return
+    except PermissionError:
+        if prefix:
+            raise
+        return  # The try's own folder: without its result, the try fails.
     for entry in entries:
         with contextlib.suppress(FileNotFoundError):
             if entry.is_file(follow_symlinks=False):
                 yield prefix + entry.name, entry.stat(follow_symlinks=False).st_size
             elif deep and entry.is_dir(follow_symlinks=False):
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", deep)
+                try:
+                    yield from _walk(entry.path, f"{prefix}{entry.name}/", deep)
+                except PermissionError:
+                    yield f"{prefix}{entry.name}/", NOT_LISTED
             elif deep:
                 yield prefix + entry.name, NOT_REGULAR
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from slurmgate.metrics.formats.load_test import Run, serving_format
 from slurmgate.metrics.reading.documents import dig, is_json, objects
-from slurmgate.metrics.reading.text import Line, lines
+from slurmgate.metrics.reading.text import Line, printed_lines
 from slurmgate.metrics.values import FailedRequests, InvalidResult, shorten, to_number, torn
 
 _TOTALS = {
@@ -122,7 +122,7 @@ def _concurrency(config: Any) -> Any:
 
 def _csv_run(path: Path) -> Iterator[Run]:
     run, columns = Run(), []
-    for line in lines(path):
+    for line in printed_lines(path):
         cells = next(csv.reader([line.text]))
         if not line.whole:
             run.is_closed = False
@@ -195,7 +195,7 @@ def _table_run(table: _Table) -> Run:
 def _tables(path: Path) -> Iterator[_Table | Line]:
     """The tables, and the lines between them."""
     table: _Table | None = None
-    for line in lines(path, near=_NEAR):
+    for line in printed_lines(path, near=_NEAR):
         cells = [cell.strip() for cell in _BAR.split(line.text)[1:-1]]
         heading = cells[:1] in (["Metric"], ["Statistic"]) or cells == _ERROR_COLUMNS
         if table and len(cells) == len(table.columns) and not heading and len(table.rows) < 1000:

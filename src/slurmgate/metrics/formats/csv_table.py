@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import filterfalse, islice
 from pathlib import Path
+from typing import TextIO
 
+from slurmgate.metrics.admissions import is_bad_state
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, row_failure, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.reading.tables import filled, guess_delimiter, header_width
-from slurmgate.metrics.reading.text import BLOCK, open_text
+from slurmgate.metrics.reading.text import BLOCK, is_echo, open_text
 from slurmgate.metrics.values import CutOff, InvalidResult, Labels, make_metric, to_number
 from slurmgate.model.record import Metric
 
@@ -42,7 +44,7 @@ class _Table:
     def __init__(self, path: Path) -> None:
         self._path = path
         with open_text(path) as file:
-            lines = iter(lambda: file.readline(BLOCK), "")
+            lines = iter(lambda: self._next_line(file), "")
             start = list(islice(filterfalse(_SAYS_NOTHING.match, lines), _LOOK_AHEAD))
         self._delimiter = guess_delimiter("".join(start[:1]), start)
         self._width = header_width(start, self._delimiter)
@@ -84,13 +86,17 @@ class _Table:
         elif is_plain and "." in text and not _EITHER.fullmatch(text):
             self._marks.add(".")
 
+    def _next_line(self, file: TextIO) -> str:
+        line = file.readline(BLOCK)
+        return "\n" if is_echo(line) and self._path.suffix == ".log" else line
+
     def _lines(self) -> Iterator[tuple[int, list[str], str]]:
         """Each row with the last line that was read for it."""
         last = ""
 
         def read_line() -> str:
             nonlocal last
-            last = file.readline(BLOCK)
+            last = self._next_line(file)
             return last
 
         with open_text(self._path) as file:
@@ -115,7 +121,9 @@ def _checked_header(cells: list[str], number: int) -> list[str]:
 def _split_unit(cell: str) -> tuple[str, str | None]:
     text = _SPACED.sub("", cell)
     with_unit = _WITH_UNIT.fullmatch(text)
-    return (with_unit[1], with_unit[2] or with_unit[3]) if with_unit else (text, None)
+    if not with_unit or is_bad_state(with_unit[3] or ""):
+        return text, None
+    return with_unit[1], with_unit[2] or with_unit[3]
 
 
 FORMAT = Format(_parse)

@@ -1,5 +1,6 @@
 """Any JSON or JSON Lines: every number is a metric, named by its keys."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -16,6 +17,8 @@ from slurmgate.metrics.values import Admitted, InvalidResult, Labels, make_metri
 from slurmgate.model.record import Metric
 
 _MAX_NAMES = 100_000
+_STARTING = re.compile(r"\b(?:loading|starting|not ready)\W*$", re.IGNORECASE)  # a polled server's reply
+_LEVELS = frozenset(("level", "levelname", "log.level", "severity"))
 
 
 def _parse(path: Path) -> Iterator[Metric | Row]:
@@ -29,7 +32,7 @@ def _parse(path: Path) -> Iterator[Metric | Row]:
 
 
 def _metrics(path: Path, numeric: Collection[str]) -> Iterator[Metric | Row]:
-    found = documents(path) if is_json(path) else _heeding_last_word(documents(path))
+    found = documents(path) if is_json(path) else _heeding_failures(documents(path))
     are_rows = path.suffix in (".jsonl", ".ndjson")
     start = list(islice(found, 0 if are_rows else 2))
     are_rows |= len(start) > 1
@@ -43,18 +46,41 @@ def _metrics(path: Path, numeric: Collection[str]) -> Iterator[Metric | Row]:
             raise Admitted(f"the result calls itself failed: {failure}", number, document)
 
 
-def _heeding_last_word(found: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
-    """A log's last object speaks for the whole, unless it is one more row."""
-    keys: set[str] = set()
-    last: dict[str, Any] = {}
-    number = 0
+def _heeding_failures(found: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+    """An object in a log that calls itself failed speaks for the whole, unless it is one more row.
+
+    A logger's record may tell of what the program got over, so it counts only as the last word.
+    """
+    keys: set[str] = set()  # of the objects that hold results
+    failures: dict[frozenset[str], InvalidResult] = {}  # by their keys
+    last_word: dict[frozenset[str], InvalidResult] = {}
     for number, document in found:
-        if len(keys) < _MAX_NAMES:
-            keys.update(last)
-        last = document if isinstance(document, dict) else document[0]
+        last_word = {}
+        for item in document if isinstance(document, list) else [document]:
+            if not isinstance(item, dict):
+                continue
+            if failure := admitted_failure(item):
+                problem = InvalidResult(f"the result calls itself failed: {failure}", number)
+                if not _LEVELS.isdisjoint(map(str.lower, item)) or (not keys and _is_starting(item)):
+                    last_word[frozenset(item)] = problem
+                elif len(failures) < _MAX_NAMES:
+                    failures.setdefault(frozenset(item), problem)
+            elif len(keys) < _MAX_NAMES and _has_number(item):
+                keys.update(item)
         yield number, document
-    if keys and keys & last.keys() <= FIELDS and (failure := admitted_failure(last)):
-        raise InvalidResult(f"the result calls itself failed: {failure}", number)
+    for own, problem in (failures | last_word).items():
+        if keys and keys & own <= FIELDS:
+            raise problem
+
+
+def _is_starting(reply: dict[str, Any]) -> bool:
+    return reply.keys() == {"error"} and bool(_STARTING.search(str(reply["error"])))
+
+
+def _has_number(value: object) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_has_number, value.values() if isinstance(value, dict) else value))
+    return to_number(value) is not None
 
 
 class _Document(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.varying import drop_constant_labels
 from slurmgate.metrics.reading.documents import is_json, objects
-from slurmgate.metrics.reading.text import lines
+from slurmgate.metrics.reading.text import printed_lines
 from slurmgate.metrics.values import CutOff, InvalidResult, make_metric, text_label, to_label, to_number, torn
 from slurmgate.model.record import Metric
 
@@ -42,7 +42,7 @@ def _printed(path: Path, problems: list[InvalidResult]) -> Iterator[Metric]:
     table: list[str] = []
     columns: list[str] = []
     unclosed: list[int] = []  # the tables that have not had their `build:` line
-    for line in lines(path):
+    for line in printed_lines(path):
         text, problem = line.text.lstrip(), None
         if failure := _FAILURE.search(text):
             problem = InvalidResult(f"llama-bench says: {failure[0]}", line.number)

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from slurmgate.metrics.formats import Format
+from slurmgate.metrics.owed import Row
 from slurmgate.metrics.reading.documents import dig, is_json, objects
-from slurmgate.metrics.reading.text import Line, lines
+from slurmgate.metrics.reading.text import Line, printed_lines
 from slurmgate.metrics.values import CutOff, InvalidResult, make_metric, to_number, torn
 from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
 
 _HEADER = re.compile(r"\|\s*(?:Tasks?|Groups)\s*\|.*\|\s*Value\s*\|.*")
+_LIMIT = re.compile(r"\blimit: ([\w.]+), num_fewshot: ")
 _NOT_SCORES = ("alias", "name", "samples", "sample_len")
 _LOWER = re.compile(r"(\w+_)?(perplexity|ppl|bits_per_byte|brier_score|ter|wer|cer)")
 _HIGHER = re.compile(
@@ -19,31 +22,36 @@ _HIGHER = re.compile(
 )
 
 
-def _parse(path: Path) -> Iterator[Metric]:
+def _parse(path: Path) -> Iterator[Metric | Row]:
     if is_json(path):
         yield from _saved(path)
         return
     tables: dict[str, _Table] = {}
-    for line in lines(path, near=("Metric",)):
+    limits: dict[str, float | None] = {}  # for each rank's next table
+    for line in printed_lines(path, near=("Metric", "num_fewshot: ")):
+        if limit := _LIMIT.search(line.text):
+            limits[line.rank] = to_number(limit[1])
         if "|" not in line.text:
             continue
         if header := _HEADER.search(line.text):
             if previous := tables.get(line.rank):
-                previous.finish()
-            tables[line.rank] = _Table(header[0], line.number, previous)
+                yield from previous.finish()
+            tables[line.rank] = _Table(header[0], line.number, previous, limits.pop(line.rank, None))
         elif line.rank in tables:
             yield from tables[line.rank].read(line)
     for table in tables.values():
-        table.finish()
+        yield from table.finish()
 
 
-def _saved(path: Path) -> Iterator[Metric]:
+def _saved(path: Path) -> Iterator[Metric | Row]:
     for number, report in objects(path, bulk=("samples", "configs")):
         for task, scores in (report.get("results") or {}).items():
             for key, value in scores.items():
                 name, _, filter = key.partition(",")
                 if _is_score(name) and (filter or to_number(value) is not None):
                     labels = {"task": task, "filter": filter or "none"}
+                    if count := _samples(report, task):
+                        yield Row(number, frozenset((name,)), dict(labels), samples=count)
                     yield make_metric(name, to_number(value), None, labels)
         for task, samples in (report.get("n-samples") or {}).items():  # every task that was to be evaluated
             if dig(samples, "effective") == 0:
@@ -52,8 +60,18 @@ def _saved(path: Path) -> Iterator[Metric]:
                 raise InvalidResult(f"the task {task} has no score", number)
 
 
+def _samples(report: dict[str, Any], task: str) -> int | None:
+    """A group has those of its tasks."""
+    if isinstance(count := dig(report, "n-samples", task, "effective"), int):
+        return count
+    counts = [_samples(report, part) for part in dig(report, "group_subtasks", task) or () if part != task]
+    return None if None in counts else sum(filter(None, counts)) or None
+
+
 class _Table:
-    def __init__(self, header: str, line_number: int, previous: "_Table | None") -> None:
+    def __init__(self, header: str, line_number: int, previous: "_Table | None", limit: float | None) -> None:
+        self._limit = int(limit) if limit and limit >= 1 else None  # below 1 it is a share
+        self._subtasks = 0
         self._line_number, self._widths = line_number, _widths(header)
         self._has_rows = False
         self._columns = [cell.strip() for cell in header.split("|")[1:-1]]
@@ -78,6 +96,7 @@ class _Table:
             return
         self._has_rows = True
         if cells[0]:
+            self._subtasks += cells[0].startswith("-")
             self._task, self._filter = cells[0].removeprefix("-").strip(), "none"
         self._filter = row.get("Filter") or self._filter
         name, value = row.get("Metric", ""), to_number(row["Value"])
@@ -92,9 +111,15 @@ class _Table:
         if key not in self._repeats:
             yield make_metric(name, value, None, {"task": self._task, "filter": self._filter})
 
-    def finish(self) -> None:
+    def finish(self) -> Iterator[Row]:
         if not self._has_rows:
             raise CutOff("the table is cut off before its first row", self._line_number)
+        if self._limit:
+            most = self._limit * max(1, self._subtasks)  # The limit is for each task of a group.
+            for task, filter, name in sorted(self.seen):
+                yield Row(
+                    self._line_number, frozenset((name,)), {"task": task, "filter": filter}, samples=most
+                )
 
     def _is_part_of_row(self, line: Line) -> bool:
         """A log has other lines with bars, but they do not stand in this table's columns."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.varying import drop_constant_labels
-from slurmgate.metrics.reading.text import Line, lines
+from slurmgate.metrics.reading.text import Line, printed_lines
 from slurmgate.metrics.values import (
     Admitted,
     CutOff,
@@ -60,7 +60,7 @@ def _parse(path: Path) -> Iterator[Metric]:
 
 def _metrics(path: Path) -> Iterator[Metric]:
     output = _Output()
-    for line in lines(path):
+    for line in printed_lines(path):
         if len(line.text) <= _LONGEST_ROW:
             yield from output.read(line)
         elif _ROW_START.search(line.text[:_LONGEST_ROW]):

@@ -10,7 +10,7 @@ from slurmgate.metrics.admissions import admitted_failure
 from slurmgate.metrics.formats.load_test import ANNOUNCEMENT, LATENCY, UNITS, Run, serving_format
 from slurmgate.metrics.owed import Doubt
 from slurmgate.metrics.reading.documents import is_json, objects
-from slurmgate.metrics.reading.text import Line, lines
+from slurmgate.metrics.reading.text import Line, printed_lines
 from slurmgate.metrics.values import CutOff, to_number, torn
 
 _TITLE = "Serving Benchmark Result"
@@ -90,7 +90,7 @@ def _saved_runs(path: Path, logs: Sequence[Path]) -> Iterator[Run]:
                     printed = [each for log in logs for each in _printed_runs(log, [])]
                 run.requested = _requested(run, printed, path.name)
             yield run
-        elif is_json(path) and (failure := admitted_failure(result)):
+        elif is_json(path) and (failure := _admitted(result)):
             yield Run(number, flaw=failure)
 
 
@@ -122,7 +122,7 @@ def _saved_run(number: int, result: dict[str, Any]) -> Run:
             run.put(name, value)
     if isinstance(errors := result.get("errors"), list):  # one for each request, empty where none was raised
         run.put("failed", max(sum(map(bool, errors)), len(errors) - run.values.get("completed", len(errors))))
-    run.flaw = admitted_failure(result)
+    run.flaw = _admitted(result)
     for count in ("completed", "failed"):
         if count in result and to_number(result[count]) is None:
             run.flaw = run.flaw or f"its count of {count} requests is no number"
@@ -135,7 +135,7 @@ def _printed_runs(path: Path, started: list[int]) -> Iterator[Run]:
     """`started` is left with the lines of the runs that began and printed no block."""
     ranks: dict[str, _Blocks] = {}
     on_trial = 0  # of those that started: the ones that have not reached their main run
-    for line in lines(path, near=_NEAR):
+    for line in printed_lines(path, near=_NEAR):
         if _TRIAL.search(line.text):
             started.append(line.number)
             on_trial += 1
@@ -257,6 +257,11 @@ def _name(label: str) -> str | None:
     latency = _LATENCY_ROW.fullmatch(label)
     name = latency and f"{latency[1]}_{latency[2].replace('e2e latency', 'e2el')}_ms"
     return name if name and LATENCY.fullmatch(name) else _ROWS.get(label)
+
+
+def _admitted(result: dict[str, Any]) -> str | None:
+    """Its `errors` are those of single requests, which are counted."""
+    return admitted_failure({key: value for key, value in result.items() if key != "errors"})
 
 
 FORMAT = serving_format(_runs, reads_logs=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from slurmgate.metrics.formats.load_test import Run, serving_format
 from slurmgate.metrics.reading.documents import dig, is_json, objects
-from slurmgate.metrics.reading.text import Line, lines
+from slurmgate.metrics.reading.text import Line, printed_lines
 from slurmgate.metrics.values import to_number, torn
 
 _SECTION = re.compile(r"\s*= ([A-Z][A-Z +]+)")
@@ -44,7 +44,7 @@ def _runs(path: Path) -> Iterator[Run]:
     sections: dict[str, str] = {}
     overviews: set[str] = set()  # the ranks whose report has got to its results
     concurrency = None
-    for line in lines(path, near=(*_RESULTS, _REQUESTS, "concurrency")):
+    for line in printed_lines(path, near=(*_RESULTS, _REQUESTS, "concurrency")):
         if announced := _ANNOUNCED.search(line.text):
             concurrency = announced[1]
             sections.pop(line.rank, None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from slurmgate.metrics.reading.text import lines, open_text
+from slurmgate.metrics.reading.text import is_echo, lines, open_text
 from slurmgate.metrics.values import InvalidResult, shorten, torn
 
 WINDOW = 2**21  # a value up to this size is decoded in one go
@@ -20,7 +20,7 @@ _FIRST_KEY = re.compile(r'\s*\[?\{(?:\s*$|[^"]*"([^"]*)("?))')
 _FIRST_WHOLE_KEY = re.compile(r'\[?\{"[^"]*":')
 _LINE_START = re.compile(r"\s*(?=\[?\{)")
 _WITHIN_LINE = re.compile(r'(?=\[?\{")')
-_NO_ROWS = re.compile(r'\++ |\s*"')  # the trace of `set -x`, or a member of a larger object
+_MEMBER = re.compile(r'\s*"')  # of a larger object
 _BAR_END = re.compile(r"(?:/s|s/\w+)(?:,[^\]]*)?\]$")  # tqdm leaves its line open
 _MAX_KINDS = 1000
 _DECODER = json.JSONDecoder()
@@ -136,7 +136,9 @@ def _candidates(path: Path) -> Iterator[tuple[int, str]]:
                 yield block.number, "".join(held.pop(line.rank).lines)
         elif line.text.lstrip() == "{":
             held[line.rank] = _Indented(line.number, [line.text])
-        elif text.lstrip().startswith(("{", "[{")) or ('{"' in text and not _NO_ROWS.match(text)):
+        elif text.lstrip().startswith(("{", "[{")) or (
+            '{"' in text and not _MEMBER.match(text) and not is_echo(text)
+        ):
             yield line.number, text
     yield from ((block.number, "".join(block.lines)) for block in held.values())
 

@@ -1,5 +1,6 @@
 """Finding the files of a try that a source may read."""
 
+import errno
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from slurmgate.metrics.values import InvalidResult
 OUT = "out/"
 ALIASES_NAME = "aliases.json"
 ALIASES_VERSION = 1
+UNLISTED = ""  # the alias of a folder that could not be listed where the job ran
 
 
 def read_aliases(folder: Path) -> dict[str, str]:
@@ -30,8 +32,14 @@ class Outputs:
     def __init__(self, folder: Path, steps: Sequence[str]) -> None:
         self.folder = folder
         self._steps = steps
-        self.unreadable: dict[str, OSError] = {}  # the folders that could not be listed, each with its slash
-        self._aliases = read_aliases(folder)
+        aliases = read_aliases(folder)
+        self._aliases = {name: file for name, file in aliases.items() if file != UNLISTED}
+        # The folders that could not be listed, each with its slash.
+        self.unreadable = {
+            name: OSError(errno.EACCES, os.strerror(errno.EACCES))
+            for name in aliases
+            if name not in self._aliases
+        }
 
     def path(self, name: str) -> Path:
         if self._aliases.get(name) == name:

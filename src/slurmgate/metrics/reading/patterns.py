@@ -13,6 +13,7 @@ from slurmgate.agent.logs.matching import Prefilter, start_of
 from slurmgate.agent.logs.windows import Window, windows_of
 from slurmgate.metrics.reading import text as texts
 from slurmgate.metrics.reading.spelled_out import Compiled
+from slurmgate.metrics.units import AFTER_NUMBER
 from slurmgate.metrics.values import InvalidResult, make_metric, shorten, text_label, to_number
 from slurmgate.model.record import Metric
 
@@ -40,9 +41,14 @@ _EVERYTHING = [{f"CATEGORY_{name}", f"CATEGORY_NOT_{name}"} for name in ("SPACE"
 
 
 def read_pattern(pattern: str, path: Path, *, killed: bool = False) -> Iterator[Metric]:
+    """A metric's unit is the time or size that is printed behind it."""
+    seen, may_echo = None, False
     try:
         for match, window in matches(pattern, path, killed=killed):
-            yield from _metrics(match, window)
+            if window is not seen:
+                seen, may_echo = window, "+ " in window.text
+            if not (may_echo and _is_echoed(match, window)):
+                yield from _metrics(match, window)
     except (re.error, regex.error) as error:
         raise InvalidResult(f"the regex {shorten(pattern)!r} cannot be used: {error}") from None
     except TimeoutError:
@@ -127,6 +133,13 @@ class _Search:
         return left
 
 
+def _is_echoed(match: "regex.Match[str]", window: Window) -> bool:
+    """A label may come from a command that `set -x` echoed, but a number may not."""
+    numbers = [name for name, text in match.groupdict().items() if text and not name.startswith(LABEL_PREFIX)]
+    starts = [start_of(match.start(group), match[group]) for group in numbers or (0,)]
+    return any(texts.is_echo("".join(window.line_at(at))) for at in starts)
+
+
 def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
     groups = {name: text.strip("\n") for name, text in match.groupdict().items() if text is not None}
     labels = {
@@ -163,7 +176,8 @@ def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
                     window.line_number_at(match.start(name)),
                 )
             value = _number(whole)
-        yield make_metric(name, value, None, labels)
+        unit = AFTER_NUMBER.match(match.string, longer.end() if longer else match.end(name))
+        yield make_metric(name, value, unit[1] if unit else None, labels)
 
 
 def _number(text: str) -> float | None:

@@ -6,6 +6,7 @@ from io import TextIOWrapper
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from slurmgate.agent.logs.matching import ECHO
 from slurmgate.agent.logs.terminal import plain_text, split_unfinished
 from slurmgate.files import encoding_of
 
@@ -72,6 +73,18 @@ def lines(path: Path, near: Sequence[str] = ()) -> Iterator[Line]:
         if is_near or was_near:
             yield from _split(first, block)
         was_near = is_near
+
+
+def printed_lines(path: Path, near: Sequence[str] = ()) -> Iterator[Line]:
+    """Without what `set -x` echoed, unless that may announce a run's concurrency."""
+    return (
+        line for line in lines(path, near) if not is_echo(line.text) or "concurrency" in line.text.lower()
+    )
+
+
+def is_echo(line: str) -> bool:
+    """Whether `set -x` printed it. A row of a table that is drawn with `+` ends in a border too."""
+    return bool(ECHO.match(line)) and not line.rstrip().endswith((" +", "|"))
 
 
 def without_glue(text: str) -> str:

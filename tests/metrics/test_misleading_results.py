@@ -1,0 +1,194 @@
+"""Results that look better than they are, each beside its healthy twin."""
+
+import json
+import os
+
+import pytest
+from support.metrics import check, config, json_lines, judge, parse, serving_block, source, write
+
+from slurmgate.driver.finish.artifact_names import note_aliases
+from slurmgate.hosts.remote.operations import NOT_LISTED, _walk
+from slurmgate.metrics.evaluate import evaluate
+from slurmgate.metrics.reading.outputs import UNLISTED
+
+LAT = [check("lat", max=1000)]
+REGEX = r"lat=(?P<lat>[\d.]+)"
+
+
+def problem(folder, text, checks=LAT, name="run.log", **given):
+    error = judge(folder, config(metrics=[source(**given)], checks=checks), {name: text}).error
+    return error["message"] if error else ""
+
+
+def agrees(found, expected):
+    return expected in found if expected else not found
+
+
+@pytest.mark.parametrize(
+    ("cells", "unit", "expected"),
+    [
+        (["2 ms", "3 ms", "4"], "ms", ""),
+        (["2 s", "3 sec"], "seconds", ""),
+        (["70 GiB"], "ms", ""),
+        (["3 s"], "ms", "is 3 s, but its source's `unit` is ms"),
+        (["900 MiB", "70 GiB"], None, "is 70 GiB, but an earlier value is in MiB"),
+        (["2", "0 done"], None, "is 0 done"),
+        (["2", "0 failed"], None, "not a finite number"),
+    ],
+)
+def test_units_of_cells(tmp_path, cells, unit, expected):
+    assert agrees(problem(tmp_path, "\n".join(["lat", *cells, ""]), format="csv", unit=unit), expected)
+
+
+def test_rows_that_no_check_covers_may_have_other_units(tmp_path):
+    checks = [check("lat", where={"op": "a"})]
+    assert not problem(tmp_path, "op,lat\na,2 ms\nb,3 s\n", checks, format="csv", unit="ms")
+
+
+@pytest.mark.parametrize(
+    ("log", "given", "expected"),
+    [
+        ("lat=2ms\nlat=3 ms\nlat=4 min 3\n", {"unit": "ms"}, ""),
+        ("lat=3s\n", {"unit": "ms"}, "its source's `unit` is ms"),
+        ("lat=900 ms\nlat=3 s\n", {"reduce": "max"}, "an earlier value is in ms"),
+        ("lat=2it/s\nlat=3s/it\n", {}, "an earlier value"),
+        ("+ train --lat=2\n", {}, "found nothing"),
+        ("0: ++ train --lat=2\n", {}, "found nothing"),
+        ("+ train --lat=5000\nlat=2\n", {}, ""),
+        ("+ a + lat=2 +\n", {}, ""),
+        ("+ a | lat=5000 |\nlat=2\n", {}, "above the maximum"),
+    ],
+)
+def test_what_surrounds_a_match(tmp_path, log, given, expected):
+    assert agrees(problem(tmp_path, log, regex=REGEX, **given), expected)
+
+
+@pytest.mark.parametrize(
+    ("format", "text"), [("csv", "op,lat\na,2\n"), ("json", '{"lat": 2}\n'), ("serving", serving_block())]
+)
+def test_formats_pass_over_echoes(tmp_path, format, text):
+    traced = "".join(f"+ echo {line}\n{line}\n" for line in text.splitlines())
+    assert parse(tmp_path, format, traced) == parse(tmp_path, format, text)
+
+
+def test_an_echo_gives_no_bandwidth(tmp_path):
+    assert not parse(tmp_path, "nccl-tests", "+ grep '# Avg bus bandwidth    : 400 ' old.log\n")[0]
+
+
+@pytest.mark.parametrize("position", [0, 1])
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        ({"status": "failed", "error": "CUDA out of memory"}, "calls itself failed"),
+        ({"error": "CUDA out of memory", "code": 2}, "calls itself failed"),
+        ({"level": "warning", "error": "retrying"}, ""),
+        ({"op": "b", "status": "failed"}, ""),
+    ],
+)
+def test_a_failure_anywhere_in_a_log(tmp_path, position, other, expected):
+    rows = [{"op": "a", "lat": 2}] * 2
+    rows.insert(position, other)
+    checks = [check("lat", where={"op": "a"})]
+    assert agrees(problem(tmp_path, json_lines(*rows), checks, format="json"), expected)
+
+
+@pytest.mark.parametrize(
+    ("fields", "fails"),
+    [
+        ({"status": "FAILED: oom"}, True),
+        ({"status": "failed with code 2"}, True),
+        ({"status": False}, True),
+        ({"passed": "no"}, True),
+        ({"errors": ["out of memory"]}, True),
+        ({"errors": [{"code": 2, "message": "out of memory"}]}, True),
+        ({"run": {"status": "failed"}}, True),
+        ({"metrics": {"passed": False}}, True),
+        ({"status": "error free", "result": "failed: 0", "state": False}, False),
+        ({"errors": [], "passed": "yes", "run": {"status": "ok"}}, False),
+        ({"errors": [0.1, 0.2], "config": {"error": "raise"}}, False),
+        ({"errors": ["", ""]}, False),
+    ],
+)
+def test_words_for_failure(tmp_path, fields, fails):
+    found = problem(
+        tmp_path, json.dumps({"lat": 2, **fields}), name="out/r.json", format="json", file="r.json"
+    )
+    assert agrees(found, "calls itself failed" if fails else "")
+
+
+@pytest.mark.parametrize(
+    ("test", "body", "fails"),
+    [("accuracy", "<failure/>", True), ("accuracy", "", False), ("test_op[c1]", "<failure/>", False)],
+)
+def test_an_undeclared_report_beside_a_testlist(tmp_path, test, body, fails):
+    files = {
+        "cases.jsonl": json_lines({"id": "c1", "name": "m=1", "params": {"m": 1}}),
+        "answers.jsonl": json_lines({"id": "c1", "status": "ok"}),
+        "out/t.xml": f'<testsuite><testcase name="{test}">{body}</testcase></testsuite>',
+    }
+    error = judge(tmp_path, config(cases={"step": "run"}), files).error
+    assert agrees(error["message"] if error else "", "the first is accuracy" if fails else "")
+
+
+@pytest.mark.parametrize(
+    ("jobs", "second", "error", "warns"),
+    [
+        (("7_0", "7_1"), "lat=2\n", "", False),
+        (("7_0", "7_1"), "Traceback\n", "run-3.log: the task 7_1 gives no lat", False),
+        (("7", "8"), "built\n", "", True),
+    ],
+)
+def test_each_job_owes_the_metric(tmp_path, jobs, second, error, warns):
+    folder = write(tmp_path / "try-1", {"run.log": "lat=2\n", "run-2.log": "stderr\n", "run-3.log": second})
+    logs = {jobs[0]: ["run.log", "run-2.log"], jobs[1]: ["run-3.log"]}
+    shard = config(metrics=[source(regex=REGEX)], checks=LAT, steps=())
+    found = evaluate(shard, [folder], None, suite_folder=None, gate=None, duration_s=1, job_logs=logs)
+    assert agrees(found.error["message"] if found.error else "", error)
+    assert bool(found.warnings) == warns
+
+
+def accuracy(samples):
+    return [check("acc", expect=0.5, hypothesis={"samples": samples, "sigma": 0.5, "alpha": 0.05})]
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("5.0", "at most 5 samples"), ("2000.0", ""), ("None", "")])
+def test_the_limit_of_an_evaluation(tmp_path, limit, expected):
+    log = (
+        f"hf (pretrained=m), gen_kwargs: (None), limit: {limit}, num_fewshot: 5, batch_size: 1\n"
+        "|Tasks|Filter|Metric|Value|\n|gsm8k|none  |acc   |  0.6|\n"
+    )
+    assert agrees(problem(tmp_path, log, accuracy(1319), format="lm-eval"), expected)
+
+
+@pytest.mark.parametrize(("samples", "expected"), [(10, ""), (11, "at most 10 samples")])
+def test_a_group_has_the_samples_of_its_tasks(tmp_path, samples, expected):
+    report = {
+        "results": {task: {"acc,none": 0.6} for task in "gab"},
+        "group_subtasks": {"g": ["a", "b"]},
+        "n-samples": {task: {"effective": 5} for task in "ab"},
+    }
+    checks = [{**accuracy(samples)[0], "where": {"task": "g"}}]
+    found = problem(tmp_path, json.dumps(report), checks, "out/r.json", format="lm-eval", file="r.json")
+    assert agrees(found, expected)
+
+
+@pytest.mark.parametrize(("samples", "warns"), [(5, True), (500, False)])
+def test_a_hypothesis_that_zero_passes(tmp_path, samples, warns):
+    shard = config(metrics=[source(regex=r"(?P<acc>\S+)", better="higher")], checks=accuracy(samples))
+    assert any("0 passes" in one for one in judge(tmp_path, shard, {"run.log": "0.5\n"}).warnings) == warns
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="root lists every folder")
+@pytest.mark.parametrize("mode", [0, 0o400])
+def test_a_folder_that_cannot_be_listed_is_reported(tmp_path, mode):
+    write(tmp_path, {"out/b/r.json": "{}"})
+    (tmp_path / "out/b").chmod(mode)
+    found = dict(_walk(str(tmp_path), "", True))
+    (tmp_path / "out/b").chmod(0o700)
+    assert found == {"out/b/": NOT_LISTED}
+
+
+@pytest.mark.parametrize(("glob", "expected"), [("**/r.json", "out/b/: cannot be read"), ("a/r.json", "")])
+def test_a_folder_that_was_not_listed_fails_a_glob_that_enters_it(tmp_path, glob, expected):
+    note_aliases(write(tmp_path / "try-1", {}), (), {"out/b/": UNLISTED}, {})
+    assert agrees(problem(tmp_path, '{"lat": 2}', name="out/a/r.json", format="json", file=glob), expected)
