@@ -46,6 +46,8 @@ SIGNS = {
         "slurmstepd: error: pyxis:     curl: (22) The requested URL returned error: 429",
         "FATAL:   While making image: toomanyrequests: You have reached your pull rate limit",
         "Can't find a SQUASHFS superblock on /cache/a.sqsh",
+        f"slurmstepd: error: pyxis:     [ERROR] No such file or directory: /c/sha256-{'a' * 64}-x86_64.sqsh",
+        "FATAL:   could not open image /c/tries/0123456789abcdef.sif: lstat: no such file or directory",
     ],
     ("container", "user"): [
         "FATAL:   While performing build: conveyor failed to get: no image found for architecture arm64",
@@ -54,6 +56,7 @@ SIGNS = {
         "FATAL:   Unable to handle docker://a:1 uri: reading manifest 1: manifest unknown",
         "FATAL:   While making image from oci registry: packer failed to pack",
         "slurmstepd: error: pyxis: couldn't start container",
+        "slurmstepd: error: pyxis:     [ERROR] No such file or directory: /images/mine.sqsh",
     ],
     ("download", "infra"): [
         "fatal: unable to access 'https://github.com/a/b/': Could not resolve host: github.com",

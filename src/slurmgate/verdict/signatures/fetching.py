@@ -62,6 +62,9 @@ CONTAINER = [
         ("dial tcp", _ASKING_A_REGISTRY),  # Apptainer and Docker: refused, no route, no such host
         ("read tcp", _ASKING_A_REGISTRY),
         "TLS handshake timeout",
+        # A node does not see yet what another has put into the image cache.
+        ("no such file", r"(?:/sha256-[0-9a-f]{64}|/(?:tries|unpinned)/[0-9a-f]{16})[\w-]*\.s(?:qsh|if)\b"),
+        "the image cache lists",
     ),
     *rows(
         "container",
