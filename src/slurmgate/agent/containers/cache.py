@@ -9,6 +9,7 @@ partial/, locks/            imports under way
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 import shutil
@@ -30,6 +31,7 @@ UNPINNED_FRESH_S = 3600
 _KEPT_S = {"tries": 30 * _DAY_S, "unpinned": 30 * _DAY_S, "partial": _DAY_S}
 _LOCK_POLL_S = 0.2
 _LOCK_NOTICE_S = 60
+_STALE_S = 65  # NFS remembers a name for up to a minute, by default
 
 
 def main(argv: list[str]) -> int:
@@ -72,7 +74,7 @@ def fetch(importer: Importer, cache: str, suffix: str, run: str) -> str:
         with _lock(os.path.join(cache, "locks", os.path.basename(path))):
             if not _usable(path, cache, pinned=bool(digest)):
                 _sweep(cache)
-                _import(importer, path, os.path.join(cache, "partial"))
+                _import(importer, path, cache, pinned=bool(digest))
                 print(f"imported as {path}", flush=True)
                 return path
     if digest:
@@ -102,7 +104,29 @@ def _declared_size(path: str) -> int | None:
 
 
 def _usable(path: str, cache: str, *, pinned: bool) -> bool:
-    return is_whole(path) and (pinned or _disk_time(cache) - os.path.getmtime(path) < UNPINNED_FRESH_S)
+    if not (_is_there(path) and is_whole(path)):
+        return False
+    return pinned or _disk_time(cache) - os.path.getmtime(path) < UNPINNED_FRESH_S
+
+
+def _is_there(path: str) -> bool:
+    """By the folder's listing. A node that asked for a missing name would go on missing it for a while."""
+    folder, name = os.path.split(path)
+    with contextlib.suppress(OSError):  # it may be another user's
+        os.utime(folder)  # a change of its own makes an NFS client drop its copy of the listing
+    give_up_at = time.monotonic() + _STALE_S
+    while name in disk.names(folder):
+        try:
+            os.close(os.open(path, os.O_RDONLY))
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ESTALE) or os.path.islink(path):
+                return False
+            if time.monotonic() >= give_up_at:
+                raise ImageError(f"the image cache lists {path}, but cannot open it: {error}") from None
+            time.sleep(_LOCK_POLL_S)
+        else:
+            return True
+    return False
 
 
 def _disk_time(cache: str) -> float:
@@ -111,8 +135,8 @@ def _disk_time(cache: str) -> float:
         return os.fstat(file.fileno()).st_mtime
 
 
-def _import(importer: Importer, path: str, partial: str) -> None:
-    name = os.path.basename(path)
+def _import(importer: Importer, path: str, cache: str, *, pinned: bool) -> None:
+    name, partial = os.path.basename(path), os.path.join(cache, "partial")
     prefix = f"{name}-{short_hash(os.uname().nodename)}-"
     for leftover in os.listdir(partial):
         # Only this node's: some file systems' locks do not reach from one node to another.
@@ -126,7 +150,9 @@ def _import(importer: Importer, path: str, partial: str) -> None:
             raise ImageError(f"the import of {importer.image} left an invalid squashfs or SIF file")
         with open(fresh, "rb") as file:
             os.fsync(file.fileno())
-        os.replace(fresh, path)
+        # Without locks another job may have been quicker, and its nodes may be reading that file.
+        if not _usable(path, cache, pinned=pinned):
+            os.replace(fresh, path)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
