@@ -1,5 +1,6 @@
 """The image cache, under races, cancellation and moving tags. A stand-in plays enroot."""
 
+import errno
 import os
 import platform
 import signal
@@ -12,7 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.containers import PASSWORD, USER, Enroot, Registry, make_runner, needs_apptainer
 
+from slurmgate.agent.containers import cache
 from slurmgate.agent.containers.cache import UNPINNED_FRESH_S, is_whole
+from slurmgate.agent.containers.importers import Enroot as Importer
+from slurmgate.agent.containers.importers import ImageError
 from slurmgate.agent.containers.registry import DOCKER_HUB, parse_reference
 from slurmgate.verdict.explain import explain_log
 
@@ -83,7 +87,7 @@ def prepare(folder, image, expect=0, **settings):
 
 
 def image_of(folder, image, **settings):
-    flags = make_runner("pyxis", folder, **settings).wrap(image, "run", {}, False, False).srun_flags
+    flags = make_runner("pyxis", folder, **settings).wrap(image, {}).srun_flags
     return Path(flags[0].partition("=")[2])
 
 
@@ -187,6 +191,31 @@ def test_a_cache_that_cannot_be_locked_still_works(tmp_path, registry, enroot):
     (tmp_path / "cache/locks" / name).mkdir(parents=True)
     assert "cannot be locked" in prepare(tmp_path, registry.image)
     assert is_whole(image_of(tmp_path, registry.image))
+
+
+@pytest.mark.parametrize("misses", [2, None])
+def test_an_image_that_is_listed_before_it_opens_is_awaited(tmp_path, registry, enroot, monkeypatch, misses):
+    prepare(tmp_path, registry.image)
+    cached, really_open, tries = str(image_of(tmp_path, registry.image).resolve()), os.open, []
+
+    def stale_open(path, *arguments, **keywords):
+        if path == cached and (misses is None or len(tries) < misses):
+            tries.append(path)
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+        return really_open(path, *arguments, **keywords)
+
+    monkeypatch.setattr(os, "open", stale_open)
+    arguments = Importer(registry.image, None), str(tmp_path / "cache"), ".sqsh", "run"
+    if misses:
+        assert cache.fetch(*arguments) == cached
+    else:
+        monkeypatch.setattr(cache, "_STALE_S", 0)
+        with pytest.raises(ImageError) as raised:
+            cache.fetch(*arguments)
+        (tmp_path / "image.log").write_text(f"error: {raised.value}\n")
+        assert explain_log(tmp_path / "image.log").blame == "infra"
+    assert tries
+    assert len(enroot.imports) == 1
 
 
 def test_enroot_gets_the_password_without_it_touching_a_file(tmp_path, registry, enroot):

@@ -60,8 +60,8 @@ def _digest(data):
 class Registry(ThreadingHTTPServer):
     """Serves the repository `team/app`. With `private`, it wants a token, which it gives to USER."""
 
-    def __init__(self, *, private=False):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, *, private=False, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.private = private
         self.gives_digests = True
         self.status = None  # set it to fail every request

@@ -96,7 +96,7 @@ class Run:
         if workload["container"]:
             from .launch.images import Images
 
-            self.launcher.images = Images(job, workload["container"])
+            self.launcher.images = Images(job, workload["container"], self.launcher.start)
             images = self.launcher.images.fetch_all()
             for facts in self.environment.values() if images else ():
                 facts["image"] = images

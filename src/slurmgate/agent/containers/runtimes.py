@@ -6,15 +6,16 @@ import hashlib
 import os
 from abc import ABC, abstractmethod
 
-from ..commands import helper_argv
+from ..commands import Command, commands_of, helper_argv
+from . import variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ..commands import Command
     from ..protocol import Container, Launch, Workload
 
 USER_VARIABLE = "SLURMGATE_REGISTRY_USER"
 PASSWORD_VARIABLE = "SLURMGATE_REGISTRY_PASSWORD"
+_EXTRACTION = "image.extraction"  # a command's name
 
 # pyxis splits its mounts at the first two, and pastes them between double quotes in a shell script.
 _NOT_IN_PYXIS_PATHS = ',:$`"'
@@ -29,17 +30,39 @@ _CHOOSE_GPU_VENDOR = (
     'if [[ -e /dev/kfd && ! -e /dev/nvidiactl ]]; then set -- --rocm "$@"; else set -- --nv "$@"; fi'
 )
 _LAYERS = "d=${APPTAINER_TMPDIR:-/tmp}/%s-$SLURMD_NODENAME"
+_SANDBOX = "d=${APPTAINER_TMPDIR:-${TMPDIR:-/tmp}}/%s-$SLURMD_NODENAME"
+_OWN_FOLDER = 'mkdir -p -m 700 "$d"; [[ -O $d ]] || { echo "$d belongs to another user" >&2; exit 1; }'
+# Apptainer gives the folder its name only once it is whole. The image is argument $i.
+_BUILD_SANDBOX = (
+    '[[ -d ${!i} || ${SLURM_LOCALID:-0} != 0 ]] || apptainer --quiet build --sandbox "$d/root" "${!i}"'
+    " || echo 'each command will extract the image for itself'"
+)
+_USE_SANDBOX = '[[ ! -O $d || ! -d $d/root ]] || set -- "${@:1:i-1}" "$d/root" "${@:i+1}"'
 # Two mounts cannot write to one overlay, so every rank has its own, above those of earlier steps' rank 0.
 _STACK_LAYERS = (
-    'mkdir -p -m 700 "$d"; [[ -O $d ]] || { echo "$d belongs to another user" >&2; exit 1; }; '
-    'own=$d/$n.${SLURM_LOCALID:-${LOCAL_RANK:-0}}; mkdir -p "$own"; set -- --overlay "$own" "$@"; '
+    'own=$d/$n.${SLURM_LOCALID:-${APPTAINERENV_LOCAL_RANK:-0}}; mkdir -p "$own"; '
+    'set -- --overlay "$own" "$@"; '
     'while ((n--)); do [[ ! -d $d/$n.0 ]] || set -- --overlay "$d/$n.0:ro" "$@"; done'
 )
 _BECOME_APPTAINER = 'exec apptainer --quiet exec "$@"'
+# Removes this try's containers, and then those of jobs that Slurm knows to be over, which were killed first.
+_CLEAN_UP = """\
+{functions}
+containers | while read -r c; do for name in {names}; do [[ $c != *[_/]$name* ]] || remove "$c"; done; done
+containers | while read -r c; do
+  [[ $c =~ [_/]([1-9][0-9]*)_slurmgate-{cluster}-[^/]*$ ]] || continue
+  case $(scontrol show job "${{BASH_REMATCH[1]}}" 2>&1) in
+    *'Invalid job id'*) remove "$c" ;;
+    *JobState=RUNNING* | *JobState=SUSPENDED*) ;;
+    *JobState=CANCELLED* | *JobState=COMPLETED* | *JobState=*FAIL* | *JobState=TIMEOUT*) remove "$c" ;;
+  esac
+done
+exit 0
+"""
 
 
 class Wrapping:
-    """What a command needs in order to run in a container."""
+    """What a command needs in order to run in a container. `env` takes the place of its variables."""
 
     def __init__(self, srun_flags: list[str], prefix: list[str], env: dict[str, str]) -> None:
         self.srun_flags = srun_flags
@@ -64,7 +87,7 @@ class ContainerRuntime(ABC):
     name: str
     suffix: str  # of an imported image
     needs_srun: bool
-    _removal: str  # a script that removes the shared container %s from a node
+    _functions: str  # in bash: `containers` lists a node's, and `remove` takes one
 
     def __init__(
         self, container: Container, launch: Launch, try_folder: str, secret_env: dict[str, str]
@@ -74,9 +97,10 @@ class ContainerRuntime(ABC):
         self._try_folder = try_folder
         self._secret_env = secret_env
         self._cache = self._absolute(container["cache"] or launch["image_cache"])
-        self._sharing: dict[str, list[str]] = {}  # by container name: its steps, in order
+        self._cluster = short_hash(os.environ.get("SLURM_CLUSTER_NAME", ""))[:4]
+        self._kept: set[str] = set()  # the names of the containers that outlast a command
 
-    def prepare(self, image: str) -> list[str] | None:
+    def prepare(self, image: str) -> list[str]:
         """The command that puts the image where `wrap` expects it, or says why it cannot run."""
         problem = self._mount_problem()
         if problem:
@@ -101,29 +125,55 @@ class ContainerRuntime(ABC):
         cached = os.path.basename(os.path.realpath(self._path(image)))
         return f"{image}@sha256:{cached.split('-')[1]}" if cached.startswith("sha256-") else image
 
-    def wrap_command(self, command: Command, workload: Workload, env: dict[str, str]) -> Wrapping:
-        """Steps that have one image share one container."""
-        sharing = [step["name"] for step in workload["steps"] if step["image"] == command.image]
-        shared = len(sharing) > 1 and command.name in sharing and not command.is_service
-        gpus = bool(workload["resources"]["gpus"]) and command.gpus != []
-        return self.wrap(command.image or "", command.name, env, gpus, shared)
-
-    def wrap(self, image: str, name: str, env: dict[str, str], gpus: bool, shared: bool) -> Wrapping:
-        """`env` wins over the image's. Shared steps see each other's files: wrap them in their order."""
-        if shared:
-            steps = self._sharing.setdefault(self._name(image), [])
-            if name not in steps:
-                steps.append(name)
-        return self._enter(image, name, env, gpus, shared)
-
-    def cleanup(self) -> list[str] | None:
-        """The command that removes the shared containers from a node, for the end of the try."""
-        if not self._sharing:
+    def extraction(self, image: str, workload: Workload) -> Command | None:
+        """To run before any other in the image: a runtime would take a half-extracted one for whole."""
+        users = [command for command in commands_of(workload) if command.image == image]
+        nodes = {node for command in users for node in command.nodes}
+        is_probed = any(probe["image"] == image for probe in workload["probes"])
+        cases = workload["cases"]
+        restarts = cases is not None and any(command.name == cases["step"] for command in users)
+        if not self._extracts_ahead(users, is_probed or restarts or len(users) > 1):
             return None
-        return ["bash", "-c", "; ".join(self._removal % name for name in self._sharing)]
+        command = Command(_EXTRACTION, "true", image, {})
+        command.nodes = sorted(nodes | {0} if is_probed else nodes)
+        return command
+
+    def wrap_command(self, command: Command, workload: Workload, env: dict[str, str]) -> Wrapping:
+        """`env` wins over the image's."""
+        image = command.image or ""
+        steps = [step["name"] for step in workload["steps"] if step["image"] == image]
+        is_layered = len(steps) > 1 and command.name in steps and not command.is_service
+        return self.wrap(
+            image,
+            env,
+            gpus=bool(workload["resources"]["gpus"]) and command.gpus != [],
+            extracted=self.extraction(image, workload) is not None,
+            extracts=command.name == _EXTRACTION,
+            layer=steps.index(command.name) if is_layered else None,
+        )
 
     @abstractmethod
-    def _enter(self, image: str, name: str, env: dict[str, str], gpus: bool, shared: bool) -> Wrapping: ...
+    def wrap(
+        self,
+        image: str,
+        env: dict[str, str],
+        *,
+        gpus: bool = False,
+        extracted: bool = False,
+        extracts: bool = False,
+        layer: int | None = None,
+    ) -> Wrapping:
+        """`layer` is a step's place among those that see each other's files."""
+
+    def cleanup(self) -> list[str] | None:
+        """The command that removes the kept containers from a node, for the end of the try."""
+        if not self._kept:
+            return None
+        names = " ".join(sorted(self._kept))
+        return ["bash", "-c", _CLEAN_UP.format(functions=self._functions, names=names, cluster=self._cluster)]
+
+    @abstractmethod
+    def _extracts_ahead(self, users: list[Command], is_reused: bool) -> bool: ...
 
     def _mount_problem(self) -> str | None:
         return None
@@ -146,9 +196,11 @@ class ContainerRuntime(ABC):
             return self._absolute(image)
         return os.path.join(self._cache, "tries", self._key(image) + self.suffix)
 
-    def _name(self, image: str) -> str:
+    def _keep(self, image: str) -> str:
         # pyxis would reuse any container of the same name. Sites' epilogs look for the job's id in front.
-        return f"{os.environ.get('SLURM_JOB_ID', 0)}_slurmgate-{self._key(image)}"
+        name = f"{os.environ.get('SLURM_JOB_ID', 0)}_slurmgate-{self._cluster}-{self._key(image)}"
+        self._kept.add(name)
+        return name
 
     def _key(self, image: str) -> str:
         return short_hash(self._try_folder, self._launch["signal"], image)
@@ -159,21 +211,47 @@ class ContainerRuntime(ABC):
 
 class Pyxis(ContainerRuntime):
     name, suffix, needs_srun = "pyxis", ".sqsh", True
-    # The site's `container_scope` decides which prefix pyxis gives the name.
-    _removal = 'for c in $(enroot list); do [[ $c != pyxis_*%s ]] || enroot remove -f "$c"; done'
+    # pyxis hides that variable from enroot.
+    _functions = 'unset ENROOT_DATA_PATH; containers() { enroot list; }; remove() { enroot remove -f "$1"; }'
 
-    def _enter(self, image: str, name: str, env: dict[str, str], gpus: bool, shared: bool) -> Wrapping:
+    def wrap(
+        self,
+        image: str,
+        env: dict[str, str],
+        *,
+        gpus: bool = False,
+        extracted: bool = False,
+        extracts: bool = False,
+        layer: int | None = None,
+    ) -> Wrapping:
         flags = [
             f"--container-image={self._path(image)}",
             "--container-mounts=" + ",".join(":".join(filter(None, mount)) for mount in self._mounts()),
             f"--container-workdir={self._launch['cwd']}",
         ]
-        if env:
-            flags.append("--container-env=" + ",".join(sorted(env)))
-        if shared:
-            # Without no_exec, a step would join a running container and take over its variables.
-            flags.append(f"--container-name={self._name(image)}:no_exec")
-        return Wrapping([*flags, *self._container["options"]], [], dict(env))
+        plain = sorted(filter(self._goes_by_its_name, env))
+        if plain:
+            flags.append("--container-env=" + ",".join(plain))
+        if extracted:
+            # Without no_exec, a step would join a running container and take over its mounts and variables.
+            flags.append(f"--container-name={self._keep(image)}:no_exec")
+        sent = {name if name in plain else variables.carried(name): value for name, value in env.items()}
+        return Wrapping(
+            [*flags, *self._container["options"]], variables.DELIVER, {**variables.for_tools(env), **sent}
+        )
+
+    def _goes_by_its_name(self, name: str) -> bool:
+        """srun and enroot see these, and so does an entrypoint. Slurm has the last word on a step's GPUs."""
+        asked = [option for option in self._container["options"] if option.startswith("--container-env=")]
+        return (
+            name.startswith("SLURMGATE_")
+            or name.endswith(("_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"))
+            or any(name in option.partition("=")[2].split(",") for option in asked)
+            or not variables.can_be_carried(name)
+        )
+
+    def _extracts_ahead(self, users: list[Command], is_reused: bool) -> bool:
+        return is_reused  # pyxis removes a container without a name by itself, even after a kill
 
     def _mount_problem(self) -> str | None:
         for source, target, _ in self._mounts():
@@ -187,26 +265,49 @@ class Pyxis(ContainerRuntime):
 class Apptainer(ContainerRuntime):
     name, suffix, needs_srun = "apptainer", ".sif", False
     # An overlay's work folder is left without any permission.
-    _removal = _LAYERS + '; [[ ! -O $d ]] || { chmod -R u+rwX "$d"; rm -rf "$d"; }'
+    _functions = (
+        'containers() { printf "%s\\n" "${APPTAINER_TMPDIR:-/tmp}"/*_slurmgate-* '
+        '"${APPTAINER_TMPDIR:-${TMPDIR:-/tmp}}"/*_slurmgate-*; }; '
+        'remove() { [[ ! -O $1 || -L $1 ]] || { chmod -R u+rwX "$1"; rm -rf "$1"; }; }'
+    )
 
-    def _enter(self, image: str, name: str, env: dict[str, str], gpus: bool, shared: bool) -> Wrapping:
+    def wrap(
+        self,
+        image: str,
+        env: dict[str, str],
+        *,
+        gpus: bool = False,
+        extracted: bool = False,
+        extracts: bool = False,
+        layer: int | None = None,
+    ) -> Wrapping:
         options = self._container["options"]
         given = {option.partition("=")[0] for option in options}
-        script = [_PASS_SLURM_VARIABLES]
         flags = ["--no-eval", "--pwd", self._launch["cwd"]]
-        if gpus and not given & {"--nv", "--rocm"}:
-            script.append(_CHOOSE_GPU_VENDOR)
-        if not given & _OWN_WRITABLE_LAYER:
-            if shared:
-                position = self._sharing[self._name(image)].index(name)
-                script += [_LAYERS % self._name(image), f"n={position}", _STACK_LAYERS]
-            else:
-                flags.append("--writable-tmpfs")
+        if layer is None and not given & _OWN_WRITABLE_LAYER:
+            flags.append("--writable-tmpfs")
         for mount in self._mounts():
             flags += ["--mount", _apptainer_mount(*mount)]
-        enter = ["bash", "-ec", "; ".join([*script, _BECOME_APPTAINER]), "apptainer"]
-        variables = {f"APPTAINERENV_{variable}": value for variable, value in env.items()}
-        return Wrapping([], [*enter, *flags, *options, self._path(image)], variables)
+        arguments = [*flags, *options, self._path(image)]
+        script = [_PASS_SLURM_VARIABLES]
+        if extracted:
+            script += [_SANDBOX % self._keep(image), f"i={len(arguments)}"]
+            script += [_OWN_FOLDER, _BUILD_SANDBOX, _USE_SANDBOX] if extracts else [_USE_SANDBOX]
+        if gpus and not given & {"--nv", "--rocm"}:
+            script.append(_CHOOSE_GPU_VENDOR)
+        if layer is not None and not given & _OWN_WRITABLE_LAYER:
+            script += [_LAYERS % self._keep(image), _OWN_FOLDER, f"n={layer}", _STACK_LAYERS]
+        prefix = ["bash", "-ec", "; ".join([*script, _BECOME_APPTAINER]), "apptainer", *arguments]
+        # Apptainer refuses to set HOME, and would look for bash on this PATH.
+        late = {name: variables.carried(name) for name in env if name in ("HOME", "PATH")}
+        prefix += variables.DELIVER if late else []
+        sent = {f"APPTAINERENV_{late.get(name, name)}": value for name, value in env.items()}
+        return Wrapping([], prefix, {**variables.for_tools(env), **sent})
+
+    def _extracts_ahead(self, users: list[Command], is_reused: bool) -> bool:
+        """Otherwise it mounts the image. With the flag, every rank would extract it."""
+        has_ranks = any((command.tasks or 1) > 1 for command in users)
+        return "--unsquash" in self._container["options"] and (is_reused or has_ranks)
 
 
 RUNTIMES: dict[str, type[ContainerRuntime]] = {Pyxis.name: Pyxis, Apptainer.name: Apptainer}

@@ -1,24 +1,31 @@
-"""The images of a job: each fetched once, under supervision, and wrapped around the commands that use it."""
+"""The images of a job: each fetched once and extracted once on a node, under supervision."""
 
 from __future__ import annotations
 
 from .. import disk
 from ..commands import srun_argv
 from ..containers.runtimes import RUNTIMES
+from ..containers.variables import for_tools
 from ..failures import Ended, Exit
-from ..job import Job
 from .tasks import Task
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ..commands import Command
+    from ..job import Job
+    from ..process.output import Sink
     from ..protocol import Container
 
 CLEANUP_TIMEOUT_S = 60.0
 
 
 class Images:
-    def __init__(self, job: Job, container: Container) -> None:
+    def __init__(self, job: Job, container: Container, start: Callable[[Command, Sink], Task]) -> None:
         self._job = job
+        self._start = start
+        self._tools_env = for_tools(job.workload["env"])
         self.runtime = RUNTIMES[container["runtime"]](container, job.launch, job.folder, job.secret_env)
         self._fetched: dict[str, Exit] = {}
 
@@ -29,6 +36,8 @@ class Images:
         images = list(dict.fromkeys(filter(None, used)))
         for image in images:
             ending = self.fetch(image)
+            if ending.lost:
+                raise ending.launch_failure(f"the extraction of {image}", "image.log")
             if ending.code:
                 message = f"cannot get the image {image}"
                 raise Ended("image", message, log="image.log", exit_code=ending.code, node=ending.node)
@@ -36,8 +45,10 @@ class Images:
 
     def fetch(self, image: str) -> Exit:
         if image not in self._fetched:
-            argv = self.runtime.prepare(image)
-            self._fetched[image] = self._run(argv, self.runtime.prepare_env(image)) if argv else Exit(0)
+            self._job.current_log = self._job.log("image").name
+            ending = self._import(image)
+            self._fetched[image] = ending if ending.code else self._extract(image)
+            self._job.current_log = None
         return self._fetched[image]
 
     def clean_up(self) -> None:
@@ -46,13 +57,19 @@ class Images:
             return
         if len(allocation.nodes) > 1 and not self._job.loop.signal:  # a cancelled job can start no step
             argv = [*srun_argv("cleanup", allocation.nodes, 1, 1), *argv]
-        child = self._job.spawn(argv, {}, disk.write_to_stderr)
+        child = self._job.spawn(argv, self._tools_env, disk.write_to_stderr)
         self._job.loop.wait(lambda: child.code is not None, CLEANUP_TIMEOUT_S)
 
-    def _run(self, argv: list[str], env: dict[str, str]) -> Exit:
-        job, log = self._job, self._job.log("image")
-        job.current_log = log.name
+    def _import(self, image: str) -> Exit:
+        job, argv = self._job, self.runtime.prepare(image)
         job.echo("image", argv)
-        ending = Task(job, [job.spawn(argv, {**job.workload["env"], **env}, log.write)]).wait()
-        job.current_log = None
-        return ending
+        env = {**self._tools_env, **self.runtime.prepare_env(image)}
+        return Task(job, [job.spawn(argv, env, job.log("image").write)]).wait()
+
+    def _extract(self, image: str) -> Exit:
+        command = self.runtime.extraction(image, self._job.workload)
+        if command is None:
+            return Exit(0)
+        log = self._job.log("image")
+        log.write(f"extracting the image on {len(command.nodes)} of the job's nodes\n".encode())
+        return self._start(command, log.write).wait()

@@ -179,4 +179,4 @@ class Launcher:
         if not (command.image and self.images):
             return [], [], env
         wrapping = self.images.runtime.wrap_command(command, self.job.workload, env)
-        return wrapping.srun_flags, wrapping.prefix, {**env, **wrapping.env}
+        return wrapping.srun_flags, wrapping.prefix, wrapping.env

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import disk, jsonio
 from ..commands import Command
-from ..failures import some
+from ..failures import duration, some
 from ..launch.tasks import Task, start_helper
 from ..process.output import Stream
 from . import probes
@@ -62,7 +62,7 @@ def run_probes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> No
 
 def _ask(launcher: Launcher, probe: Probe, index: int) -> str:
     if probe["image"] and launcher.images and launcher.images.fetch(probe["image"]).code:
-        return probes.UNKNOWN
+        return _unanswered(launcher, probe, "its image could not be had, and image.log says why")
     out, err = bytearray(), bytearray()
     task = launcher.start(
         Command(f"probe-{index}", probe["run"], probe["image"], {}),
@@ -71,11 +71,21 @@ def _ask(launcher: Launcher, probe: Probe, index: int) -> str:
     )
     time_s = launcher.job.workload["resources"]["time_s"]
     # A probe that hangs must leave the workload its time.
-    launcher.job.wait(task.exit, min(PROBE_TIMEOUT_S, time_s / 4) if time_s else PROBE_TIMEOUT_S)
+    limit_s = min(PROBE_TIMEOUT_S, time_s / 4) if time_s else PROBE_TIMEOUT_S
+    launcher.job.wait(task.exit, limit_s)
     ending = task.exit()
     if ending is None:
         launcher.stop(task)
     task.await_last_output()
-    if ending is None or ending.code:
+    if ending is None:
+        return _unanswered(launcher, probe, f"it gave no answer in {duration(limit_s)}")
+    if ending.lost or not ending.started:
+        return _unanswered(launcher, probe, ending.lost or f"it {ending}")
+    if ending.code:
         return probes.UNKNOWN
     return probes.clean_output((out or err).decode("utf-8", "replace"))
+
+
+def _unanswered(launcher: Launcher, probe: Probe, reason: str) -> str:
+    launcher.job.warnings.append(f"probe {probe['name']} is {probes.UNKNOWN}: {reason}")
+    return probes.UNKNOWN
