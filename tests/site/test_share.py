@@ -1,0 +1,101 @@
+"""A share that hangs, serves stale caches or has no locks breaks no promise."""
+
+import signal
+
+import pytest
+from support.project import HOLD, MARK, wait_for
+from support.site.cluster import start_site
+
+LOSS = {"metrics": [{"regex": r"loss (?P<loss>\d+)"}], "checks": [{"metric": "loss", "max": 10}], "retry": 0}
+
+
+def held_run(project, **pool):
+    project.job(f"{MARK}; cd /; {HOLD}", pool, retry=0)
+    running = project.start_run()
+    project.await_marks(1)
+    return running
+
+
+def test_a_signal_cancels_while_the_share_hangs(site, project_on, way):
+    project = project_on(site, way)
+    running = held_run(project)
+    site.hang("login")
+    wait_for(lambda: "does not answer" in running.stderr)
+    assert str(site.home) in running.signal(signal.SIGTERM).expect(143).stderr
+    project.await_empty_queue()
+    site.heal("login")
+    project.call("finalize", "--out", project.out).expect(0)
+    assert project.error["blame"] == "cancelled"
+
+
+def test_a_hang_that_ends_costs_nothing(site, project_on, way):
+    project = project_on(site, way)
+    running = held_run(project, file_wait="2s")
+    site.hang("login")
+    project.release()
+    wait_for(lambda: "does not answer" in running.stderr)
+    site.heal("login")
+    running.wait().expect(0)
+    assert len(project.marks) == 1
+
+
+def test_a_hang_that_lasts_is_named_and_the_run_resumes(site, project_on, way):
+    project = project_on(site, way)
+    running = held_run(project, outage_timeout="5s")
+    site.hang("login")
+    assert f"the file system of {site.home}" in running.wait().expect(69).stderr
+    site.heal("login")
+    project.release()
+    project.run().expect(0)
+    assert len(project.marks) == 1
+
+
+@pytest.fixture(scope="module", params=["close-to-open", "harsh"])
+def stale(request):
+    """Its caches outlast every wait, so only a refresh lets a test pass."""
+    site = start_site(cache_s=600, close_to_open=request.param != "harsh")
+    yield site
+    site.down()
+
+
+def test_stale_caches_hide_no_line_of_an_array_or_its_ranks(stale, project_on, way):
+    project = project_on(stale, way)
+    run = 'echo "loss 1"; sleep 3; echo "loss $last"; echo done > "$SLURMGATE_OUT/$SLURM_PROCID"'
+    project.job(run, matrix={"last": [2, 99]}, nodes=2, tasks=1, **LOSS)
+    project.run().expect(1)
+    errors = {one["point"]["last"]: one["error"] and one["error"]["type"] for one in project.records()}
+    assert errors == {2: None, 99: "CheckFailed"}
+
+
+@pytest.mark.parametrize(("last", "code"), [(2, 0), (99, 1)])
+def test_stale_caches_hide_no_line_of_a_submitted_job(stale, project_on, way, last, code):
+    project = project_on(stale, way)
+    project.write("job.sh", f'#!/bin/sh\necho "loss 1"; sleep 4; echo "loss {last}"\n')
+    project.job(None, submit="sbatch job.sh", **LOSS)
+    project.write("slurmgate.yaml", (project.folder / "slurmgate.yaml").read_text().replace('"run": null, ', ""))
+    project.run().expect(code)
+    assert f"loss {last}" in project.beside_record("try-1/run.log").read_text()
+
+
+@pytest.mark.parametrize("directive", ["", "#SBATCH --array=0-2%1"])
+def test_stale_caches_cut_no_log_of_a_batch_script(stale, project_on, directive):
+    project = project_on(stale, "login")
+    project.write("job.sh", f"#!/bin/sh\n{directive}\necho first; sleep 2; echo last\n")
+    project.call("sbatch", "--out", project.out, "job.sh").expect(0)
+    logs = [log.read_text() for log in project.out.glob("shards/*/*/try-1/run*.log")]
+    assert logs == ["first\nlast\n"] * (3 if directive else 1)
+
+
+def test_everything_works_without_flock(new_site, project_on):
+    site = new_site(flock=False)
+    project = project_on(site, "login")
+    running = held_run(project)
+    assert "already drives" in project.run().expect(2).stderr
+    assert "running" in project.call("status", "--out", project.out).stdout
+    running.kill()
+    project.call("finalize", "--out", project.out).expect(0)
+    assert (site.live_jobs(), len(project.marks)) == ([], 1)
+
+    slow = project_on(site, "ssh")
+    slow.suite("one: {submit: 'sleep 6; sbatch --wrap true', retry: 0}", file_wait="1s")
+    slow.run().expect(0)
