@@ -1,11 +1,13 @@
 """A share that hangs, serves stale caches or has no locks breaks no promise."""
 
+import json
 import signal
 
 import pytest
 from support.project import HOLD, MARK, wait_for
 from support.site.cluster import start_site
 
+pytestmark = pytest.mark.site
 LOSS = {"metrics": [{"regex": r"loss (?P<loss>\d+)"}], "checks": [{"metric": "loss", "max": 10}], "retry": 0}
 
 
@@ -71,8 +73,7 @@ def test_stale_caches_hide_no_line_of_an_array_or_its_ranks(stale, project_on, w
 def test_stale_caches_hide_no_line_of_a_submitted_job(stale, project_on, way, last, code):
     project = project_on(stale, way)
     project.write("job.sh", f'#!/bin/sh\necho "loss 1"; sleep 4; echo "loss {last}"\n')
-    project.job(None, submit="sbatch job.sh", **LOSS)
-    project.write("slurmgate.yaml", (project.folder / "slurmgate.yaml").read_text().replace('"run": null, ', ""))
+    project.suite(f"one: {json.dumps({'submit': 'sbatch job.sh', **LOSS})}")
     project.run().expect(code)
     assert f"loss {last}" in project.beside_record("try-1/run.log").read_text()
 

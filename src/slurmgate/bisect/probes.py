@@ -17,7 +17,7 @@ from slurmgate.bisect.question import Question
 from slurmgate.bisect.samples import Sample
 from slurmgate.errors import ExitCode
 from slurmgate.flows.inputs import IGNORE_VARIABLE
-from slurmgate.hosts.remote.operations import try_lock
+from slurmgate.hosts.remote.locking import try_lock
 from slurmgate.model.record import ErrorType, Record
 from slurmgate.reports.gather import latest, read_records
 

@@ -13,7 +13,7 @@ from slurmgate.bisect.samples import Sample
 from slurmgate.bisect.search import Answer, Search
 from slurmgate.driver.session import hearing_signals
 from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
-from slurmgate.hosts.remote.operations import try_lock
+from slurmgate.hosts.remote.locking import try_lock
 
 _POLL_S = 0.05
 

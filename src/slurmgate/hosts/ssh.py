@@ -44,9 +44,11 @@ def ssh_argv(host: str, options: Sequence[str], python: str | None) -> list[str]
 
 def _relay_program() -> bytes:
     folder = Path(relay.__file__).parent
-    sources = [(folder / name).read_text(encoding="utf-8") for name in ("operations.py", "relay.py")]
-    program = (
-        f"names = {{'__name__': 'slurmgate_relay'}}\nfor source in {sources!r}: exec(source, names)\n"
+    files = ("locking.py", "operations.py", "relay.py")
+    sources = [(folder / name).read_text(encoding="utf-8") for name in files]
+    program = (  # All are one module there, in which the operations find what they import.
+        "import sys\nsys.modules['slurmgate.hosts.remote.locking'] = module = type(sys)('slurmgate_relay')\n"
+        f"names = vars(module)\nfor source in {sources!r}: exec(source, names)\n"
         "names['serve'](names['Operations'](names['login_environment']()))\n"
     ).encode()
     return b"%d\n%s" % (len(program), program)

@@ -4,7 +4,6 @@ An entry reaches the disk before the action that it announces, so a line that a 
 something that never happened.
 """
 
-import fcntl
 import json
 import os
 import threading
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from slurmgate.errors import InputError, NoVerdictError
+from slurmgate.hosts.remote.locking import lock, unlock
 from slurmgate.model.config import Pool
 from slurmgate.model.entries import TryEntry, read_entry
 
@@ -118,10 +118,10 @@ class Ledger:
         with self._lock:
             descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                lock(descriptor)
                 yield descriptor
             finally:
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
+                unlock(descriptor)
                 os.close(descriptor)
 
     def _write(self, descriptor: int, data: bytes) -> None:

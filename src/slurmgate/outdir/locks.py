@@ -1,23 +1,20 @@
 """One driver per shard. Each shard is a byte of one lock file, and the kernel frees a dead driver's locks."""
 
-import errno
-import fcntl
 import hashlib
 import os
-import struct
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from slurmgate.errors import InputError
+from slurmgate.hosts.remote.locking import Span, is_locked, lock
 from slurmgate.outdir.layout import OutFolder
 
 _FOLDER_BYTE = 0
 _FIRST_SHARD_BYTE = 1
 _TO_THE_END = 0
 _MOST_LOCKS = 500  # The kernel keeps them in a list.
-_FLOCK = struct.Struct("hhqqi4x")
 
 
 class AlreadyOwned(InputError):
@@ -29,18 +26,12 @@ def owning(out: OutFolder, shards: Collection[str] | None) -> Iterator[None]:
     """None stands for every shard."""
     with _lock_file(out) as descriptor:
         for shard, span in _spans(shards):
-            try:
-                _lock(descriptor, fcntl.F_OFD_SETLK, *span)
-            except OSError as error:
-                if error.errno not in (errno.EAGAIN, errno.EACCES):
-                    raise InputError(
-                        f"{out.owners}: cannot lock: {error.strerror}; choose another --out"
-                    ) from None
+            if not _lock(out, descriptor, span, wait=False):
                 raise AlreadyOwned(
                     f"{out.path}: another slurmgate already drives "
                     f"{f'shard {shard}' if shard else 'this run'}. "
                     f"Watch it with `slurmgate status --out {out.path}`, or stop it with `slurmgate cancel`."
-                ) from None
+                )
         yield
 
 
@@ -64,7 +55,7 @@ def owning_on_this_machine(run: str, shards: Collection[str]) -> Iterator[bool]:
 def editing(out: OutFolder) -> Iterator[None]:
     """For the moment that it takes to read and write the folder's manifest."""
     with _lock_file(out) as descriptor:
-        _lock(descriptor, fcntl.F_OFD_SETLKW, _FOLDER_BYTE, 1)
+        _lock(out, descriptor, (_FOLDER_BYTE, 1), wait=True)
         yield
 
 
@@ -75,21 +66,26 @@ def is_owned(out: OutFolder, shard: str | None) -> bool:
         return False
     try:
         [(_, span)] = _spans([shard] if shard else None)
-        return bool(_FLOCK.unpack(_lock(descriptor, fcntl.F_OFD_GETLK, *span))[0] != fcntl.F_UNLCK)
+        return is_locked(descriptor, span)
     finally:
         os.close(descriptor)
 
 
-def _spans(shards: Collection[str] | None) -> list[tuple[str | None, tuple[int, int]]]:
+def _spans(shards: Collection[str] | None) -> list[tuple[str | None, Span]]:
     if shards is None:
         return [(None, (_FIRST_SHARD_BYTE, _TO_THE_END))]
     offsets = (int(hashlib.sha256(shard.encode()).hexdigest()[:15], 16) for shard in shards)
     return [(shard, (_FIRST_SHARD_BYTE + offset, 1)) for shard, offset in zip(shards, offsets, strict=True)]
 
 
-def _lock(descriptor: int, command: int, start: int, length: int) -> bytes:
-    # Locks of the open file, not of the process: two runs in one process exclude each other too.
-    return fcntl.fcntl(descriptor, command, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, start, length, 0))
+def _lock(out: OutFolder, descriptor: int, span: Span, *, wait: bool) -> bool:
+    try:
+        return lock(descriptor, span, wait=wait)
+    except OSError as error:
+        raise InputError(
+            f"{out.path}: the output folder needs a file system with locks ({error.strerror}). "
+            "Put --out on a local disk, and give the pool a `workdir` that the nodes see."
+        ) from None
 
 
 @contextmanager

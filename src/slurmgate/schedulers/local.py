@@ -1,7 +1,6 @@
 """This machine as a scheduler. Its jobs outlive their driver, and the next one finds them again."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import signal
@@ -14,6 +13,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from slurmgate.agent.protocol import Resources
+from slurmgate.hosts.remote.locking import try_lock
 from slurmgate.hosts.remote.operations import without_slurm_settings
 from slurmgate.model.job_ref import JobRef
 from slurmgate.schedulers.base import Answer, JobStatus, Submission, Submitted
@@ -124,9 +124,7 @@ class LocalScheduler:
         for gpu in local_gpus(self._environ):
             name = hashlib.sha256(os.fsencode(f"{self._gpu_domain}\0{gpu}")).hexdigest()[:16]
             descriptor = os.open(folder / name, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not try_lock(descriptor):
                 os.close(descriptor)
                 continue
             self._reserved[gpu] = descriptor

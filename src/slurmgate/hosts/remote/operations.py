@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import shutil
 import signal
@@ -13,6 +12,8 @@ import sys
 import time
 from collections.abc import Iterator
 from typing import Any
+
+from slurmgate.hosts.remote.locking import is_being_written, try_lock
 
 RECEIPT = "receipt"
 NOT_REGULAR = -1  # in place of a size
@@ -88,7 +89,7 @@ class Operations:
         path = os.path.join(folder, RECEIPT)
         try:
             with open(path, "rb") as receipt:
-                busy = not try_lock(receipt.fileno(), fcntl.LOCK_SH)
+                busy = is_being_written(receipt.fileno(), path)
                 return {"busy": busy, "text": _text(receipt.read(2**20))}
         except FileNotFoundError:
             return {"busy": False, "text": ""}
@@ -217,16 +218,6 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     for pipe in (process.stdout, process.stderr):
         if pipe:
             pipe.close()
-
-
-def try_lock(descriptor: int, kind: int = fcntl.LOCK_EX) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        pass  # Some cluster filesystems are mounted without locks.
-    return True
 
 
 @contextlib.contextmanager
