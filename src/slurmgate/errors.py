@@ -33,6 +33,14 @@ class NoVerdictError(SlurmgateError):
     exit_code = ExitCode.NO_VERDICT
 
 
+class StuckError(SlurmgateError):
+    """A thread waits for a file system that hangs. Whoever unwinds must not touch it."""
+
+    def __init__(self, message: str, exit_code: int | None) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code or ExitCode.NO_VERDICT
+
+
 @contextmanager
 def full_disk_is_no_verdict() -> Iterator[None]:
     """A path that cannot be written is bad usage, unless there is only no room."""

@@ -25,7 +25,7 @@ class Link(Operations):
         process.step()
         if self._is_ssh and site.link_down:
             raise Unreachable("ssh: Connection refused")
-        if operation != "run" and site.share_hangs:
+        if operation not in ("run", "ping") and site.share_hangs:
             self._world.wait(site.share_hangs.left_s)
         if operation in _WRITES and site.share_is_full:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(site.workdir))

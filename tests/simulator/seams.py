@@ -1,6 +1,5 @@
 """Everything that the simulator puts in the place of the real thing. The rest is slurmgate's own code."""
 
-import concurrent.futures
 import errno
 import importlib
 import os
@@ -20,8 +19,7 @@ from simulator.link import Link
 from slurmgate.reports.gather import gather
 
 EPOCH = 1.8e9
-_REAL = {"threading": threading, "ThreadPoolExecutor": concurrent.futures.ThreadPoolExecutor}
-_REAL["wait"] = concurrent.futures.wait
+_REAL = {"threading": threading}
 
 
 @cache

@@ -1,7 +1,6 @@
-"""What the driver uses of `threading` and `concurrent.futures`, on virtual time."""
+"""What the driver uses of `threading`, on virtual time."""
 
 import threading
-from concurrent.futures import Future
 from types import SimpleNamespace
 
 from greenlet import getcurrent
@@ -67,35 +66,7 @@ def stand_ins(world):
 
         abort = wait
 
-    class Executor:
-        def __init__(self, workers):
-            self._thread = None
-
-        def __enter__(self):
-            return self
-
-        def __exit__(self, *_):
-            self._thread.join()
-
-        def submit(self, work, *arguments):
-            def run():
-                try:
-                    future.set_result(work(*arguments))
-                except Exception as error:
-                    future.set_exception(error)
-
-            future = Future()
-            future.thread = self._thread = Thread(run)
-            self._thread.start()
-            return future
-
-    def wait(futures, timeout):
-        """Without a timeout, which only serves to let real signals in."""
-        [future] = futures
-        future.thread.join()
-        return SimpleNamespace(done=futures)
-
     module = SimpleNamespace(**{kind.__name__: kind for kind in (Event, Thread, Lock, Barrier)})
     module.current_thread, module.get_native_id = getcurrent, threading.get_native_id
     module.BrokenBarrierError = threading.BrokenBarrierError
-    return {"threading": module, "ThreadPoolExecutor": Executor, "wait": wait}
+    return {"threading": module}

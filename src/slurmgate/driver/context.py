@@ -85,6 +85,7 @@ class PoolContext:
         self.scheduler: Scheduler = self.slurm or LocalScheduler(harmless, run.prefix)
         now = time.monotonic()
         self.state = PoolState(pool, attempt, shards, now, time.time() - now, Random(os.urandom(8)))
+        self.told_at = now
         self._lock = threading.Lock()
 
     @property
@@ -93,6 +94,7 @@ class PoolContext:
 
     def tell(self, event: Event, now: float | None = None) -> bool:
         """Has the core hear it, and does what that asks for. Returns whether it asked for anything."""
+        self.told_at = time.monotonic()
         with self._lock:
             actions = handle(self.state, event, time.monotonic() if now is None else now)
         for action in actions:

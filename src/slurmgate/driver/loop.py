@@ -9,15 +9,17 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from slurmgate.driver.canceller import Canceller
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core import actions
-from slurmgate.driver.core.events import Away, Back, Cancelled, Due, LeftOpen, Queried, Stopping, ToldToStop
+from slurmgate.driver.core.events import Away, Back, Due, LeftOpen, Queried, Stopping, ToldToStop
 from slurmgate.driver.core.machine import resume
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.states import TryState
 from slurmgate.driver.core.tries import LiveTry, Shard
 from slurmgate.driver.finish.collector import Collector
 from slurmgate.driver.finish.finisher import Finisher
+from slurmgate.driver.hangs import WorkdirHang
 from slurmgate.driver.holders import Holders
 from slurmgate.driver.launch.bad_nodes import BadNodes
 from slurmgate.driver.launch.launcher import Launcher
@@ -32,6 +34,8 @@ from slurmgate.model.record import ErrorType
 from slurmgate.outdir.ledger import Past
 
 _LONGEST_SUBMITTING_S = 1.0  # of one turn
+_STOP_FILES_S = 0.3  # for which they may hold up an interrupt's scancel
+_SETBACKS = (Unreachable, Abandoned, OSError, NoVerdictError)  # which the loop meets too
 
 
 class Withdrawn(Exception):
@@ -61,6 +65,8 @@ class PoolDriver:
         self._monitor = Monitor(context, self._leftovers)
         self._collector = Collector(context)
         self._finisher = Finisher(context, self._collector, self._bad_nodes)
+        self._canceller = Canceller(context, whole_run=whole_run)
+        self._hang = WorkdirHang(context, self._canceller.without_files)
         self._launcher: Launcher | None = None
         self._mirrored_at = 0.0
         self._cancelling = threading.Lock()  # At an interrupt, a second thread does not wait its turn.
@@ -74,6 +80,7 @@ class PoolDriver:
             return
         if state.stopping is None:
             threading.Thread(target=self._keep_leases, daemon=True).start()
+        threading.Thread(target=self._cancel_at_interrupt, daemon=True).start()
         try:
             self._guarded(self._prepare)
             if not all_prepared():
@@ -82,6 +89,11 @@ class PoolDriver:
         finally:
             self._finished.set()
             self.context.host.close()
+
+    def abandon(self) -> None:
+        """Should its thread ever return from the file system, it does no more."""
+        self._finished.set()
+        self.context.host.close()
 
     def leave_open(self, type: ErrorType, message: str, *, has_failed: bool = True) -> None:
         """Writes a record for each shard that has not finished."""
@@ -172,6 +184,7 @@ class PoolDriver:
                 self._finished.set()
             case actions.GiveUp(why, has_unconfirmed_jobs):
                 again = f"`slurmgate finalize --out {context.run.out.path}` tries again"
+                why += f" ({self._hang.complaint})" if self._hang.complaint else ""
                 raise NoVerdictError(
                     f"{why}. The work folder is kept; {again}" if has_unconfirmed_jobs else why
                 )
@@ -197,13 +210,11 @@ class PoolDriver:
     def _cancel(self, action: actions.Cancel) -> None:
         context = self.context
         try:
-            try:
-                self._write_stop_files(action.to_stop)
-            except OSError as error:  # A full work folder must not keep scancel from being sent.
-                context.tell(Away(Party.WORKDIR, f"cannot write a stop file: {error.strerror}"))
-            if action.jobs:
-                context.scheduler.cancel(action.jobs)
-                context.tell(Cancelled(action.tries))
+            with self._canceller.after(action):
+                try:
+                    self._write_stop_files(action.to_stop)
+                except OSError as error:  # A full work folder must not keep scancel from being sent.
+                    context.tell(Away(Party.WORKDIR, f"cannot write a stop file: {error.strerror}"))
         finally:
             self._perform(actions.Log(action.reasons))
 
@@ -238,12 +249,27 @@ class PoolDriver:
         pause = 0.0
         while not interrupt.wait(pause) and not self._finished.is_set():
             pause = min(period, 1)
-            with contextlib.suppress(Unreachable, Abandoned, OSError):
+            with contextlib.suppress(*_SETBACKS):
                 if names := list(self.state.batches):
                     leases = [f"{context.places.batch(name)}/lease" for name in names]
                     context.host.touch(leases, os.urandom(8).hex().encode())
                 pause = period
-        if not self._finished.is_set():
-            with contextlib.suppress(Unreachable, Abandoned, OSError, NoVerdictError):
-                self._notice_interrupt()
+
+    def _cancel_at_interrupt(self) -> None:
+        """This thread touches no file before scancel is sent."""
+
+        def cancel() -> None:
+            with contextlib.suppress(*_SETBACKS):
                 self._cancel_what_is_due()
+
+        while not self.context.run.interrupt.wait(5) and not self._finished.is_set():
+            pass
+        if self._finished.is_set():
+            return
+        self._notice_interrupt()
+        usual_way = threading.Thread(target=cancel, daemon=True)
+        usual_way.start()
+        usual_way.join(_STOP_FILES_S)
+        if usual_way.is_alive():
+            with contextlib.suppress(*_SETBACKS):
+                self._canceller.without_files()

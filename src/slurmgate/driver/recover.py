@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import cast
 
+from slurmgate.driver.canceller import Canceller
 from slurmgate.driver.context import PoolContext, Run
 from slurmgate.driver.core.events import Stopping
 from slurmgate.driver.core.tries import Shard
+from slurmgate.driver.hangs import WorkdirHang
 from slurmgate.driver.launch.launcher import CONFIG_NAME, SCRIPT_NAME
 from slurmgate.driver.launch.submitter import INTENT_NAME, JOBS_NAME
 from slurmgate.driver.loop import PoolDriver
@@ -44,18 +46,21 @@ class Remains:
         return [entry for entry in self.past.entries if isinstance(entry, Intended)]
 
 
-def find_remains(run: Run, pool: Pool, deadline: float) -> list[Remains]:
+def find_remains(run: Run, pool: Pool, ending: Stopping) -> list[Remains]:
     """In the pool's work folder, and wherever the run's jobs say that theirs is."""
     context = PoolContext(run, pool, 0, {})
+    context.tell(ending)
+    hang = WorkdirHang(context, Canceller(context, whole_run=True).without_files)
     try:
         while True:
             try:
                 return [remains for root in _roots(context) for remains in _read_remains(context, root)]
             except Unreachable as error:
-                if error.hopeless or time.monotonic() > deadline or run.interrupt.wait(1):
+                if error.hopeless or time.monotonic() > ending.deadline or run.interrupt.wait(1):
                     raise NoVerdictError(f"pool {pool['name']} is unreachable: {error}") from None
             except Abandoned:
-                raise NoVerdictError(f"pool {pool['name']} had not answered when the search ended") from None
+                why = f"pool {pool['name']} had not answered when the search ended"
+                raise NoVerdictError(f"{why} ({hang.complaint})" if hang.complaint else why) from None
     finally:
         context.host.close()
 

@@ -6,12 +6,12 @@ import signal
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 
 from slurmgate.driver.context import Run
+from slurmgate.driver.hangs import OwnHang
 from slurmgate.driver.loop import PoolDriver, Withdrawn
-from slurmgate.errors import InputError, NoVerdictError, SlurmgateError
+from slurmgate.errors import InputError, NoVerdictError, SlurmgateError, StuckError
 from slurmgate.model.record import ErrorType
 
 _TICK_S = 0.2
@@ -38,15 +38,39 @@ def drive(run: Run, drivers: Sequence[PoolDriver], tick: Callable[[], None]) -> 
     """Returns what kept any of them from finishing. Every shard has a record afterwards."""
     # The caller only waits. Its signal handler may raise anywhere in its thread, and a TimeoutError
     # is an OSError, which code that shows progress would swallow.
-    with ThreadPoolExecutor(1) as watcher:
+    outcome: list[list[SlurmgateError] | BaseException] = []
+
+    def watch() -> None:
         try:
-            driving = watcher.submit(_drive_all, run, drivers, tick)
-            while not wait([driving], _TICK_S).done:  # A signal to another thread does not wake this one.
-                pass
+            outcome.append(_drive_all(run, drivers, tick))
+        except BaseException as error:
+            outcome.append(error)
+        done.set()
+
+    done, hang = threading.Event(), OwnHang(run, [driver.context for driver in drivers])
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        try:
+            _wait(done, hang)
+        except StuckError:
+            raise
         except BaseException:  # Such as a test runner's timeout: the jobs must not outlive the call.
             run.interrupt.request(signal.SIGINT)
+            _wait(done, hang)
             raise
-    return driving.result()
+    except StuckError:
+        run.interrupt.deadline = float("-inf")
+        for driver in drivers:
+            driver.abandon()
+        raise
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    return outcome[0]
+
+
+def _wait(done: threading.Event, hang: OwnHang) -> None:
+    while not done.wait(_TICK_S):  # A signal to another thread does not wake this one.
+        hang.check()
 
 
 def _drive_all(run: Run, drivers: Sequence[PoolDriver], tick: Callable[[], None]) -> list[SlurmgateError]:

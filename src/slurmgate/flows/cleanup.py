@@ -68,7 +68,7 @@ def _cleaning_up(timeout_s: float, options: Options) -> Iterator[tuple[Display, 
 
 
 def _recover_pool(run: Run, pool: Pool, ending: Stopping) -> list[SlurmgateError]:
-    found = find_remains(run, pool, ending.deadline)
+    found = find_remains(run, pool, ending)
     for remains in found:
         own = run if remains.out == run.out else replace(run, out=remains.out)
         _adopt_plan(own, remains, run.manifest["shards"] if own is run else [])

@@ -14,4 +14,5 @@ def connect(pool: Pool, environ: Mapping[str, str], withheld: Collection[str], i
         from slurmgate.hosts.ssh import Ssh
 
         return Host(Ssh(pool["ssh"], pool["ssh_options"], pool["python"], environ), interrupt)
-    return Host(Here({name: value for name, value in environ.items() if name not in withheld}), interrupt)
+    harmless = {name: value for name, value in environ.items() if name not in withheld}
+    return Host(Here(harmless, bool(pool["workdir"])), interrupt)

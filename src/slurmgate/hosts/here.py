@@ -7,11 +7,12 @@ from slurmgate.hosts.remote.operations import Operations
 
 
 class Here:
-    def __init__(self, environ: Mapping[str, str]) -> None:
+    def __init__(self, environ: Mapping[str, str], has_workdir: bool) -> None:
+        self._has_workdir = has_workdir  # which may hang while the output folder does not
         self._operations = Operations(dict(environ))
 
     def blocks(self, operation: str) -> bool:
-        return operation in ("run", "submit")
+        return self._has_workdir or operation in ("run", "submit")
 
     def perform(self, operation: str, arguments: Sequence[Any], timeout: float) -> Any:
         return getattr(self._operations, operation)(*arguments)

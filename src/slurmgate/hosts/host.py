@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -11,6 +11,9 @@ from slurmgate.interrupt import Abandoned, Interrupt
 FILE_TIMEOUT_S = 120.0
 _REPLY_MARGIN_S = 15.0
 _CONNECTING_S = 180.0
+_FIRST_LOOK_S, _NEXT_LOOK_S = 1.0, 10.0  # at a file operation that has not returned
+_UNBOUNDED_S = 1e6
+_WITHOUT_FILES = ("describe", "ping", "run")
 _SUBMIT_GRACE_S = 1.5  # an sbatch under way at an interrupt is worth waiting for: its id can be cancelled
 
 
@@ -47,6 +50,9 @@ class Host:
     def __init__(self, transport: Transport, interrupt: Interrupt) -> None:
         self._transport = transport
         self._interrupt = interrupt
+        # Hears for how long a file operation is overdue, and 0 once it has returned. It may raise. With it,
+        # the session is kept through a hang: a new login might hang too, and could not carry a scancel.
+        self.on_overdue: Callable[[float], None] | None = None
 
     def describe(self) -> dict[str, str]:
         return dict(self._call("describe"))
@@ -80,7 +86,7 @@ class Host:
         self._call("write", [(path, content) for path in paths], False)
 
     def append(self, path: str, offset: int, data: bytes) -> None:
-        self._call("append", path, offset, data)
+        self._call("append", path, offset, data, timeout=FILE_TIMEOUT_S)
 
     def read(self, requests: Sequence[tuple[str, int, int]]) -> list[bytes | None]:
         return list(self._call("read", list(requests))) if requests else []
@@ -93,6 +99,10 @@ class Host:
 
     def existing(self, paths: Iterable[str]) -> list[str]:
         return list(self._call("existing", list(paths)))
+
+    def refresh(self, paths: Iterable[str]) -> None:
+        if paths := list(paths):
+            self._call("refresh", paths)
 
     def sizes(self, folders: Sequence[str], *, deep: bool) -> list[dict[str, int]]:
         return list(self._call("sizes", list(folders), deep)) if folders else []
@@ -110,7 +120,7 @@ class Host:
         return list(self._call("join", root, holder, content))
 
     def leave(self, root: str, holders: Iterable[str]) -> bool:
-        return bool(self._call("leave", root, list(holders)))
+        return bool(self._call("leave", root, list(holders), timeout=FILE_TIMEOUT_S))
 
     def unpack(self, archive: str, folder: str) -> None:
         self._call("unpack", archive, folder, timeout=900)
@@ -118,11 +128,12 @@ class Host:
     def close(self) -> None:
         self._transport.close()
 
-    def _call(
-        self, operation: str, *arguments: Any, timeout: float = FILE_TIMEOUT_S, grace: float = 0.0
-    ) -> Any:
-        timeout += _REPLY_MARGIN_S
+    def _call(self, operation: str, *arguments: Any, timeout: float = 0.0, grace: float = 0.0) -> Any:
+        """`timeout` is for an operation that takes its time."""
         started = time.monotonic()
+        on_overdue = None if operation in _WITHOUT_FILES else self.on_overdue
+        due, look_s = started + timeout, _FIRST_LOOK_S
+        timeout = _UNBOUNDED_S if on_overdue else (timeout or FILE_TIMEOUT_S) + _REPLY_MARGIN_S
         if self._interrupt.abandons(started):
             raise Abandoned(operation)
         if not self._transport.blocks(operation):
@@ -144,7 +155,14 @@ class Host:
             if time.monotonic() - started > timeout + _CONNECTING_S:  # Even sending can hang.
                 self._transport.close()
                 raise Unreachable(f"{operation} hangs")
+            if on_overdue and (overdue_s := time.monotonic() - due) > look_s:
+                if look_s > _FIRST_LOOK_S:
+                    self._call("ping")  # Otherwise it is the host that is away.
+                look_s = overdue_s + _NEXT_LOOK_S
+                on_overdue(overdue_s)
             worker.join(0.05)
         if failure:
             raise failure[0]
+        if on_overdue and look_s > _FIRST_LOOK_S:
+            on_overdue(0)
         return outcome[0]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from slurmgate.errors import InputError
+from slurmgate.errors import InputError, StuckError
 from slurmgate.hosts.remote.locking import Span, is_locked, lock
 from slurmgate.outdir.layout import OutFolder
 
@@ -95,7 +95,10 @@ def _lock_file(out: OutFolder) -> Iterator[int]:
         descriptor = os.open(out.owners, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
         raise InputError(f"{out.path}: cannot use this as the output folder: {error.strerror}") from None
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+    with ExitStack() as closing:
+        closing.callback(os.close, descriptor)
+        try:
+            yield descriptor
+        except StuckError:  # Closing would hang too. The lock goes with the process.
+            closing.pop_all()
+            raise

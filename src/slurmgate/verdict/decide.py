@@ -9,7 +9,7 @@ from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.inner import Inner, with_inner
 from slurmgate.verdict.judge import Evidence, judge
-from slurmgate.verdict.shortfalls import LastLook, reservations, shortfall
+from slurmgate.verdict.shortfalls import LastLook, reservations, shortfall, unwritten
 
 
 class TryFiles(Protocol):
@@ -68,9 +68,12 @@ def decide(evidence: Evidence, look: LastLook, files: TryFiles, terms: Terms) ->
 
 
 def _of_the_job(evidence: Evidence, files: TryFiles, terms: Terms) -> Decision | None:
-    error = judge(evidence, files.explain)
+    error = unwritten(evidence, files.explain, terms.file_wait_s) or judge(evidence, files.explain)
     if error is None and not terms.files_are_visible:
-        message = f"files that the job wrote were still not visible after {terms.file_wait_s:g} s"
+        message = (
+            f"files that the job wrote were still not visible after {terms.file_wait_s:g} s. "
+            "If the share is slow to show changes, raise the pool's file_wait"
+        )
         error = make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, message)
     ran_well = error is None
     evaluation = files.evaluate(job_passed=ran_well)

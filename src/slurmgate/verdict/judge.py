@@ -69,6 +69,7 @@ class Evidence:
     result: AgentResult | None
     state: str | None  # final, from the controller or else from accounting
     exit_code: int | None = None
+    announced_end: bool = False  # by the agent, after its result
     step_out_of_memory: bool = False
     requeued: bool = False
     imposed: Error | None = None  # why the driver ended the job itself
@@ -224,7 +225,7 @@ def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:
 
 def _unknown(evidence: Evidence) -> Error:
     if evidence.state:
-        message = f"Slurm says {evidence.state}, but the job left no result of its own"
+        message = f"Slurm says {evidence.state}, but the job left no result of its own within file_wait"
     else:
         message = "the scheduler does not know the job, and it left no result of its own"
     return make_error("run", ErrorType.JOB_STATUS_UNKNOWN, message, evidence=next(iter(evidence.logs), None))

@@ -8,7 +8,7 @@ from slurmgate.agent.failures import some
 from slurmgate.agent.logs.globs import fits, glob_parts
 from slurmgate.model.config import ShardConfig
 from slurmgate.model.record import Error, ErrorType, make_error
-from slurmgate.verdict.judge import Evidence
+from slurmgate.verdict.judge import SCHEDULER_LOG, Evidence, Explain
 from slurmgate.verdict.submit_command import stray_error
 
 MOST_LOGS = 200  # of one try's jobs
@@ -65,6 +65,26 @@ def shortfall(evidence: Evidence, look: LastLook) -> Error | None:
         return stray_error(look.submitted[0])
     gap = _gap_in_outputs(look)
     return make_error("collect", ErrorType.JOB_STATUS_UNKNOWN, gap) if gap else None
+
+
+def unwritten(evidence: Evidence, explain: Explain, file_wait_s: float) -> Error | None:
+    """The agent leaves a result at any time limit and after any failure, if its node can write."""
+    if not evidence.has_agent or evidence.result or evidence.imposed or SCHEDULER_LOG in evidence.logs:
+        return None
+    if evidence.state == "FAILED":
+        was_killed = (evidence.exit_code or 0) > 128
+        if was_killed or not evidence.started or any(map(explain, evidence.logs)):
+            return None
+    elif evidence.state != "TIMEOUT":
+        return None
+    if evidence.announced_end or evidence.step_out_of_memory:
+        return None
+    message = (
+        f"Slurm says {evidence.state}, but neither a result nor Slurm's own output came from the job "
+        f"within file_wait ({file_wait_s:g} s): its node could not write to the share"
+    )
+    log = next(iter(evidence.logs), None)
+    return make_error("run", ErrorType.JOB_NODE_FAIL, message, cause="filesystem", evidence=log)
 
 
 def reservations(evidence: Evidence, look: LastLook) -> list[str]:

@@ -205,6 +205,8 @@ class SrunTask(Task):
     def _has_waited_for_notes(self, now: float) -> bool:
         try:
             os.utime(self._path)  # a change of its own makes an NFS client drop its copy of the listing
+            for name in disk.names(self._path):
+                os.utime(os.path.join(self._path, name))  # or of a note's size
         except OSError:
             pass
         patience_s = min(self._file_wait_s, OTHER_RANKS_WAIT_S) if self._srun.code else self._file_wait_s

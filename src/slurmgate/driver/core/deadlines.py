@@ -27,7 +27,7 @@ def finish_next(state: PoolState, now: float) -> list[Action]:
     for live in tries:
         if live.state is TryState.ENDING and _is_ripe(state, live, now):
             live.move(Transition.COLLECT)
-            live.collecting_at = now
+            live.collecting_at, live.files_due_s = now, state.watched_s + state.pool["file_wait_s"]
     due = [live for live in tries if live.state is TryState.COLLECTING and live.collect_after <= now]
     return [Finish(due[:_MOST_PER_TURN], may_retry=state.stopping is None)] if due else []
 
@@ -151,6 +151,8 @@ def _wait_without_result(state: PoolState, live: LiveTry) -> float:
         return pool["file_wait_s"] if live.has_agent else _FIRST_SECONDS_S
     if not live.has_agent:
         return 0.0
+    if final and final.state == "TIMEOUT" and not live.abort.error:  # The blame depends on its last words.
+        return pool["file_wait_s"]
     if final and final.state in ("COMPLETED", "FAILED") and (final.exit_code or 0) < _SHELL_EXITS:
         return pool["file_wait_s"]
     return _LAST_WORDS_S if live.started or (final and final.state == "FAILED") else 0.0

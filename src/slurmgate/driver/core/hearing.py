@@ -23,6 +23,7 @@ _LONGEST_LOOK_S = 3.0
 
 def signalled(state: PoolState, event: Signalled, now: float) -> None:
     passed_s, state.looked_at = min(now - state.looked_at, _LONGEST_LOOK_S), now
+    state.watched_s += passed_s
     for live in state.live:
         if not live.agent.announced_end and f"{live.signal}.done" in event.names:
             live.agent.announced_end, live.changed_at = True, now

@@ -33,6 +33,7 @@ class PoolState:
         self.may_cancel = False  # not before a look: jobs may have finished while nobody watched
         self.last_query: Queried | None = None
         self.looked_at = now  # at the jobs' files
+        self.watched_s = 0.0  # a clock that stands still while they cannot be looked at
         self.lingering = False  # a job was judged before Slurm had confirmed its release
         self.has_accounting = self.is_slurm
         self.memory_s: float | None = None

@@ -125,6 +125,7 @@ class LiveTry:
     started_at: float | None = None  # if this driver saw it happen
     waited_s: float = 0.0  # for its last evidence, while there was a way to get that
     collecting_at: float = 0.0
+    files_due_s: float = 0.0  # by the pool's `watched_s`
     collect_after: float = float("-inf")
     agent: AgentView = field(default_factory=AgentView)
     slurm: SlurmView = field(default_factory=SlurmView)

@@ -33,6 +33,7 @@ class _Copy:
     offset: int = 0
     size: int | None = None  # None where only reading will tell
     created: bool = False
+    may_have_gaps: bool = False  # NFS shows NULs where a file's size has overtaken its data
 
 
 class Collector:
@@ -61,8 +62,7 @@ class Collector:
         for live in tries if context.places.in_place else ():
             if not live.agent.result:  # Else the agent has done it.
                 open_up(str(live.folder))
-        listings = context.host.sizes([context.places.try_folder(live) for live in tries], deep=True)
-        for live, sizes in zip(tries, listings, strict=True):
+        for live, sizes in self._list(tries).items():
             odd = [name for name in sizes if sizes[name] == NOT_REGULAR]
             unlisted = {name: UNLISTED for name in sizes if sizes[name] == NOT_LISTED}
             if unlisted and not context.places.in_place:
@@ -70,9 +70,7 @@ class Collector:
                 note_aliases(live.folder, (), unlisted, {})
                 live.notes.warnings += [f"{name} cannot be listed, and was left out" for name in unlisted]
             sizes = {name: size for name, size in sizes.items() if size >= 0}
-            written = live.agent.result["files"] if live.agent.result else {}
-            seen = ((sizes.get(name, sizes.get(fit_name(name), -1)), size) for name, size in written.items())
-            if all(visible >= size for visible, size in seen):
+            if not _short(live, sizes):
                 self._complete.add(live)
             self._name(live, sizes, odd)
             if not context.places.in_place:
@@ -81,9 +79,10 @@ class Collector:
                 self._copies.get(live, {}).pop(file.path, None)  # What was mirrored may be an older job's.
             self._plan_job_logs(live)
             if live.batch.mode is LaunchMode.SUITE:
-                output = f"slurm-{live.index}.out"
-                self._copy_of(live, f"{context.places.batch(live.batch.name)}/{output}", SCHEDULER_LOG)
+                self._copy_of(live, context.places.slurm_output(live), SCHEDULER_LOG)
         copies = pending = [copy for live in tries for copy in self._copies.get(live, {}).values()]
+        for copy in (copy for copy in copies if copy.may_have_gaps):
+            copy.offset, copy.created, copy.masker = 0, False, self._masker()
         while pending:
             pending = self._fetch_round(pending)
         for copy in copies:
@@ -107,6 +106,14 @@ class Collector:
         self._copies.pop(live, None)
         self._renamed.pop(live, None)
         self._complete.discard(live)
+
+    def _list(self, tries: Sequence[LiveTry]) -> dict[LiveTry, dict[str, int]]:
+        """What falls short of the job's own list is looked at once more, past this host's caches."""
+        host, folder = self._context.host, self._context.places.try_folder
+        listed = dict(zip(tries, host.sizes(list(map(folder, tries)), deep=True), strict=True))
+        late = {live: names for live in tries if (names := _short(live, listed[live]))}
+        host.refresh(f"{folder(live)}/{name}" for live, names in late.items() for name in names)
+        return listed | dict(zip(late, host.sizes(list(map(folder, late)), deep=True), strict=True))
 
     def _name(self, live: LiveTry, files: Collection[str], odd: Sequence[str]) -> None:
         """Links are left out, as an artifact upload would follow them to anywhere."""
@@ -182,6 +189,7 @@ class Collector:
                     copy.masker = None  # Masking would damage what is not text.
                 _append(copy, copy.masker.feed(chunk) if copy.masker else chunk)
                 copy.offset += len(chunk)
+                copy.may_have_gaps |= copy.target.suffix == ".log" and b"\0" in chunk
             if chunk and len(chunk) == share:
                 later.append(copy)
         return later
@@ -208,6 +216,11 @@ def job_logs(live: LiveTry) -> dict[str, list[str]]:
 def _log_names(live: LiveTry) -> dict[str, str]:
     paths = live.notes.logs[:MOST_LOGS]
     return {path: f"run-{number}.log" if number > 1 else "run.log" for number, path in enumerate(paths, 1)}
+
+
+def _short(live: LiveTry, sizes: dict[str, int]) -> list[str]:
+    written = live.agent.result["files"] if live.agent.result else {}
+    return [name for name, size in written.items() if sizes.get(name, sizes.get(fit_name(name), -1)) < size]
 
 
 def _append(copy: _Copy, data: bytes) -> None:

@@ -24,6 +24,7 @@ def evidence_of(live: LiveTry, logs: Sequence[str] = (), config: ShardConfig | N
         result=live.agent.result,
         state=final.state if final else "CANCELLED" if live.was_cancelled_in_its_array else None,
         exit_code=final.exit_code if final else None,
+        announced_end=live.agent.announced_end,
         step_out_of_memory=live.slurm.step_out_of_memory,
         requeued=live.slurm.requeued,
         imposed=live.abort.error,

@@ -58,7 +58,7 @@ class Finisher:
 
     def _may_wait(self, live: LiveTry) -> bool:
         context = self._context
-        return bool(context.slurm) and time.monotonic() - live.collecting_at < context.pool["file_wait_s"]
+        return bool(context.slurm) and context.state.watched_s < live.files_due_s
 
     def _record(self, live: LiveTry, visible: bool, words: str, may_retry: bool) -> Recorded | None:
         context, shard, now = self._context, live.shard, time.monotonic()

@@ -17,6 +17,16 @@ def take_last_look(context: PoolContext, tries: Sequence[LiveTry]) -> None:
         if not live.has_agent and live.started and live.slurm.jobs - live.notes.outputs.keys():
             find_outputs(context, live)
     paths = {path for live in tries for path in live.notes.logs[:MOST_LOGS]}
+    # No list of sizes would show that these are cut short.
+    unlisted = [live for live in tries if live.batch.jobs and not live.agent.result]
+    places = context.places
+    context.host.refresh(
+        [
+            *paths,
+            *map(places.try_folder, unlisted),
+            *(places.slurm_output(live) for live in unlisted if live.has_agent),
+        ]
+    )
     absent = paths.difference(context.host.existing(paths) if paths else ())
     # Slurm 22.05 lists a job that its node refused as CANCELLED, and only the node that it drains says why.
     cancelled = {

@@ -24,6 +24,8 @@ from slurmgate.schedulers.base import ControllerAway, JobStatus
 if TYPE_CHECKING:
     from slurmgate.driver.watch.submit_command import SubmitCommand
 
+_REFRESH_S = 0.5
+
 
 class Monitor:
     def __init__(self, context: PoolContext, leftovers: Leftovers) -> None:
@@ -32,6 +34,8 @@ class Monitor:
         self._arrays = ArrayCounter(context)
         self._sessions = Sessions(context)
         self._commands: dict[Batch, SubmitCommand] = {}
+        self._unread: list[LiveTry] = []  # whose results the last look went for
+        self._refreshed_s = 0.0
         self._older: set[JobRef] | None = None  # what was listed before this driver submitted anything
 
     def read_signals(self) -> None:
@@ -41,9 +45,12 @@ class Monitor:
             return
         context.tell(Signalled(set(context.host.names(context.places.signals))))
         unread = [live for live in tries if live.awaits_result]
-        contents = context.host.read_whole(
-            f"{context.places.try_folder(live)}/result.json" for live in unread
-        )
+        paths = {live: f"{context.places.try_folder(live)}/result.json" for live in unread}
+        if context.slurm and self._state.watched_s - self._refreshed_s > _REFRESH_S:
+            self._refreshed_s = self._state.watched_s
+            context.host.refresh(paths[live] for live in self._unread if live in paths)
+        self._unread = unread
+        contents = context.host.read_whole(paths.values())
         for live, content in zip(unread, contents, strict=True):
             if result := read_result(content):
                 context.tell(ResultRead(live, result))

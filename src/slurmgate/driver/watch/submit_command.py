@@ -72,9 +72,9 @@ class SubmitCommand:
         if self._result:
             self._ended = True
             self._live.notes.warnings += self._result.get("warnings", [])
-        elif (self._began or self._batch.jobs) and not is_running:  # Killed, or the share has no locks.
-            self._silent_since = self._silent_since or time.monotonic()
-            self._ended = time.monotonic() - self._silent_since > context.pool["file_wait_s"]
+        elif (self._began or self._batch.jobs) and not is_running:  # Killed, or on another login host.
+            self._silent_since = self._silent_since or context.state.watched_s
+            self._ended = context.state.watched_s - self._silent_since > context.pool["file_wait_s"]
 
     def follow(self, named: Sequence[JobStatus], listed: Sequence[JobStatus], sessions: Sessions) -> None:
         """`named` are the jobs that bear the batch's name or run from its folder, of all those `listed`."""
@@ -82,6 +82,8 @@ class SubmitCommand:
         if not self._began and not self._ended and batch.jobs is None:
             trace(self._context, batch, named)
             return
+        if self._ended:  # Its jobs may submit more, from other hosts.
+            self._context.host.refresh([self._folder])
         known, notes = set(batch.jobs or ()), self._context.host.names(self._folder)
         self._read_calls(notes, named)
         jobs = self._jobs(named)

@@ -82,6 +82,9 @@ class Places:
     def batch(self, name: str) -> str:
         return f"{self.batches}/{name}"
 
+    def slurm_output(self, live: LiveTry) -> str:
+        return f"{self.batch(live.batch.name)}/slurm-{live.index}.out"
+
     def try_folder(self, live: LiveTry) -> str:
         return f"{self._tries if self.in_place else tries_folder(self.root, live.batch.name)}/{live.path}"
 

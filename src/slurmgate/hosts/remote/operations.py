@@ -19,6 +19,7 @@ RECEIPT = "receipt"
 NOT_REGULAR = -1  # in place of a size
 NOT_LISTED = -2  # likewise, for a folder, which is named with its slash
 _STAND_INS = "/stand-ins"  # the folder with a batch's own sbatch and scontrol
+_ENDING_COMMANDS = ("squeue", "scancel", "sacct")
 _SLURM_PREFIXES = ("SLURM_", "SLURMD_", "SBATCH_", "SRUN_", "SALLOC_", "SQUEUE_", "SACCT_", "SCANCEL_")
 _OTHER_PREFIXES = ("SINFO_", "SCONTROL_", "SLURMGATE_")
 _SITE_SETTINGS = frozenset(
@@ -44,14 +45,22 @@ def without_slurm_settings(environ: dict[str, str]) -> dict[str, str]:
 class Operations:
     def __init__(self, environ: dict[str, str]) -> None:
         self._environ = without_slurm_settings(environ)
+        # Found now: a folder on PATH may hang by the time that they are needed most.
+        found = {name: shutil.which(name, path=self._environ.get("PATH")) for name in _ENDING_COMMANDS}
+        self._programs = {name: os.path.abspath(path) for name, path in found.items() if path}
+
+    def ping(self) -> None:
+        """Touches no file."""
 
     def describe(self) -> dict[str, str]:
         # The interpreter itself: a virtual environment may not be on the nodes, and a shim is slow.
         return {"python": os.path.realpath(sys.executable), "home": os.path.expanduser("~")}
 
     def run(self, argv: list[str], env: dict[str, str], timeout: float) -> dict[str, Any]:
+        program = self._programs.get(argv[0], "")
         try:
-            process = self._start(argv, env, None, subprocess.PIPE, subprocess.PIPE)
+            argv_found = [program, *argv[1:]] if os.path.exists(program) else argv
+            process = self._start(argv_found, env, "/", subprocess.PIPE, subprocess.PIPE)
         except FileNotFoundError:
             return {"code": 127, "out": "", "err": f"{argv[0]}: command not found"}
         try:
@@ -130,6 +139,15 @@ class Operations:
     def existing(self, paths: list[str]) -> list[str]:
         return [path for path in paths if os.path.lexists(path)]
 
+    def refresh(self, paths: list[str]) -> None:
+        """Has this host forget what it has cached of each file, or of a folder and all that it holds."""
+        for path in paths:
+            _find_again(path)
+            _renew(path)
+            for folder, folders, files in os.walk(path):
+                for name in (*folders, *files):
+                    _renew(os.path.join(folder, name))
+
     def sizes(self, folders: list[str], deep: bool) -> list[dict[str, int]]:
         """Each folder's files. Links are never followed."""
         return [dict(_walk(folder, "", deep)) for folder in folders]
@@ -197,7 +215,7 @@ class Operations:
             self.remove([archive, partial])
 
     def _start(
-        self, argv: list[str], env: dict[str, str], cwd: str | None, stdout: int, stderr: int
+        self, argv: list[str], env: dict[str, str], cwd: str, stdout: int, stderr: int
     ) -> subprocess.Popen[bytes]:
         # A session of its own: CI systems signal the whole process group, and scancel must still get through.
         return subprocess.Popen(
@@ -253,6 +271,27 @@ def _read(path: str, offset: int, length: int) -> bytes | None:
         return os.pread(descriptor, max(0, min(length, facts.st_size - offset)), offset)
     finally:
         os.close(descriptor)
+
+
+def _find_again(path: str) -> None:
+    """A name that was looked for too early stays absent, until its folder is seen to have changed."""
+    folder = os.path.dirname(path)
+    if folder != path and not os.path.lexists(path):
+        _find_again(folder)
+        _renew(folder)
+
+
+def _renew(path: str) -> None:
+    """Opening a file renews its size on most mounts. The reply to a change does so on the others."""
+    with contextlib.suppress(OSError):
+        if not os.path.lexists(path):
+            os.link(os.path.dirname(path), path)  # It always fails, but has the server asked for the name.
+    with contextlib.suppress(OSError):
+        facts = os.lstat(path)
+        if stat.S_ISREG(facts.st_mode) or stat.S_ISDIR(facts.st_mode):
+            os.close(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
+            if facts.st_uid == os.geteuid():
+                os.lchown(path, facts.st_uid, -1)
 
 
 def _walk(folder: str, prefix: str, deep: bool) -> Iterator[tuple[str, int]]:
