@@ -100,3 +100,30 @@ def test_everything_works_without_flock(new_site, project_on):
     slow = project_on(site, "ssh")
     slow.suite("one: {submit: 'sleep 6; sbatch --wrap true', retry: 0}", file_wait="1s")
     slow.run().expect(0)
+
+
+def test_finalize_cancels_over_ssh_while_the_workdir_hangs(new_site, project_on):
+    site = new_site()
+    passwd = site.folder / "etc/passwd"  # No login gets past a home that hangs.
+    passwd.write_text(passwd.read_text().replace(f":{site.home}:", ":/tmp:"))
+    project = project_on(site, "ssh")
+    held_run(project).kill()
+    site.hang("login")
+    finalizing = project.start("finalize", "--out", project.out)
+    project.await_empty_queue()
+    site.heal("login")
+    finalizing.wait().expect(0)
+    assert project.error["type"] == "Interrupted"
+
+
+def test_a_node_that_cannot_write_is_blamed_and_its_try_repeated(new_site, project_on):
+    site = new_site(conf="KillWait=2\nUnkillableStepTimeout=5")
+    project = project_on(site, "ssh")
+    run = f'cd /; {MARK}; [ "$SLURMGATE_TRY" = 2 ] || {HOLD}'
+    project.job(run, {"file_wait": "2s"}, time="10s", retry={"max": 1, "wait": "1s"})
+    running = project.start_run()
+    project.await_marks(1)
+    site.hang(site.run("squeue", "-h", "-o", "%N").strip())
+    wait_for(lambda: running.process.poll() is not None, "the retry", patience_s=260)
+    running.wait().expect(0)
+    assert [one["error"] and one["error"]["blame"] for one in project.record["tries"]] == ["infra", None]

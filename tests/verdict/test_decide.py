@@ -145,3 +145,21 @@ def own(kind):
 )
 def test_what_a_crash_of_the_controller_leaves(facts, type):
     assert outcome(replace(Evidence(True, True, None, None), **facts))[0] == type
+
+
+@pytest.mark.parametrize(
+    ("facts", "type"),
+    [
+        ({"state": "TIMEOUT"}, "JobNodeFail"),
+        ({"state": "TIMEOUT", "logs": ["run.log"]}, "JobNodeFail"),
+        ({"state": "FAILED", "exit_code": 1}, "JobNodeFail"),
+        ({"state": "TIMEOUT", "logs": ["slurm.log"]}, "JobTimeout"),
+        ({"state": "TIMEOUT", "has_agent": False}, "JobTimeout"),
+        ({"state": "FAILED", "exit_code": 1, "announced_end": True}, "JobFailed"),
+        ({"state": "FAILED", "exit_code": 137}, "JobFailed"),
+    ],
+)
+def test_a_node_that_could_not_write_is_retried(facts, type):
+    evidence = replace(PASSED, **{"has_agent": True, **facts})
+    retry = (30, True) if type == "JobNodeFail" else (None, False)
+    assert outcome(evidence) == (type, False, *retry)
