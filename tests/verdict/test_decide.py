@@ -7,6 +7,7 @@ import pytest
 from slurmgate.metrics.evaluate import Evaluation
 from slurmgate.model.record import make_error
 from slurmgate.verdict.decide import Terms, decide
+from slurmgate.verdict.explain import explain_log
 from slurmgate.verdict.inner import Inner
 from slurmgate.verdict.judge import Evidence
 from slurmgate.verdict.shortfalls import LastLook, reads_job_outputs
@@ -153,7 +154,6 @@ def test_what_a_crash_of_the_controller_leaves(facts, type):
         ({"state": "TIMEOUT"}, "JobNodeFail"),
         ({"state": "TIMEOUT", "logs": ["run.log"]}, "JobNodeFail"),
         ({"state": "FAILED", "exit_code": 1}, "JobNodeFail"),
-        ({"state": "TIMEOUT", "logs": ["slurm.log"]}, "JobTimeout"),
         ({"state": "TIMEOUT", "has_agent": False}, "JobTimeout"),
         ({"state": "FAILED", "exit_code": 1, "announced_end": True}, "JobFailed"),
         ({"state": "FAILED", "exit_code": 137}, "JobFailed"),
@@ -163,3 +163,11 @@ def test_a_node_that_could_not_write_is_retried(facts, type):
     evidence = replace(PASSED, **{"has_agent": True, **facts})
     retry = (30, True) if type == "JobNodeFail" else (None, False)
     assert outcome(evidence) == (type, False, *retry)
+
+
+def test_a_time_limit_that_slurm_could_write_down_is_the_users(tmp_path, monkeypatch):
+    log = tmp_path / "slurm.log"
+    log.write_text("error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n")
+    monkeypatch.setattr(Files, "explain", lambda _, name: explain_log(tmp_path / name, ()))
+    evidence = replace(PASSED, has_agent=True, state="TIMEOUT", logs=[log.name])
+    assert outcome(evidence) == ("JobTimeout", False, None, False)

@@ -65,10 +65,9 @@ class OwnHang(_Hang):
             self._asking = run.out.path, now
             threading.Thread(target=self._ask, daemon=True).start()
         folder, seconds = (asking[0], min(now - asking[1], silent_s)) if asking else (None, 0)
-        is_due = (
-            run.interrupt.at is not None and now > run.interrupt.at + WIND_DOWN_S and seconds > _SILENCE_S
-        )
-        if self._outlasts_patience(folder, seconds if seconds > _SILENCE_S else 0) or is_due:
+        seconds = seconds if seconds > _SILENCE_S else 0
+        is_due = seconds and run.interrupt.at is not None and now > run.interrupt.at + WIND_DOWN_S
+        if self._outlasts_patience(folder, seconds) or is_due:
             then = f"`slurmgate finalize --out {run.out.path}` writes the records"
             raise StuckError(
                 f"{self.complaint}. Once it does, {then if is_due else 'the same command resumes'}.",

@@ -69,19 +69,20 @@ def shortfall(evidence: Evidence, look: LastLook) -> Error | None:
 
 def unwritten(evidence: Evidence, explain: Explain, file_wait_s: float) -> Error | None:
     """The agent leaves a result at any time limit and after any failure, if its node can write."""
-    if not evidence.has_agent or evidence.result or evidence.imposed or SCHEDULER_LOG in evidence.logs:
+    if not evidence.has_agent or evidence.result or evidence.announced_end:
         return None
-    if evidence.state == "FAILED":
+    if evidence.state not in ("TIMEOUT", "FAILED") or evidence.imposed or evidence.step_out_of_memory:
+        return None
+    if evidence.state == "TIMEOUT":  # A killed agent leaves none either, but then Slurm could write.
+        is_explained = bool((found := explain(SCHEDULER_LOG)) and found.cause == "time_limit")
+    else:
         was_killed = (evidence.exit_code or 0) > 128
-        if was_killed or not evidence.started or any(map(explain, evidence.logs)):
-            return None
-    elif evidence.state != "TIMEOUT":
-        return None
-    if evidence.announced_end or evidence.step_out_of_memory:
+        is_explained = was_killed or not evidence.started or any(map(explain, evidence.logs))
+    if is_explained:
         return None
     message = (
-        f"Slurm says {evidence.state}, but neither a result nor Slurm's own output came from the job "
-        f"within file_wait ({file_wait_s:g} s): its node could not write to the share"
+        f"Slurm says {evidence.state}, but no last word came from the job within file_wait "
+        f"({file_wait_s:g} s): its node could not write to the share"
     )
     log = next(iter(evidence.logs), None)
     return make_error("run", ErrorType.JOB_NODE_FAIL, message, cause="filesystem", evidence=log)
