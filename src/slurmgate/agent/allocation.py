@@ -6,7 +6,12 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Iterable, Mapping
+
+    from .protocol import Asked
+
+GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK")
+_TASK_COUNTS = ("SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES")
 
 
 class Allocation:
@@ -17,9 +22,34 @@ class Allocation:
         # Several slurmd can share a host name, and a node's name need not be its host's.
         self.here = slurm.get("SLURMD_NODENAME") or os.uname().nodename
         self.nodes = expand_hostlist(slurm.get("SLURM_JOB_NODELIST", "")) or [self.here]
+        self.nodes.sort(
+            key=lambda node: node != self.here
+        )  # The list is by name, and Slurm's order need not be.
+        self.places: dict[str, int] = {}  # in the order in which srun deals out ranks, where that is known
+        self.task_counts: dict[str, str] = {}  # the job's, which would clash with those of slurmgate's sruns
         self.job_id = _slurm_job_id(environ) if on_slurm else environ.get("SLURMGATE_JOB_ID")
         counts = slurm.get("SLURM_JOB_CPUS_PER_NODE", "1").split(",")  # such as 72(x2),36
         self.cpus_per_node = min(int(count.partition("(")[0]) for count in counts)
+
+    def in_rank_order(self, indexes: Iterable[int]) -> list[int]:
+        """Since Slurm 26.05 ranks follow the network's topology, and not the list of nodes."""
+        return sorted(indexes, key=lambda index: self.places.get(self.nodes[index], index))
+
+    def fit(self, environ: dict[str, str], asked: Asked) -> None:
+        """Makes the environment say what was asked for, where Slurm's says how it was asked."""
+        if asked["gpus"]:
+            if not asked["gres"]:
+                environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(asked["gpus"])))
+            for name in filter(environ.get, GPU_LISTS):  # A whole node comes with all its GPUs.
+                environ[name] = ",".join(environ[name].split(",")[: asked["gpus"]])
+            if int(environ.get("SLURM_GPUS_ON_NODE", 0)) > asked["gpus"]:
+                environ["SLURM_GPUS_ON_NODE"] = str(asked["gpus"])
+        self.task_counts = {name: environ.pop(name) for name in _TASK_COUNTS if name in environ}
+        if "SLURM_NTASKS" not in environ and "SLURM_JOB_CPUS_PER_NODE" in environ:
+            environ["SLURM_TASKS_PER_NODE"] = environ["SLURM_JOB_CPUS_PER_NODE"]  # mpirun's slots
+            if asked["cpus_by_share"]:  # Since 23.11 each task of a script's srun would ask for them all.
+                environ.pop("SLURM_CPUS_PER_TASK", None)
+                environ.pop("SLURM_TRES_PER_TASK", None)
 
 
 def _slurm_job_id(environ: Mapping[str, str]) -> str | None:

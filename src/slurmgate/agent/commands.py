@@ -7,7 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
     from .protocol import Service, Step, Workload
 
@@ -177,6 +177,11 @@ def srun_argv(name: str, nodes: Sequence[str], tasks: int, cpus_per_task: int | 
         "--wait=0",  # a site's WaitTime would kill the ranks that finish last
         "--export=ALL",
     ]
+
+
+def node_order(nodes: Sequence[str], environ: Mapping[str, str]) -> list[str]:
+    """Left alone, srun orders the nodes in one way for one rank each, and in another for more."""
+    return ["--distribution=block"] if len(nodes) > 1 and "SLURM_DISTRIBUTION" not in environ else []
 
 
 def own_srun_flags(command: Command, workload: Workload) -> list[str]:

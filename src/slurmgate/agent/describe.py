@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .commands import Command, bash_argv, commands_of, own_srun_flags, srun_argv
+from .commands import Command, bash_argv, commands_of
 from .containers.runtimes import RUNTIMES, ContainerRuntime
+from .sizing import sized_srun
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,10 +49,6 @@ def _describe(
         tasks, cpus = command.tasks or 1, workload["resources"]["cpus"]
         nodes = [f"<node-{index}>" for index in command.nodes]
         share = max(1, cpus // tasks) if cpus else f"<cpus/{tasks}>"
-        outer = [
-            *srun_argv(command.name, nodes, tasks, share),
-            *flags,
-            *own_srun_flags(command, workload),
-            *outer,
-        ]
+        srun, own_flags = sized_srun(command, workload, nodes, share, {**workload["env"], **command.env})
+        outer = [*srun, *flags, *own_flags, *outer]
     return Described(command, outer, bash_argv(command, under_srun))

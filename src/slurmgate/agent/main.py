@@ -61,6 +61,8 @@ def run_try(batch: str, index: int) -> int:
     environ = _inherited_environment()
     key = environ.pop(KEY_VARIABLE, "")
     allocation = Allocation(config["launch"]["scheduler"] == "slurm", environ)
+    if "asked" in config["launch"]:
+        allocation.fit(environ, config["launch"]["asked"])
     hold_signals()
     if not _claim(folder, allocation.job_id, batch):
         return EXIT_NOT_STARTED
@@ -170,6 +172,8 @@ def _write_result(run: Run) -> None:
         "environment": {node: _masked(facts, job.masker) for node, facts in run.environment.items()},
         "files": {name: size for name, size in sizes.items() if name not in NOT_OUTPUTS},
     }
+    if run.holdings:
+        result["resources"] = run.holdings
     if finished:
         result["finished_files"] = finished
     if job.failure:

@@ -134,11 +134,20 @@ class BatchScript(TypedDict):
     argv: list[str]
 
 
+class Asked(TypedDict):
+    """What a suite's job asked of Slurm, its `sbatch` flags included."""
+
+    gpus: int  # per node; 0 leaves it all that Slurm gives
+    gres: bool  # whether Slurm counts them
+    cpus_by_share: bool  # any --cpus-per-task was slurmgate's own
+
+
 class _OptionalLaunch(TypedDict, total=False):
     """What a launch from an older driver lacks."""
 
     file_wait_s: float  # for another node's files to become visible
     not_secrets: list[str]  # variables that only look like secrets
+    asked: Asked
 
 
 class Launch(_OptionalLaunch):
@@ -219,9 +228,19 @@ class StepResult(_OptionalStepResult):
     duration_s: float | None
 
 
+class Holdings(TypedDict):
+    """What a job had on its first node."""
+
+    cpus: int  # as Slurm gave them
+    usable_cpus: int  # those that the kernel let it run on
+    memory_mb: int
+    gpus: int
+
+
 class _OptionalResult(TypedDict, total=False):
     """What a result from an older agent lacks."""
 
+    resources: Holdings
     warnings: list[str]
     finished_files: list[str]  # of a failed job: those in out/ that are as the last step to pass left them
 

@@ -10,14 +10,14 @@ from .commands import commands_of, step_command
 from .failures import Ended
 from .launch.launcher import Launcher
 from .launch.tasks import Task
-from .node import survey
+from .node import holdings, survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .fail_on.patterns import Patterns
     from .failures import Exit
     from .job import Job
-    from .protocol import BatchScript, Step, StepResult
+    from .protocol import BatchScript, Holdings, Step, StepResult
     from .services.replicas import Services
 
 LAST_MATCH_WAIT_S = 1.0
@@ -32,6 +32,7 @@ class Run:
         self._is_submit_command = is_submit_command
         self.launcher = Launcher(job)
         self.environment: dict[str, dict[str, str]] = {}
+        self.holdings: Holdings | None = None
         self.steps: list[StepResult] = [
             {
                 "name": step["name"],
@@ -92,6 +93,7 @@ class Run:
     def _prepare(self) -> None:
         job, workload = self.job, self.job.workload
         self._refuse_too_few_nodes()
+        self.holdings = None if self._is_submit_command else holdings.measure(job)
         survey.survey_nodes(self.launcher, self.environment)
         if workload["container"]:
             from .launch.images import Images

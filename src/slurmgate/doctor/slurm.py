@@ -123,9 +123,9 @@ class SlurmChecks:
         elif not usable:
             remedy = "`sinfo --list-reasons` says why; choose another `partition`, or tell the site"
             self._report.fail("partition", f"no node of {name} is in service", remedy)
-        elif (claimed := self._pool["gpus_per_node"] or 0) > gpus:
+        elif (claimed := self._pool["gpus_per_node"] or 0) > gpus and self._pool.get("gres", True):
             text = f"the pool claims {plural(claimed, 'GPU')} a node, and those of {name} have at most {gpus}"
-            self._report.fail("partition", text, "correct the pool's `gpus_per_node` or `partition`")
+            self._report.fail("partition", text, "correct the pool's `gpus_per_node`, `partition` or `gres`")
         else:
             size = f", with up to {plural(gpus, 'GPU')} each" if gpus else ""
             self._report.ok("partition", f"{name} has {plural(usable, 'node')} in service{size}")

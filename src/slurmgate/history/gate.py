@@ -6,11 +6,19 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from slurmgate.history.archive import Archive, StoredRun, read_archive, read_shards
 from slurmgate.history.band import MIN_RUNS, Band, estimate
-from slurmgate.history.environment import Environment, changes, environment_of
+from slurmgate.history.environment import (
+    RESOURCES,
+    Environment,
+    changes,
+    environment_of,
+    resource_change,
+    resources_of,
+)
 from slurmgate.history.series import FIT, Series, canonical, qualified
 from slurmgate.history.store import suite_folder
 from slurmgate.metrics.bounds import show
@@ -20,6 +28,7 @@ from slurmgate.model.manifest import Manifest
 from slurmgate.model.record import CheckResult, Metric, Record
 
 _Place = tuple[str, tuple[tuple[str, str], ...], str]  # job, point and pool
+_RECENT_RUNS = 5
 
 
 @dataclass(frozen=True)
@@ -100,17 +109,35 @@ class Gate:
         good = next((at for at in reversed(range(len(runs))) if runs[at].status_of(key) == FIT), None)
         if good is None:
             return None
-        with self._reading:
-            before = self._environments(good).get(
-                (record["job"], canonical(record["point"]), record["cluster"])
-            )
-        if not before:
+        if (then := self._environment_in(good, record)) is None:
             return None
-        then = before.get(record["shard"]) or next(iter(before.values()))
         changed = [f"{name} {old} -> {new}" for name, old, new in changes(then, environment_of([record]))]
         return (
             f"Since the last good run ({_named(runs[good])}): {'; '.join(changed) or 'the same environment'}"
         )
+
+    def beside_resources(self, record: Record, check: CheckResult) -> CheckResult:
+        """A regression or an improvement says so if the runs that it is held against had other resources."""
+        if check.get("kind") != "regression" or not (check["passed"] is False or check.get("improved")):
+            return check
+        change = self._resource_change(record, Series.of(record, check["metric"], check["labels"]).key)
+        return {**check, "reason": f"{check['reason']}. {change}"} if change else check
+
+    def _resource_change(self, record: Record, key: str) -> str | None:
+        runs = self._archive.runs
+        good = (at for at in reversed(range(len(runs))) if runs[at].status_of(key) == FIT)
+        for at in islice(good, _RECENT_RUNS):
+            then = self._environment_in(at, record)
+            if then is not None and (change := resource_change(then.get(RESOURCES), resources_of(record))):
+                return change
+        return None
+
+    def _environment_in(self, position: int, record: Record) -> Environment | None:
+        with self._reading:
+            shards = self._environments(position).get(
+                (record["job"], canonical(record["point"]), record["cluster"])
+            )
+        return shards.get(record["shard"]) or next(iter(shards.values())) if shards else None
 
     def _estimate(self, key: str, tolerance: float, better: Better) -> _Baseline:
         def oriented(values: list[float]) -> list[float]:

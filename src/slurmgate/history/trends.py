@@ -1,12 +1,13 @@
 """What the history shows beside one run: each checked metric over time, bad nodes and flaky jobs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from slurmgate.history.archive import Archive, StoredRun, read_archive, read_shards
+from slurmgate.history.environment import RESOURCES, resource_change
 from slurmgate.history.health import FlakyJob, NodeFailures, RunShards, failing_nodes, flaky_jobs
-from slurmgate.history.series import FIT, Observation, Series, observe, worst
+from slurmgate.history.series import FIT, Observation, Series, canonical, observe, worst
 from slurmgate.history.shifts import latest_shift
 from slurmgate.history.store import has_reported, span, stored_shard, suite_folder
 from slurmgate.model.config import Better
@@ -38,6 +39,7 @@ class Shift:
     before: float
     after: float
     worse: bool | None  # None where no direction is known
+    resources: str | None = None  # says so if they changed at the same run
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,24 @@ def trends_of(
     latest = {(shard["id"], shard["attempt"]): shard for shard in attempts}
     runs = [RunShards(run.run_id, run.source_sha, read_shards(run)) for run in earlier]
     runs.append(RunShards(manifest["run_id"], manifest["source_sha"], list(latest.values())))
+    trends = [_beside_resources(trend, runs) for trend in trends]
     return Trends(len(runs), trends, len(checked) - len(trends), failing_nodes(runs), flaky_jobs(runs))
+
+
+def _beside_resources(trend: Trend, runs: Sequence[RunShards]) -> Trend:
+    if trend.shift is None:
+        return trend
+    series, index = trend.series, trend.shift.index
+    place = series.job, canonical(series.point), series.pool
+    sides = [point.run_id for point in trend.points[index - 1 : index + 1]]
+    held = {
+        run.run_id: shard["environment"].get(RESOURCES)
+        for run in runs
+        if run.run_id in sides
+        for shard in run.shards
+        if (shard["job"], canonical(shard["point"]), shard["pool"]) == place
+    }
+    return replace(trend, shift=replace(trend.shift, resources=resource_change(*map(held.get, sides))))
 
 
 def _urgency(seen: Observation) -> tuple[bool, bool, bool]:

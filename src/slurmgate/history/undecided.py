@@ -58,4 +58,4 @@ def _check(record: Record, check: CheckResult, gates: Sequence[Gate]) -> CheckRe
         result = gate.judge(series, check["value"], tolerance, better)
         if result["passed"] is not None:
             break
-    return result
+    return gate.beside_resources(record, result)

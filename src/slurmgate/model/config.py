@@ -21,6 +21,7 @@ class _LaterPoolKeys(TypedDict, total=False):
     """What slurmgate 0.1 stored lacks them."""
 
     fetch_limit: int  # bytes of a try's $SLURMGATE_OUT
+    gres: bool  # whether Slurm counts the GPUs
 
 
 class Pool(_LaterPoolKeys):

@@ -9,7 +9,7 @@ from datetime import datetime, timezone
 from enum import Enum
 from typing import Any, Literal, TypedDict
 
-from slurmgate.agent.protocol import Blame, StepResult
+from slurmgate.agent.protocol import Blame, Holdings, StepResult
 from slurmgate.errors import ExitCode
 from slurmgate.model.config import Better, Scalar
 from slurmgate.model.manifest import Manifest, PlannedShard
@@ -160,6 +160,7 @@ class _LaterFields(TypedDict, total=False):
 
     plan: Plan
     ci_job: str | None  # whose retry a later attempt is
+    resources: Holdings  # absent where no job measured them
 
 
 class Record(_LaterFields):

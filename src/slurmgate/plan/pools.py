@@ -44,6 +44,7 @@ def resolve_pool(suite: Suite, name: str, scope: Scope) -> Pool:
         qos=scope.maybe(section.qos),
         exclude=scope.each(section.exclude),
         gpus_per_node=scope.maybe(section.gpus_per_node),
+        gres=scope.get(section.gres, True),
         sbatch=scope.each(section.sbatch),
         container=scope.maybe(section.container.runtime) if section.container else None,
         lease_s=scope.get(section.lease, default["lease_s"]),

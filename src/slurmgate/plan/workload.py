@@ -69,6 +69,8 @@ class WorkloadBuilder:
         ]
         runs: list[Step | Service] = [*steps, *services]
         has_image = any(run["image"] for run in runs) or any(probe["image"] for probe in probes)
+        # Only a whole node keeps another job off GPUs that Slurm does not count.
+        is_uncounted = bool(layout.gpus) and not scope.get(self._pool.gres, True)
         return Workload(
             resources=Resources(
                 nodes=layout.nodes,
@@ -76,7 +78,7 @@ class WorkloadBuilder:
                 cpus=scope.maybe(job.cpus),
                 tasks=max((run["tasks"] or 0 for run in runs), default=scope.maybe(job.tasks)) or None,
                 memory_mb=scope.maybe(job.memory),
-                exclusive=scope.get(job.exclusive, False),
+                exclusive=scope.get(job.exclusive, False) or is_uncounted,
                 time_s=scope.maybe(job.time),
             ),
             env=env,

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from slurmgate.history.environment import RESOURCES, resources_of
 from slurmgate.reports.view import RunView
 
-USUAL_ORDER = ("gpu", "driver", "cuda", "rocm", "cpu", "os", "image")
+USUAL_ORDER = ("gpu", "driver", "cuda", "rocm", "cpu", "os", "image", RESOURCES)
 MAX_COLUMNS = 24
 
 
@@ -25,7 +26,9 @@ class EnvironmentTable:
 def environment_table(view: RunView) -> EnvironmentTable:
     seen: dict[tuple[str, tuple[tuple[str, str], ...]], tuple[set[str], set[str]]] = {}
     for shard in view.shards:
-        for node, facts in shard.record["environment"].items():
+        held = resources_of(shard.record)
+        for node, found in shard.record["environment"].items():
+            facts = {RESOURCES: held, **found} if held else found
             key = shard.planned["pool"], tuple(sorted(facts.items()))
             nodes, shards = seen.setdefault(key, (set(), set()))
             nodes.add(node)

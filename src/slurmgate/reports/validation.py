@@ -78,6 +78,7 @@ RECORD = Fields(
         "duration_s": SECONDS,
         "stages": Each(dict, SECONDS),
         "steps": Each(list, STEP),
+        "resources": Fields(dict.fromkeys(("cpus", "usable_cpus", "memory_mb", "gpus"), WHOLE)),
         "environment": Each(dict, Each(dict, TEXT)),
         "warnings": Each(list, TEXT),
         "artifacts": Each(list, TEXT),

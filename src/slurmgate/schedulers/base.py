@@ -45,6 +45,7 @@ class Submitted:
     job: JobRef | None = None
     message: str = ""
     certain: bool = True  # if not, the job may exist whatever the answer, and must be looked for
+    warning: str = ""  # for the record of each of its shards
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,7 @@ class Pool(Section):
     qos: f.OptionalLine | None = None
     exclude: Annotated[list[f.OptionalLine], ONE_OR_MORE] = []
     gpus_per_node: f.AmountOrZero | None = None
+    gres: f.Switch | None = None
     sbatch: f.SbatchFlags = []
     srun: f.SrunFlags = []
     container: Annotated[Container, short_for("runtime")] | None = None

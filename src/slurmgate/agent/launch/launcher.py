@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import disk
-from ..commands import bash_argv, may_resize, own_srun_flags, srun_argv
+from ..commands import bash_argv, may_resize
 from ..process.output import Stream
 from ..secrets.secrecy import NOT_SECRETS_VARIABLE
 from .tasks import GRACE_S, NotedTask, Task
@@ -79,12 +79,14 @@ class Launcher:
         own = dict(command.env)
         if command.tasks:
             own["WORLD_SIZE"], own["LOCAL_WORLD_SIZE"] = str(command.ranks), str(command.tasks)
-            own["MASTER_ADDR"] = self.network.address(command.nodes[0])
-            own["MASTER_PORT"] = str(self.network.port(command.nodes[0], command.name))
+            first = allocation.in_rank_order(command.nodes)[0]
+            own["MASTER_ADDR"] = self.network.address(first)
+            own["MASTER_PORT"] = str(self.network.port(first, command.name))
         elsewhere = [allocation.nodes[index] for index in command.nodes] != [allocation.here]
         needs_srun = bool(command.image and self.images and self.images.runtime.needs_srun)
         if allocation.on_slurm and (command.tasks or elsewhere or needs_srun):
             return self._start_with_srun(command, own, out, err)
+        own = {**allocation.task_counts, **own}
         children, notes = [], []
         for rank in range(command.ranks):
             ranked = {**own, "RANK": str(rank), "LOCAL_RANK": str(rank)} if command.tasks else own
@@ -142,17 +144,21 @@ class Launcher:
         return grace_s / 2
 
     def _start_with_srun(self, command: Command, own: dict[str, str], out: Sink, err: Sink | None) -> Task:
+        from ..sizing import sized_srun, task_variables
         from .notes import Notes
         from .srun import SrunOutput, SrunTask
 
         job, tasks = self.job, command.tasks or 1
         own["SLURMGATE_NOTES"] = path = self._new_notes()
         os.mkdir(path)
-        flags, prefix, env = self._in_image(command, self.variables(command.name, own))
-        cpus = job.workload["resources"]["cpus"] or job.allocation.cpus_per_node
+        own = {**task_variables(command, job.workload, job.allocation.task_counts), **own}
+        variables = self.variables(command.name, own)
+        flags, prefix, env = self._in_image(command, variables)
+        environ = {**job.environ, **variables}
         nodes = [job.allocation.nodes[index] for index in command.nodes]
-        srun = srun_argv(command.name, nodes, tasks, max(1, cpus // tasks))
-        flags += own_srun_flags(command, job.workload)
+        cpus = max(1, self._cpus_per_node(environ) // tasks)
+        srun, own_flags = sized_srun(command, job.workload, nodes, cpus, environ)
+        flags += own_flags
         argv = [*srun, *flags, *prefix, *bash_argv(command, under_srun=True)]
         self.job.echo(command.name, argv)
         masker = job.masker
@@ -167,6 +173,17 @@ class Launcher:
         notes = Notes(path, nodes, tasks, may_resize(flags))
         self._sruns.append(SrunTask(job, child, output, bool(command.tasks), path, notes))
         return self._sruns[-1]
+
+    def _cpus_per_node(self, environ: Mapping[str, str]) -> int:
+        """As srun will count them. The job's own count has already left out the threads that it declined."""
+        from ..sizing import threads_wanted
+
+        job = self.job
+        cpus = job.allocation.cpus_per_node
+        if wanted := threads_wanted(job.workload["srun"], environ):
+            counted = job.environ.get("SLURM_THREADS_PER_CORE") or self.network.threads_per_core()
+            cpus = cpus * min(wanted, int(counted)) // int(counted)
+        return min(cpus, job.workload["resources"]["cpus"] or cpus)
 
     def _new_notes(self) -> str:
         """A new name each time, since another node may remember what an old one held."""

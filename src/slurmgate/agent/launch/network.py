@@ -25,7 +25,7 @@ HOLD_TIMEOUT_S = 120.0
 class Network:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._addresses: dict[str, str] | None = None
+        self._shown: dict[str, dict[str, str]] | None = None
         self._reservations: list[socket.socket] = []
         self._ports: dict[tuple[int, str], int] = {}
 
@@ -33,9 +33,16 @@ class Network:
         nodes = self._job.allocation.nodes
         if len(nodes) == 1:
             return LOOPBACK
-        if self._addresses is None:
-            self._addresses = self._ask_slurm(nodes)
-        return self._addresses.get(nodes[index], nodes[index])
+        # A node's name need not resolve; its NodeAddr does.
+        return self._nodes().get(nodes[index], {}).get("NodeAddr", nodes[index])
+
+    def threads_per_core(self) -> int:
+        """That Slurm counts as CPUs, which need not be all that the hardware has."""
+        layouts = (
+            [int(node.get(name, 1)) for name in ("CPUTot", "Sockets", "CoresPerSocket")]
+            for node in self._nodes().values()
+        )
+        return max([1, *(cpus // (sockets * cores) for cpus, sockets, cores in layouts)])
 
     def port(self, index: int, purpose: str) -> int:
         """A free port on that node; the same one each time for one purpose."""
@@ -45,19 +52,23 @@ class Network:
             self._ports[index, purpose] = reserve_port(self._reservations) if here else self._reserve_on(node)
         return self._ports[index, purpose]
 
-    def _ask_slurm(self, nodes: list[str]) -> dict[str, str]:
-        """A node's name need not resolve; its NodeAddr does."""
+    def _nodes(self) -> dict[str, dict[str, str]]:
+        if self._shown is None:
+            self._shown = self._ask_slurm(self._job.allocation.nodes)
+        return self._shown
+
+    def _ask_slurm(self, nodes: list[str]) -> dict[str, dict[str, str]]:
         output = bytearray()
         argv = ["scontrol", "--oneliner", "show", "node", ",".join(nodes)]
         task = Task(self._job, [self._job.spawn(argv, {}, output.extend)])
         if not self._job.wait(task.exit, LOOKUP_TIMEOUT_S):
             self._job.loop.stop(task.children, GRACE_S)
-        addresses = {}
+        shown = {}
         for line in output.decode(errors="replace").splitlines():
             fields = dict(word.split("=", 1) for word in reversed(line.split()) if "=" in word)
-            if "NodeName" in fields and "NodeAddr" in fields:
-                addresses[fields["NodeName"]] = fields["NodeAddr"]
-        return addresses
+            if "NodeName" in fields:
+                shown[fields["NodeName"]] = fields
+        return shown
 
     def _reserve_on(self, node: str) -> int:
         output = bytearray()

@@ -25,6 +25,7 @@ OTHER_RANKS_WAIT_S = 1.0
 TERMINATED_RANKS_WAIT_S = 5.0
 _REFUSAL = b" launch failed: "  # srun: error: task 2 launch failed: Slurmd could not execve job
 _LONGEST_REFUSAL = 256
+_NO_BINDING = b"srun: cluster configuration lacks support for cpu binding\n"  # said even of --cpu-bind=none
 _TALK_OF_STOPPING = (b"srun: ", b"slurmstepd", b"Terminated\n")
 
 
@@ -51,7 +52,7 @@ class SrunOutput:
         if self.is_being_stopped:
             lines = data.splitlines(keepends=True)
             data = b"".join(line for line in lines if not _unlabelled(line).startswith(_TALK_OF_STOPPING))
-        self._sink(data)
+        self._sink(data.replace(_NO_BINDING, b""))
 
 
 def _unlabelled(line: bytes) -> bytes:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 
 from .. import disk
-from ..commands import helper_argv, srun_argv
+from ..commands import helper_argv, node_order, srun_argv
 from ..failures import Exit
 
 TYPE_CHECKING = False
@@ -109,7 +109,7 @@ def start_helper(job: Job, arguments: Sequence[str], nodes: Sequence[str], out: 
     argv = helper_argv(*arguments)
     if list(nodes) != [job.allocation.here]:
         srun = [flag for flag in srun_argv(arguments[0], nodes, 1, 1) if "kill-on-bad-exit" not in flag]
-        argv = [*srun, "--kill-on-bad-exit=0", *argv]
+        argv = [*srun, "--kill-on-bad-exit=0", *node_order(nodes, job.environ), *argv]
     return Task(job, [job.spawn(argv, {"SLURMGATE_OUT": job.out}, out)])
 
 

@@ -1,6 +1,7 @@
 """Asking nvidia-smi and amd-smi."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -60,9 +61,13 @@ def amd_value(device: dict[str, Any], section: str, *names: str) -> str:
 
 
 def main(argv: list[str]) -> int:
-    """`node-facts GPUS`: one line of JSON about this node."""
-    gpus = gpu_facts() if int(argv[0]) else {}
-    print(json.dumps({"node": node_name(), **gpus, **host_facts()}), flush=True)
+    """`node-facts GPUS [KNOWN]`: one line of JSON about this node. Of the node KNOWN, only its place."""
+    facts = {"node": node_name()}
+    if "SLURM_PROCID" in os.environ:
+        facts["place"] = os.environ["SLURM_PROCID"]
+    if facts["node"] not in argv[1:]:
+        facts.update({**(gpu_facts() if int(argv[0]) else {}), **host_facts()})
+    print(json.dumps(facts), flush=True)
     return 0
 
 

@@ -37,16 +37,23 @@ def survey_nodes(launcher: Launcher, environment: dict[str, dict[str, str]]) -> 
         tasks.append(Task(job, [job.loop.fork(report, Stream(output.extend, job.masker, whole_lines=True))]))
     others = [node for node in job.allocation.nodes if node != here]
     if others and not job.launch["script"]:  # a step of ours would renumber the script's own
-        tasks.append(start_helper(job, ["node-facts", str(gpus)], others, output.extend))
+        tasks.append(start_helper(job, ["node-facts", str(gpus), here], job.allocation.nodes, output.extend))
     for task in tasks:
         if not job.wait(task.exit, NODES_TIMEOUT_S):
             launcher.stop(task)
+    places = {}
     for line in bytes(output).splitlines():
         try:
             facts = jsonio.loads(line)
-            environment[facts.pop("node")] = facts
+            node = facts.pop("node")
+            if "place" in facts:
+                places[node] = int(facts.pop("place"))
+            if facts:
+                environment[node] = facts
         except (ValueError, KeyError, TypeError, AttributeError):  # srun's messages, a task prolog's chatter
             continue
+    if len(places) == len(job.allocation.nodes):
+        job.allocation.places = places
     silent = [node for node in others if node not in environment]
     if silent and not job.launch["script"]:
         job.warnings.append(

@@ -30,6 +30,7 @@ LAST_OUTPUT_WAIT_S, QUIET_S = 2.0, 0.5
 class Replica:
     def __init__(self, launcher: Launcher, service: Service, command: Command) -> None:
         self.service = service
+        command.nodes = launcher.job.allocation.in_rank_order(command.nodes)
         self.host = launcher.network.address(command.nodes[0])
         self.port = launcher.network.port(command.nodes[0], f"service {command.name}")
         self.url = (

@@ -102,9 +102,16 @@ class Finisher:
         if result := live.agent.result:
             record.update({"steps": result["steps"], "environment": result["environment"]})
             record["warnings"] += result.get("warnings", [])
+            if "resources" in result:
+                record["resources"] = result["resources"]
         if live.is_ours and live.batch.jobs and not live.slurm.released:
             record["warnings"].append("Slurm had not confirmed the release of the job's nodes")
         gate, error = self._context.run.gate, decision.own_error
+        if gate:
+            record["checks"] = [gate.beside_resources(record, check) for check in evaluation.checks]
+            for plain, told in zip(evaluation.checks, record["checks"], strict=True):
+                if error and told is not plain:
+                    error["message"] = error["message"].replace(plain["reason"], told["reason"], 1)
         if (
             gate
             and error

@@ -87,6 +87,8 @@ def continue_record(outer: Record, main: Record, inner: list[Record]) -> None:
     if main["slurm_job_id"]:
         outer.update({"slurm_job_id": main["slurm_job_id"], "slurm_state": main["slurm_state"]})
         outer["nodes"] = main["nodes"]
+        if "resources" in main:
+            outer["resources"] = main["resources"]
     outer["stages"] = {**{WRAPPER_PREFIX + name: s for name, s in outer["stages"].items()}, **main["stages"]}
     outer["decisions"] = main["decisions"]
     outer["image"] = main["image"] or outer["image"]

@@ -16,6 +16,7 @@ from slurmgate.model.batch_script import UserScript
 from slurmgate.model.config import Pool, ShardConfig
 from slurmgate.outdir.layout import OUTER_VARIABLE
 from slurmgate.schedulers.base import Submission
+from slurmgate.schedulers.slurm.resources import Wish
 from slurmgate.verdict.submit_command import SUBMIT_STEP
 
 SCRIPT_NAME = "job.sh"
@@ -54,7 +55,7 @@ class Launcher:
         if style is LaunchMode.COMMAND:
             env = self._submit_command_environment(live)
         argv = [*user.interpreter(), f"{folder}/{USER_SCRIPT_NAME}", *user.arguments] if user else None
-        return Launch(
+        launch = Launch(
             scheduler="local" if style is LaunchMode.COMMAND else self.pool["scheduler"],
             shard=live.shard.id,
             try_number=live.number,
@@ -67,6 +68,10 @@ class Launcher:
             script=BatchScript(argv=argv) if argv else None,
             not_secrets=sorted(self.not_secrets),
         )
+        if style is LaunchMode.SUITE and self.pool["scheduler"] == "slurm":
+            config = live.shard.assigned.config
+            launch["asked"] = Wish(self.pool, config["workload"]["resources"], config["sbatch"]).asked()
+        return launch
 
     def workload(self, live: LiveTry) -> Workload:
         config = live.shard.assigned.config

@@ -68,6 +68,8 @@ class Submitter:
             context.host.submit(["/bin/sh", submission.script], env, submission.cwd, submission.folder)
         else:
             said = context.scheduler.submit(submission)
+            for live in batch.tries if said.warning else ():
+                live.notes.warnings.append(said.warning)
             is_too_large = said.answer is Answer.ARRAY_TOO_LARGE and batch.size > 1
             largest = context.slurm.largest_array() if context.slurm and is_too_large else None
             context.tell(Answered(batch, said, largest))

@@ -89,6 +89,7 @@ def _shift(chart: Chart, shift: "Shift") -> None:
         f", after {_commit(shift.previous_sha)}" if shift.previous_sha not in (None, shift.source_sha) else ""
     )
     chart.footer = f"{verb} from {number(shift.before)} to {number(shift.after)}{change} at {name}{since}"
+    chart.footer += f". {shift.resources}" if shift.resources else ""
 
 
 def _commit(sha: str | None) -> str:

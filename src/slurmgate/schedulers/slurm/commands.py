@@ -7,7 +7,7 @@ from slurmgate.agent.submit import sbatch_options
 from slurmgate.model.config import Pool
 from slurmgate.model.job_ref import JobRef
 from slurmgate.schedulers.base import Submission
-from slurmgate.schedulers.slurm.resources import resource_flags
+from slurmgate.schedulers.slurm.resources import Share, Wish
 
 SEPARATOR = "\x1f"  # Slurm does not escape its usual `|` in names.
 SQUEUE_FIELDS = (
@@ -24,13 +24,13 @@ _MOST_LISTED_TASKS = 100
 _DEADLINE_MARGIN_S = 600
 
 
-def sbatch(pool: Pool, submission: Submission) -> list[str]:
+def sbatch(pool: Pool, submission: Submission, share: Share | None = None) -> list[str]:
     argv = ["sbatch", "--parsable"]
     settings = {"partition": pool["partition"], "account": pool["account"], "qos": pool["qos"]}
     if not submission.own_directives:
         argv += [f"--job-name={submission.name}", "--no-requeue", "--export=ALL", "--open-mode=append"]
         argv += [f"--chdir={submission.folder}", f"--output={_output_pattern(submission)}"]
-        argv += _job_flags(pool, submission)
+        argv += _job_flags(pool, submission, share)
     argv += [f"--{name}={value}" for name, value in settings.items() if value]
     argv += [*pool["sbatch"], *submission.flags]
     if excluded := excluded_nodes(pool, submission.flags, submission.excluded_nodes):
@@ -44,9 +44,9 @@ def excluded_nodes(pool: Pool, flags: Sequence[str], more: Iterable[str]) -> lis
     return [*sbatch_options.values([*pool["sbatch"], *flags], "exclude"), *ours] if ours else []
 
 
-def _job_flags(pool: Pool, submission: Submission) -> list[str]:
+def _job_flags(pool: Pool, submission: Submission, share: Share | None) -> list[str]:
     resources = submission.resources
-    flags = resource_flags(resources)
+    flags = Wish(pool, resources, submission.flags).flags(share)
     if resources["time_s"]:
         # No margin, which could put it past the partition's limit. The agent keeps it to the second.
         minutes = math.ceil(resources["time_s"] / 60)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 
 from slurmgate.agent.protocol import Resources
 from slurmgate.agent.submit import sbatch_options
@@ -10,9 +11,10 @@ from slurmgate.errors import InputError
 from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool
 from slurmgate.model.job_ref import JobRef
-from slurmgate.schedulers.base import ControllerAway, JobStatus, Submission, Submitted
+from slurmgate.schedulers.base import Answer, ControllerAway, JobStatus, Submission, Submitted
 from slurmgate.schedulers.slurm import commands, replies
 from slurmgate.schedulers.slurm.outputs import OutputFile, read_outputs
+from slurmgate.schedulers.slurm.shares import Shares
 
 # A rate-limited client sleeps instead of failing, so every call has a bound of ours.
 CALL_TIMEOUT_S = 60.0
@@ -24,6 +26,7 @@ class SlurmScheduler:
     def __init__(self, host: Host, pool: Pool) -> None:
         self._host = host
         self._pool = pool
+        self._shares = Shares(pool, lambda argv: host.run(argv, CALL_TIMEOUT_S))
         self.has_accounting = True
         self._has_answered = False
         self.clusters: set[str] = set()
@@ -40,11 +43,15 @@ class SlurmScheduler:
         return True
 
     def submit(self, submission: Submission) -> Submitted:
-        argv = self.command(submission)
+        try:
+            share, warning = self._shares.find(submission)
+        except ControllerAway as away:
+            return Submitted(Answer.CONTROLLER_AWAY, message=str(away))
+        argv = commands.sbatch(self._pool, submission, share)
         reply = self._host.submit(
             argv, submission.env, submission.cwd, submission.folder, SBATCH_TIMEOUT_S, replies.QUEUE_FULL
         )
-        return replies.read_sbatch(reply.code, reply.out)
+        return replace(replies.read_sbatch(reply.code, reply.out), warning=warning)
 
     def query(self, others: Collection[JobRef] = ()) -> list[JobStatus]:
         statuses = []

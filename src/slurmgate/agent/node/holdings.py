@@ -1,0 +1,58 @@
+"""The CPUs, memory and GPUs that the job finds on this node. Every job imports this."""
+
+from __future__ import annotations
+
+import os
+
+from .. import disk
+from ..allocation import GPU_LISTS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from ..job import Job
+    from ..protocol import Holdings
+
+_CGROUPS = "/sys/fs/cgroup"
+
+
+def measure(job: Job) -> Holdings:
+    slurm = job.environ if job.allocation.on_slurm else {}
+    usable = len(os.sched_getaffinity(0))
+    cpus = _number(slurm, "SLURM_CPUS_ON_NODE") or usable
+    listed = next((job.environ[name] for name in GPU_LISTS if job.environ.get(name)), "")
+    is_given = job.workload["resources"]["gpus"] or "SLURM_GPUS_ON_NODE" in slurm
+    gpus = len(listed.split(",")) if listed and is_given else _number(slurm, "SLURM_GPUS_ON_NODE")
+    given_mb = (
+        _number(slurm, "SLURM_MEM_PER_NODE")
+        or _number(slurm, "SLURM_MEM_PER_CPU") * cpus
+        or _number(slurm, "SLURM_MEM_PER_GPU") * gpus
+    )
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory_mb = min(filter(None, [given_mb << 20, machine, *_memory_limits()])) >> 20
+    return {"cpus": cpus, "usable_cpus": usable, "memory_mb": memory_mb, "gpus": gpus}
+
+
+def _memory_limits() -> list[int]:
+    """Of this process's cgroup and those above it, in version 1 or 2."""
+    limits = []
+    for line in _text("/proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
+        parts = path.rstrip("/").split("/")
+        for depth in range(len(parts)) if name else ():
+            limit = _text(f"{_CGROUPS}/{controllers}{'/'.join(parts[: depth + 1])}/{name}").strip()
+            limits += [int(limit)] if limit.isdecimal() else []
+    return limits
+
+
+def _text(path: str) -> str:
+    try:
+        return os.fsdecode(disk.read(path))
+    except OSError:
+        return ""
+
+
+def _number(environ: Mapping[str, str], name: str) -> int:
+    return int(environ[name]) if environ.get(name, "").isdecimal() else 0
