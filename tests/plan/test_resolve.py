@@ -19,7 +19,7 @@ def workload(bench, *lines, pool="{}", environ=None):
 
 def test_defaults(bench):
     (shard,) = bench.resolve("jobs: {j: {run: x}}")
-    assert shard.config["pool"] == default_pool("local", "local") | {"fetch_limit": 2 * 2**30}
+    assert shard.config["pool"] == default_pool("local", "local") | {"fetch_limit": 2 * 2**30, "gres": True}
     assert shard.config["retry"] == {"max": 1, "wait_s": 30}
     assert shard.config["workload"]["stall_s"] == 7200
     assert shard.config["workload"]["steps"] == [
@@ -40,6 +40,7 @@ def test_pool_settings(bench):
     assert list(pools) == ["p", "local"]
     stage = {"include": ["src/**"], "exclude": ["data/**"], "max_bytes": 2**30}
     assert pools["p"] == default_pool("p", "slurm") | {
+        "gres": True,
         "ssh": ["login"],
         "lease_s": None,
         "arrays": False,
