@@ -37,11 +37,9 @@ jobs:
         ready: {http: /health, timeout: 40m}
       router:
         run: |
-          workers=()
-          for url in $PREFILL_URLS; do workers+=(--prefill "$url" 8998); done
-          for url in $DECODE_URLS; do workers+=(--decode "$url"); done
-          python3 -m sglang_router.launch_router --pd-disaggregation "${workers[@]}" --host 0.0.0.0 --port "$PORT"
-        after: [prefill, decode]
+          sgl-router --model-id "$MODEL" --no-tokenizer --worker-urls $PREFILL_URLS $DECODE_URLS \
+            --host 0.0.0.0 --port "$PORT"
+        after: [prefill, decode]  # it asks each worker for its role and bootstrap port once, as it starts
         ready: {http: /readiness, timeout: 5m}
     steps:
       load: |

@@ -35,6 +35,23 @@ def test_replicas_get_their_own_ports_and_gpus_and_start_in_order(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("env", "expected"),
+    [
+        ({"ROCR_VISIBLE_DEVICES": "4,5,6", "HIP_VISIBLE_DEVICES": "0"}, ["0,1", "0"]),
+        ({"HIP_VISIBLE_DEVICES": "4,5,6"}, ["4,5", "6"]),
+        ({"CUDA_VISIBLE_DEVICES": "4,5,6"}, ["unset", "unset"]),
+    ],
+)
+def test_replicas_share_neither_vllms_port_nor_hips_gpus(tmp_path, env, expected):
+    run = "echo ${VLLM_PORT-unset} ${HIP_VISIBLE_DEVICES-unset} up; sleep 300"
+    engine = service(run, "vllm", ("log", "up"), replicas=on_gpus([0, 1], [2]))
+    job = Try(tmp_path, '[ "$VLLM_PORT" = "${VLLM_PORTS% *}" ]', services=[engine], gpus=3)
+    job.env.update(env)
+    assert job.run().code == 0
+    assert [job.text(f"vllm-{n}.log").split()[:2] for n in (0, 1)] == [["unset", hip] for hip in expected]
+
+
+@pytest.mark.parametrize(
     ("run", "ready", "code", "words"),
     [
         ("exit 3", ("tcp", ""), 3, "before it was ready"),

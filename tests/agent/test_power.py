@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support.gpu_tools import nvidia_smi, stand_in
 from support.suites import Bench, job
 
-from slurmgate.agent.node import power_sources
+from slurmgate.agent.node import gpu_tools, power_sources
 from slurmgate.agent.node.gpu_tools import ToolError
 from slurmgate.agent.node.power import END_MARK, PowerLog, main
 from slurmgate.agent.node.power_sources import Reading, allocated, choose_source
@@ -29,6 +29,8 @@ DCGM_FI_DEV_GPU_TEMP{gpu="3",UUID="GPU-d"} 61
 @pytest.fixture(autouse=True)
 def _only_stand_ins(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(gpu_tools, "KFD_NODES", str(tmp_path / "nodes"))
+    gpu_tools.rocm_numbers.cache_clear()
 
 
 @pytest.mark.parametrize("source", ["nvidia-smi", "auto"])
@@ -70,6 +72,49 @@ def test_amd_smi_of_several_releases(tmp_path, answer):
     stand_in(tmp_path, "nvidia-smi", {})
     stand_in(tmp_path, "amd-smi", {"metric --power --json": answer})
     assert choose_source("auto", None)() == [Reading("0", "", 239)]
+
+
+def amd_node(folder, hip_ids=None, topology=()):
+    """amd-smi's GPU n draws n W. In `topology`, None is a GPU that a cgroup hides."""
+    addresses = ["0000:05:00.0", "0000:C5:01.2", "0001:05:00.0"]
+    listed = [{"gpu": n, "bdf": address} for n, address in enumerate(addresses)]
+    answers = {
+        "metric --power --json": [{"gpu": n, "power": {"socket_power": n}} for n in range(3)],
+        "list --json": listed,
+    }
+    if hip_ids:
+        answers["list -e --json"] = [{**one, "hip_id": n} for one, n in zip(listed, hip_ids, strict=True)]
+    stand_in(folder, "amd-smi", {arguments: json.dumps(answer) for arguments, answer in answers.items()})
+    places = ["location_id 1280\ndomain 0", "location_id 50442\ndomain 0", "location_id 1280\ndomain 1"]
+    nodes = ["simd_count 0", *(gpu is not None and f"simd_count 1216\n{places[gpu]}" for gpu in topology)]
+    for number, properties in enumerate(nodes, 8):
+        (folder / f"nodes/{number}").mkdir(parents=True)
+        if properties:
+            (folder / f"nodes/{number}/properties").write_text(properties)
+    return choose_source("amd-smi", None)()
+
+
+@pytest.mark.parametrize(
+    ("node", "gpus", "environ", "expected"),
+    [
+        ({"topology": [2, 0, 1]}, 1, {"ROCR_VISIBLE_DEVICES": "0"}, [2]),
+        ({"topology": [2, 0, 1]}, 3, {}, [2, 0, 1]),
+        ({"topology": [2, 0, 1]}, 3, {"ROCR_VISIBLE_DEVICES": "2,1,0"}, [1, 0, 2]),
+        ({"topology": [2, None, 1]}, 2, {"SLURM_JOB_GPUS": "1,2", "ROCR_VISIBLE_DEVICES": "0,1"}, [2, 1]),
+        ({"hip_ids": [2, 1, 0]}, 1, {"SLURM_JOB_GPUS": "0"}, [2]),
+        ({"hip_ids": [5, 0, 2]}, 3, {}, [1, 2, 0]),
+        ({}, 3, {}, [0, 1, 2]),  # their sum needs no order
+    ],
+)
+def test_amd_gpus_are_read_in_rocms_order(tmp_path, node, gpus, environ, expected):
+    assert allocated(amd_node(tmp_path, **node), gpus, environ) == expected
+
+
+@pytest.mark.parametrize("node", [{}, {"hip_ids": [0, "N/A", 1]}, {"hip_ids": [0, 0, 1], "topology": [0, 0]}])
+@pytest.mark.parametrize(("gpus", "is_split"), [(1, False), (3, True)])
+def test_an_amd_gpu_that_cannot_be_told_from_the_others_has_no_figure(tmp_path, node, gpus, is_split):
+    with pytest.raises(ToolError, match="cannot be matched to ROCm's"):
+        allocated(amd_node(tmp_path, **node), gpus, {"ROCR_VISIBLE_DEVICES": "0"}, is_split)
 
 
 def test_dcgm_needs_no_url(tmp_path, monkeypatch):

@@ -254,6 +254,13 @@ GOLDEN = job(
 )
 
 
+@pytest.mark.parametrize(("length", "drafts"), [("3", "2"), ("3.0", "2"), ("1", "0"), ("2.05", "1.05")])
+def test_tensorrt_llm_gets_a_whole_length_as_an_integer(bench, length, drafts):
+    bench.write("al.yaml", f"m: {{chat: {{3: {length}}}}}")
+    env = bench.resolve(GOLDEN)[2].config["workload"]["env"]
+    assert env["TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"] == drafts
+
+
 def test_golden_acceptance_length_is_set_for_each_engine(bench):
     bench.write("al.yaml", "m: {chat: {3: 2.3}}")
     shards = bench.resolve(GOLDEN)

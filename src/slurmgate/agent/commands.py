@@ -79,10 +79,11 @@ pick() {{
   for i in {indexes}; do [ -z "$1" ] || i=${{all[i]}}; mine+=("$i"); done
   echo "${{mine[*]}}"
 }}
-export CUDA_VISIBLE_DEVICES=$(pick "$CUDA_VISIBLE_DEVICES")
+export CUDA_VISIBLE_DEVICES=$(pick "${{CUDA_VISIBLE_DEVICES:-$HIP_VISIBLE_DEVICES}}")
+[ -z "$HIP_VISIBLE_DEVICES" ] || HIP_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES
 if [ -n "$ROCR_VISIBLE_DEVICES" ]; then
-  export ROCR_VISIBLE_DEVICES=$(pick "$ROCR_VISIBLE_DEVICES")
-  unset HIP_VISIBLE_DEVICES GPU_DEVICE_ORDINAL
+  export ROCR_VISIBLE_DEVICES=$(pick "$ROCR_VISIBLE_DEVICES") HIP_VISIBLE_DEVICES={renumbered}
+  unset GPU_DEVICE_ORDINAL
   [ ! -e /dev/kfd ] || CUDA_VISIBLE_DEVICES={renumbered}
 fi
 """
@@ -122,11 +123,14 @@ def step_command(step: Step, workload: Workload) -> Command:
 
 
 def replica_commands(service: Service, workload: Workload) -> list[Command]:
-    commands = []
+    commands, run = [], service["run"]
+    # vLLM takes its internal ports from VLLM_PORT upwards, and here that is the first replica's address.
+    if service["name"].upper() == "VLLM" and service["replicas"][1:] and "VLLM_PORT" not in service["env"]:
+        run = f"unset VLLM_PORT; {run}"
     for index, placement in enumerate(service["replicas"]):
         name = f"{service['name']}-{index}" if len(service["replicas"]) > 1 else service["name"]
         env = {**service["env"], "SLURMGATE_REPLICA": str(index)}
-        command = Command(name, service["run"], service["image"], env)
+        command = Command(name, run, service["image"], env)
         command.is_service = True
         command.nodes = placement["nodes"] or [0]
         command.tasks = service["tasks"] or (1 if len(command.nodes) > 1 else None)

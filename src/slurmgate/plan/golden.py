@@ -67,5 +67,6 @@ def engine_environment(golden: Golden, length: float, scope: Scope) -> dict[str,
         env["SGLANG_SIMULATE_ACC_TOKEN_MODE"] = "real-draft-token"
     elif engine == "trtllm":
         # It counts accepted drafts only, without the token that the target model adds.
-        env["TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"] = str(Decimal(str(length)) - 1)
+        drafts = str(Decimal(str(length)) - 1)
+        env["TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"] = drafts.removesuffix(".0")  # int() refuses 2.0
     return env

@@ -1,15 +1,18 @@
 """Asking nvidia-smi and amd-smi."""
 
+import functools
 import json
 import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 from typing import Any
 
 from .probes import UNKNOWN, clean_output, host_facts, node_name
 
 TOOL_TIMEOUT_S = 10.0
+KFD_NODES = "/sys/class/kfd/kfd/topology/nodes"
 
 
 class ToolError(Exception):
@@ -58,6 +61,36 @@ def amd_value(device: dict[str, Any], section: str, *names: str) -> str:
         if value not in (None, "N/A"):
             return str(value)
     return ""
+
+
+@functools.cache
+def rocm_numbers() -> dict[str, str]:
+    """ROCm's number for each of amd-smi's GPUs that it can use. Empty where that cannot be known."""
+    try:
+        listed = {str(device.get("bdf")).lower(): str(device["gpu"]) for device in amd_devices("list")}
+        addresses = _rocm_addresses()
+        if addresses and len(listed.keys() & addresses) == len(addresses):
+            order = [listed[address] for address in addresses]
+        else:  # partitions of a GPU can share an address. A hip_id also counts GPUs that a cgroup hides.
+            ids = {str(device["gpu"]): int(device["hip_id"]) for device in amd_devices("list", "-e")}
+            order = sorted(ids, key=ids.__getitem__) if len(set(ids.values())) == len(ids) else []
+    except (ToolError, KeyError, TypeError, ValueError):
+        return {}
+    return {gpu: str(number) for number, gpu in enumerate(order)}
+
+
+def _rocm_addresses() -> list[str]:
+    """The PCI addresses of ROCm's GPUs, in its order, which is that of the driver's topology."""
+    addresses = []
+    for node in sorted(Path(KFD_NODES).glob("[0-9]*"), key=lambda node: int(node.name)):
+        try:
+            facts = dict(re.findall(r"(\w+) (\d+)", (node / "properties").read_text()))
+        except OSError:  # a cgroup hides it, from ROCm too
+            continue
+        if int(facts.get("simd_count", 0)):  # a CPU has none
+            domain, place = int(facts.get("domain", 0)), int(facts["location_id"])
+            addresses.append(f"{domain:04x}:{place >> 8:02x}:{place >> 3 & 31:02x}.{place & 7}")
+    return addresses
 
 
 def main(argv: list[str]) -> int:

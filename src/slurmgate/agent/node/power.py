@@ -21,14 +21,14 @@ _LONGEST_LINE = 65536
 
 
 def main(argv: list[str]) -> int:
-    """`sample-power SOURCE URL GPUS TRY`: samples until that folder has the end mark, and then once more."""
-    source, url, gpus, folder = argv
+    """`sample-power SOURCE URL GPUS TRY [split]`: samples until TRY has the end mark, and then once more."""
+    source, url, gpus, folder, *split = argv
     read = choose_source(source, url if "://" in url else None)
     while True:
         began, is_last = time.monotonic(), END_MARK in disk.names(folder)
         sample: dict[str, object] = {"node": node_name()}
         try:
-            sample["watts"] = allocated(read(), int(gpus), os.environ)
+            sample["watts"] = allocated(read(), int(gpus), os.environ, bool(split))
         except ToolError as error:
             sample["error"] = str(error)
         try:

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from .gpu_tools import ToolError, amd_devices, amd_value, run_tool
+from .gpu_tools import ToolError, amd_devices, amd_value, rocm_numbers, run_tool
 
 DEFAULT_DCGM_URL = "http://localhost:9400/metrics"
 _DCGM_TIMEOUT_S = 3
@@ -32,6 +32,7 @@ class Reading(NamedTuple):
     number: str  # empty where the tool cannot tell even that
     uuid: str
     watts: float | None
+    is_matched: bool = True  # whether the workload knows the GPU by this number
 
 
 def choose_source(source: str, url: str | None) -> Callable[[], list[Reading]]:
@@ -52,10 +53,13 @@ def read_nvidia() -> list[Reading]:
 
 def read_amd() -> list[Reading]:
     names = ("socket_power", "current_socket_power", "average_socket_power", "current_power")
-    return [
-        Reading(str(device["gpu"]), "", _watts(amd_value(device, "power", *names)))
+    watts = {
+        str(device["gpu"]): _watts(amd_value(device, "power", *names))
         for device in amd_devices("metric", "--power")
-    ]
+    }
+    if numbers := rocm_numbers():
+        return [Reading(number, "", watts.get(gpu)) for gpu, number in numbers.items()]
+    return [Reading(gpu, "", value, is_matched=len(watts) == 1) for gpu, value in watts.items()]
 
 
 def read_dcgm(url: str) -> list[Reading]:
@@ -77,14 +81,18 @@ def read_dcgm(url: str) -> list[Reading]:
     return [readings[number] for number in sorted(readings)]
 
 
-def allocated(readings: list[Reading], gpus: int, environ: Mapping[str, str]) -> list[float | None]:
+def allocated(
+    readings: list[Reading], gpus: int, environ: Mapping[str, str], is_split: bool = False
+) -> list[float | None]:
     """The watts of the allocation's GPUs, in its order. A job that asks for none gets all that show."""
     if not readings:
         raise ToolError("the power source lists no GPU")
+    if not readings[0].is_matched and (is_split or gpus not in (0, len(readings))):
+        raise ToolError("amd-smi's GPUs cannot be matched to ROCm's, by PCI address or by `amd-smi list -e`")
     readings = [reading for reading in readings if reading.number or not gpus]
     # Where a cgroup hides other jobs' GPUs, a tool numbers the rest from 0.
     if not gpus or [reading.number for reading in readings] == [str(number) for number in range(gpus)]:
-        named = environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+        named = (environ.get("ROCR_VISIBLE_DEVICES") or environ.get("CUDA_VISIBLE_DEVICES", "")).split(",")
         if sorted(named) != sorted(reading.number for reading in readings):
             return [reading.watts for reading in readings]
     else:
