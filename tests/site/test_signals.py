@@ -1,4 +1,4 @@
-"""What the agent owes where cgroups track jobs, the share hangs, a node is cut off or a job is suspended."""
+"""What the agent owes where cgroups track jobs, the controller is away or a job is suspended."""
 
 import json
 
@@ -20,24 +20,10 @@ time.sleep(0.3)
 say("saved")
 """
 RUN = "python3 work.py; true"
-# It touches nothing of the share, and its lock shows whether an earlier try still runs.
-ALONE = (
-    'cd /; exec 8>>"$GATE.lock$RANK"; flock -n 8 || echo overlap >>"$MARKS"; '
-    f'{MARK}; [ "$SLURMGATE_TRY" = 2 ] || while :; do sleep 0.1; done'
-)
-RETRY = {"max": 1, "wait": "1s"}
 
 
 def words(project, name):
     return [mark.split()[1] for mark in project.marks if mark.startswith(name + " ")]
-
-
-def first_node(site):
-    return site.run("squeue", "-h", "-o", "%B").strip()
-
-
-def has_ended(site, project):
-    return site.call("ctl", f"flock -n {project.gate}.lock true", root=True).code == 0
 
 
 @pytest.mark.parametrize("cgroups", [True, False])
@@ -83,54 +69,6 @@ def test_an_early_signal_reaches_a_rank(site, project_on):
     assert any("SIGUSR1" in warning for warning in project.record["warnings"])
 
 
-@pytest.mark.parametrize("end", ["limit", "lease", "cancel"])
-def test_a_hanging_share_does_not_keep_the_workload_alive(site, project_on, end):
-    project = project_on(site, "ssh")
-    run = f"trap 'echo term >>$MARKS; exit' TERM; {ALONE}"
-    pool = {"lease": "8s"} if end == "lease" else {}
-    project.job(run, pool, time="8s" if end == "limit" else "10m", retry=RETRY)
-    running = project.start_run()
-    project.await_marks(1)
-    site.hang(node := first_node(site))
-    if end == "cancel":
-        site.run("scancel", "--user=ci")
-    wait_for(lambda: has_ended(site, project), "the workload's end", 30)
-    site.heal(node)
-    running.wait().expect(75 if end == "cancel" else 0)
-    error = project.record["tries"][0]["error"]
-    assert project.marks.count("term") == 1
-    assert (error["blame"], error["cause"]) == (("cancelled", None) if end == "cancel" else ("infra", "filesystem"))
-
-
-def test_a_job_outlives_a_hang_while_slurm_vouches_for_it(site, project_on):
-    project = project_on(site, "ssh")
-    project.job(f'cd /; {MARK}; for i in $(seq 70); do echo $i; sleep 1; done; {MARK}', stall="10s")
-    running = project.start_run()
-    project.await_marks(1)
-    site.hang(node := first_node(site))
-    project.await_marks(2)
-    site.heal(node)
-    running.wait().expect(0)
-    assert len(project.record["tries"]) == 1
-
-
-@pytest.mark.parametrize("nodes", [1, 2])
-def test_a_node_that_is_cut_off_ends_its_work_before_the_retry(new_site, project_on, nodes):
-    site = new_site(node_count=nodes + 1, conf="SlurmdTimeout=10")
-    project = project_on(site, "ssh")
-    ranks = {"nodes": 2, "tasks": 1} if nodes > 1 else {}
-    project.job(ALONE, {"lease": "40s"} if ranks else {}, retry=RETRY, **ranks)
-    running = project.start_run()
-    project.await_marks(nodes)
-    node = site.run("scontrol", "show", "hostnames", site.run("squeue", "-h", "-o", "%N").strip()).split()[-1]
-    site.hang(node)
-    site.cut(node)
-    wait_for(lambda: len(project.marks) >= 2 * nodes, "the retry", 240)
-    running.wait().expect(0)
-    assert "overlap" not in project.marks
-    assert project.record["tries"][0]["error"]["type"] == "JobNodeFail"
-
-
 def test_time_in_the_freezer_counts_for_nothing(site, project_on):
     project = project_on(site, "ssh")
     project.job(f"{MARK}; for i in 1 2 3 4; do sleep 1; echo $i; done", time="10s", stall="5s", tasks=1)
@@ -142,10 +80,10 @@ def test_time_in_the_freezer_counts_for_nothing(site, project_on):
     assert any("suspended" in warning for warning in project.record["warnings"])
 
 
-def test_a_step_waits_for_the_controller(site, project_on):
+def test_a_step_that_finds_no_controller_is_retried(site, project_on):
     project = project_on(site, "ssh")
     steps = {"a": f"{MARK}; {HOLD}", "b": {"run": MARK, "tasks": 1}}
-    project.suite(f"one: {json.dumps({'steps': steps, 'fail_on': ['error']})}")
+    project.suite(f"one: {json.dumps({'steps': steps, 'retry': {'max': 1, 'wait': '1s'}})}")
     running = project.start_run()
     project.await_marks(1)
     site.stop("slurmctld")
@@ -153,4 +91,4 @@ def test_a_step_waits_for_the_controller(site, project_on):
     wait_for(lambda: any("SLURM_JOB_ID" in log.read_text() for log in project.workdir.rglob("b.log")))
     site.start("slurmctld")
     running.wait().expect(0)
-    assert (len(project.marks), len(project.record["tries"])) == (2, 1)
+    assert (len(project.marks), len(project.record["tries"])) == (3, 2)

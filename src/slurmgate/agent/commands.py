@@ -18,15 +18,33 @@ FILTER_WAIT_S = 10  # for a `tee` or the like to pass on the last of a command's
 # What srun starts on every rank; a container may hold nothing but bash. `notes` describes the rank's own
 # note. With --kill-on-bad-exit, srun's code may be that of the ranks it killed, so the first rank to fail
 # leaves another. CONT and TERM together are Slurm ending the step, whatever the script's handler exits with.
+# With cgroups, Slurm signals only this wrapper: if its idle coprocess hears nothing, it passes the signal on.
 _RANK_VARIABLES = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID\n"
 _RANK = """\
 export SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-$SLURM_PROCID.jsonl
-trap : USR1 USR2; trap slurmgate_term=1 TERM; trap slurmgate_cont=1 CONT
+mark=SLURMGATE_RANK_MARK=$SLURMGATE_NOTES/$SLURM_PROCID/ killed= slurmgate_pid= slurmgate_ticks=7
+marked() {{
+  grep -lsF "$mark" /proc/[0-9]*/environ
+  [ $? != 127 ] || for p in /proc/[0-9]*/environ; do [[ ! -O $p || $(<$p) != *"$mark"* ]] || echo $p; done
+}}
+pass_on() {{
+  slurmgate_woken=1 killed+="signal $1"$'\\n'
+  read -t 0.1 -u "${{COPROC[0]}}"
+  (($? > 128)) || return 0
+  slurmgate_ticks=100
+  (for p in $([ $1 != TERM ] || marked); do p=${{p//[!0-9]}}; [ $p = "$slurmgate_pid" ] || slurmgate_rest+=" $p"; done
+  kill -$1 $slurmgate_pid $slurmgate_rest)
+}} 2>/dev/null
+coproc {{ trap exit TERM USR1 USR2; read; }} 2>/dev/null
+trap 'pass_on USR1' USR1; trap 'pass_on USR2' USR2; trap 'slurmgate_term=1; pass_on TERM' TERM
+trap 'slurmgate_cont=1 slurmgate_woken=1' CONT
 [ "$SLURM_PROCID" != 0 ] || echo "$SLURM_JOB_ID.$SLURM_STEP_ID" >"$SLURMGATE_NOTES.step"
 slurmgate_note=$SLURMGATE_NOTES/$SLURM_PROCID
 echo "$SLURM_PROCID $SLURM_STEP_NUM_TASKS $SLURMD_NODENAME" >"$slurmgate_note"
-SLURMGATE_RANK_MARK=$slurmgate_note/ {bash}
-code=$?
+(trap - INT QUIT; SLURMGATE_RANK_MARK=$slurmgate_note/ exec {bash}) <&0 &
+slurmgate_pid=$!
+while slurmgate_woken=; wait $slurmgate_pid; code=$?; ((code > 128 && slurmgate_woken)); do :; done
+slurmgate_pid=
 [ "$code/$slurmgate_cont/$slurmgate_term" != 0/1/1 ] || code=143
 status=$(({status}))
 set -C
@@ -37,11 +55,7 @@ how="$code $SLURM_PROCID $SLURMD_NODENAME ${{slurmgate_term:-0}}"
 # Without cgroups, Slurm loses track of a rank's daemons and srun waits for them to close its output. As in
 # `background`, filters get time to finish. Only programs' names are noted: nothing masks a note.
 _END_LEFTOVERS = f"""\
-mark=SLURMGATE_RANK_MARK=$slurmgate_note/ killed= async='SigIgn:????????????????[67ef]'
-marked() {{
-  grep -lsF "$mark" /proc/[0-9]*/environ
-  [ $? != 127 ] || for p in /proc/[0-9]*/environ; do [[ ! -O $p || $(<$p) != *"$mark"* ]] || echo $p; done
-}}
+async='SigIgn:????????????????[67ef]'
 look() {{
   work= filters=
   for p in $(marked); do
@@ -55,7 +69,10 @@ end() {{
   for p in $2; do read -r name </proc/$p/comm && killed+="$1 $name"$'\\n'; done
   kill -TERM $2 && sleep 0.2
 }}
-if look && {{ sleep 0.2; look; }}; then
+if [ -n "$slurmgate_term" ] && ((code)); then
+  while look && ((slurmgate_ticks--)); do sleep 0.1; done
+  kill -KILL $work $filters
+elif look && {{ sleep 0.2; look; }}; then
   end left "$work"; kill -KILL $work
   SECONDS=0
   while [ -n "$filters" ] && ((SECONDS < {FILTER_WAIT_S})); do sleep 0.1; look; done

@@ -81,6 +81,10 @@ def signal_name(number: int) -> str:
     return f"SIG{_SIGNALS[number]}" if number in _SIGNALS else f"signal {number}"
 
 
+def signal_warning(who: str, name: str) -> str:
+    return f"{who} received {name}, as from --signal before a time limit, so its work may be cut short"
+
+
 def duration(seconds: float) -> str:
     """In a suite's own spelling: `45s`, `10m`, `2h`."""
     for unit, size in (("h", 3600), ("m", 60)):

@@ -7,7 +7,8 @@ import time
 
 from . import disk
 from .commands import shell_line
-from .failures import Ended, duration, signal_name
+from .failures import Ended, duration, signal_name, signal_warning
+from .process import processes
 from .process.loop import NEVER, TICK_S, Loop
 from .process.output import Log, Stream
 from .process.processes import SIGTERM
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from .protocol import Failure, Launch, Secrets, Workload
 
 SIGNAL_WAIT_S = 0.5
+LEFTOVER_GRACE_S = 1.0
 CODES_OF_ENDING_SIGNALS = (129, 130, 137, 143)
 _MAY_COME_OF_A_FULL_DISK = ("exit", "service", "image", "launch", "cases", "agent")
 
@@ -58,7 +60,7 @@ class Job:
         self.checks: list[Callable[[], None]] = []  # called whenever something happens; they raise Ended
         self.periodic_checks: list[Callable[[], None]] = []  # likewise, once a tick
         self.after_stop: list[Callable[[], None]] = []  # called once the workload is gone
-        self._limits: list[tuple[float, str]] = []
+        self._limits: list[tuple[float, float, str]] = []  # how long, from when, and the message
         self.limit_time("the job", workload["resources"]["time_s"], started)
         self._echoed: set[str] = set()
         self._tick_at = 0.0
@@ -119,7 +121,7 @@ class Job:
 
     def limit_time(self, what: str, seconds: float | None, since: float) -> None:
         self._limits.append(
-            (since + (seconds or NEVER), f"{what} reached its time limit of {duration(seconds or 0)}")
+            (seconds or NEVER, since, f"{what} reached its time limit of {duration(seconds or 0)}")
         )
 
     def lift_last_limit(self) -> None:
@@ -138,21 +140,21 @@ class Job:
 
     def wait(self, done: Callable[[], object], seconds: float = NEVER) -> bool:
         """Waits until `done()`, or returns False after `seconds`. Raises Ended if the job must end."""
-        until = time.monotonic() + seconds
+        began = time.monotonic()
         while True:
             due = self.check()
             if done():
                 return True
-            if time.monotonic() >= until:
+            if (left_s := seconds - self.loop.clock.since(began)) <= 0:
                 return False
-            self.loop.turn(min(until, due))
+            self.loop.turn(min(time.monotonic() + left_s, due))
 
     def check(self) -> float:
         """Raises Ended if the job must end; otherwise returns when to look again."""
         self.check_signal()
         now = time.monotonic()
-        deadline, message = min(self._limits)
-        if now >= deadline:
+        left_s, message = min((most - self.loop.clock.since(at), text) for most, at, text in self._limits)
+        if left_s <= 0:
             raise Ended("time_limit", message)
         if now >= self._tick_at:
             self._tick_at = now + TICK_S
@@ -162,7 +164,7 @@ class Job:
             self._check_stall(now)
         for check in self.checks:
             check()
-        return min(self._tick_at, deadline)
+        return min(self._tick_at, now + left_s)
 
     def check_signal(self) -> None:
         if self.loop.signal:
@@ -186,12 +188,31 @@ class Job:
         self.check_signal()
 
     def slurm_has_sent_term(self) -> bool:
-        """Whether every process has had its TERM. Many servers take a second one for an order to abort."""
+        """Whether Slurm is ending every step. Many servers take a second one for an order to abort."""
         if not self.allocation.on_slurm:
             return False
         if self.failure and self.failure["kind"] == "stopped":  # the driver's scancel follows its stop file
             self.loop.wait(lambda: self.loop.signal, SIGNAL_WAIT_S)
         return self.loop.signal == SIGTERM and self.loop.was_just_continued()
+
+    def pass_term_on(self, grace_s: float) -> float:
+        """To what Slurm's TERM did not reach. Returns the grace that is left."""
+        loop, script = self.loop, self.loop.forward_to
+        if loop.term_reached_descendants():
+            return grace_s
+        if script and script.code is None:  # As under plain sbatch, its trap decides what its children get.
+            processes.send([script.pid], SIGTERM)
+            loop.wait(lambda: script.code is not None, grace_s)
+        # Ranks have had theirs, and srun would answer one by killing them.
+        processes.send([pid for pid in loop.workload() if not processes.is_srun(pid)], SIGTERM)
+        return min(grace_s, LEFTOVER_GRACE_S)
+
+    def interruptions(self) -> list[str]:
+        """Warnings."""
+        found = [signal_warning("the script", signal_name(number)) for number in sorted(self.loop.forwarded)]
+        if seconds := sum(end - start for start, end in self.loop.clock.suspensions):
+            found.append(f"the job was suspended for about {seconds:.0f}s, so its timings are suspect")
+        return found
 
     def _check_stall(self, now: float) -> None:
         stall_s = self.workload["stall_s"]
@@ -199,7 +220,7 @@ class Job:
             return
         grown = [log.grown_at for log in self.logs.values()]
         self._active_at = max(self._active_at, now - self._age_of_outputs(), *grown)
-        if now - self._active_at >= stall_s:
+        if self.loop.clock.since(self._active_at) >= stall_s:
             raise Ended("stall", f"no log has grown for {duration(stall_s)}")
 
     def _age_of_outputs(self) -> float:

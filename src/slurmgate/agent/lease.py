@@ -6,10 +6,12 @@ import os
 import time
 
 from .failures import Ended, duration
+from .process.clock import Clock
 
 
 class Lease:
-    def __init__(self, batch: str, try_folder: str, lease_s: float | None) -> None:
+    def __init__(self, batch: str, try_folder: str, lease_s: float | None, clock: Clock) -> None:
+        self._clock = clock
         self._folders = (try_folder, batch)
         self._lease = os.path.join(batch, "lease")
         self._lease_s = lease_s
@@ -35,7 +37,7 @@ class Lease:
         seen = self._read_lease()
         if seen and seen != self._seen:
             self._seen, self._heard_at = seen, time.monotonic()
-        if time.monotonic() - self._heard_at > self._lease_s:
+        if self._clock.since(self._heard_at) > self._lease_s:
             raise Ended("lease", f"nothing was heard from the driver for {duration(self._lease_s)}")
 
     def _read_lease(self) -> tuple[int, bytes] | None:

@@ -95,7 +95,7 @@ def _claim(folder: str, job_id: str | None, batch: str) -> bool:
 
 def _begin(job: Job, batch: str, key: str) -> None:
     disk.write(job.launch["signal"] + ".started", b"")
-    lease = Lease(batch, job.folder, job.launch["lease_s"])
+    lease = Lease(batch, job.folder, job.launch["lease_s"], job.loop.clock)
     job.periodic_checks.append(lease.check)
     job.check()
     sealed = os.path.join(batch, "secrets")
@@ -168,7 +168,9 @@ def _write_result(run: Run) -> None:
         "duration_s": round(job.elapsed(), 6),
         "failure": job.failure,
         "steps": run.steps,
-        "warnings": [job.masker.mask_text(warning) for warning in dict.fromkeys(job.warnings)],
+        "warnings": [
+            job.masker.mask_text(warning) for warning in dict.fromkeys(job.warnings + job.interruptions())
+        ],
         "environment": {node: _masked(facts, job.masker) for node, facts in run.environment.items()},
         "files": {name: size for name, size in sizes.items() if name not in NOT_OUTPUTS},
     }

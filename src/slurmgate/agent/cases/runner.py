@@ -147,4 +147,5 @@ class CaseRunner:
         return (self._rules["timeout_s"] or 0) + (0 if between_cases else self._rules["startup_s"])
 
     def _is_overdue(self) -> bool:
-        return bool(self._rules["timeout_s"]) and time.monotonic() - self._heard_at >= self._allowance_s()
+        silent_s = self._job.loop.clock.since(self._heard_at)
+        return bool(self._rules["timeout_s"]) and silent_s >= self._allowance_s()

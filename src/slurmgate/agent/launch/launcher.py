@@ -119,6 +119,8 @@ class Launcher:
         warn = not job.slurm_has_sent_term()
         if warn:
             grace_s = self._warn_ranks(self._sruns, grace_s)
+        else:
+            grace_s = job.pass_term_on(grace_s)
         try:
             if self._background or job.loop.workload():
                 self.background.stop(grace_s, warn)

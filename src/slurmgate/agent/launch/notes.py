@@ -4,6 +4,7 @@ srun can exit 0 when no task started (22.05, after a SPANK plugin's refusal), so
 rank ran. Each rank has a file to itself, since NFS loses appends from several nodes:
 
     RANK RANKS NODE     as it starts; RANKS is the size of the step, as Slurm gave it
+    signal NAME         for each USR1, USR2 or TERM that it got
     left PROGRAM        for each process that it left running, which was killed
     cut PROGRAM         for each that was killed while it may still have held output
     end CODE            last
@@ -28,6 +29,7 @@ class Note:
         self.code: int | None = None
         self.left: list[str] = []
         self.cut: list[str] = []
+        self.signals: list[str] = []
 
 
 def parse_note(rank: int, data: bytes) -> Note | None:
@@ -39,6 +41,7 @@ def parse_note(rank: int, data: bytes) -> Note | None:
     note = Note(int(head[1]), head[2])
     entries = [line.partition(" ")[::2] for line in lines[1:]]
     note.left = [value for kind, value in entries if kind == "left"]
+    note.signals = [value for kind, value in entries if kind == "signal"]
     note.cut = [value for kind, value in entries if kind == "cut"]
     if entries and not rest and entries[-1][0] == "end" and entries[-1][1].isdecimal():
         note.code = int(entries[-1][1])

@@ -7,7 +7,7 @@ import time
 
 from .. import disk
 from ..commands import FILTER_WAIT_S
-from ..failures import Exit, some
+from ..failures import Exit, signal_warning, some
 from ..process.loop import NEVER, TICK_S
 from .tasks import Task
 
@@ -160,6 +160,8 @@ class SrunTask(Task):
             found.append(
                 f"srun ran step {step} with {notes.owed} ranks, where the suite asks for {notes.planned}"
             )
+        signals = {name for note in notes.by_rank.values() if note.code == 0 for name in note.signals}
+        found += [signal_warning(f"step {step}", f"SIG{name}") for name in sorted(signals)]
         left = {rank: note.left for rank, note in notes.by_rank.items() if note.left}
         cut = {rank: note.cut for rank, note in notes.by_rank.items() if note.cut}
         if left or cut:

@@ -7,6 +7,7 @@ import select
 import time
 
 from . import processes
+from .clock import Clock
 from .processes import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM
 from .watchdog import Watchdog
 
@@ -23,6 +24,7 @@ NEVER = float("inf")
 TICK_S = 0.5
 KILL_WAIT_S = 0.7
 CONT_TO_TERM_S = 1.0
+TERM_LOOKS, TERM_LOOK_S = 20, 0.01
 ENDING_SIGNALS = (SIGHUP, SIGINT, SIGQUIT, SIGTERM)
 USER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 HANDLED_SIGNALS = (*ENDING_SIGNALS, *USER_SIGNALS, signal.SIGCHLD, signal.SIGCONT)
@@ -46,6 +48,8 @@ class Child:
 class Loop:
     def __init__(self, marker: bytes, farewell: str) -> None:
         self.signal: int | None = None  # the first that asked the agent to end
+        self.clock = Clock()
+        self.forwarded: set[int] = set()
         self.forward_to: Child | None = None  # gets USR1 and USR2
         self.orphan_codes: dict[int, int | None] = {}  # for the processes that are entered here
         self._children: dict[int, Child] = {}
@@ -55,8 +59,9 @@ class Loop:
         self._continued_at, self._signalled_at = -NEVER, NEVER
         for number in HANDLED_SIGNALS:
             signal.signal(number, self._on_signal)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        hold_signals()
         self._watchdog = Watchdog(marker, farewell)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         self._is_subreaper = processes.become_subreaper()
         self._wakeup, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -109,6 +114,7 @@ class Loop:
 
     def turn(self, until: float) -> None:
         """Sleeps until output comes, a child ends, a signal arrives or `until`, and deals with it."""
+        self.clock.note_awake()
         now = time.monotonic()
         self._streams = [stream for stream in self._streams if not stream.closed]
         poll = select.poll()
@@ -131,12 +137,20 @@ class Loop:
 
     def wait(self, done: Callable[[], object], seconds: float) -> bool:
         """Waits without looking after the job: for use once it is ending anyway."""
-        until = time.monotonic() + seconds
+        began = time.monotonic()
         while not done():
-            if time.monotonic() >= until:
+            if (left_s := seconds - self.clock.since(began)) <= 0:
                 return False
-            self.turn(until)
+            self.turn(time.monotonic() + left_s)
         return True
+
+    def term_reached_descendants(self) -> bool:
+        """With proctrack/cgroup, Slurm signals the agent alone. The watchdog keeps what it is sent."""
+        for _ in range(TERM_LOOKS):
+            if processes.is_pending(self._watchdog.pid, SIGTERM):
+                return True
+            time.sleep(TERM_LOOK_S)
+        return False
 
     def was_just_continued(self) -> bool:
         """Just now or, once a signal has come, at that time."""
@@ -243,5 +257,7 @@ class Loop:
             self._signalled_at = min(self._signalled_at, time.monotonic())
         elif number == signal.SIGCONT:
             self._continued_at = time.monotonic()
+            self.clock.note_continued()
         elif number in USER_SIGNALS and self.forward_to and self.forward_to.code is None:
+            self.forwarded.add(number)
             processes.send([self.forward_to.pid], number)

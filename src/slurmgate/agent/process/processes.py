@@ -68,6 +68,21 @@ def has_variable(pid: int, assignment: bytes) -> bool:
         return False
 
 
+def _status(pid: int, field: bytes) -> bytes:
+    try:
+        return disk.read(f"/proc/{pid}/status").partition(field + b":\t")[2].partition(b"\n")[0]
+    except OSError:
+        return b""
+
+
+def is_pending(pid: int, signal: int) -> bool:
+    return bool(int(_status(pid, b"ShdPnd") or b"0", 16) >> (signal - 1) & 1)
+
+
+def is_srun(pid: int) -> bool:
+    return _status(pid, b"Name") == b"srun"
+
+
 def send(pids: Iterable[int], signal: int) -> None:
     for pid in sorted(pids):  # parents first, mostly, so that a shell does not go on to its next command
         try:

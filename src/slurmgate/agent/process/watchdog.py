@@ -12,7 +12,7 @@ class Watchdog:
     """Knows the workload by its process groups, and by `marker`, an assignment in its environment."""
 
     def __init__(self, marker: bytes, farewell: str) -> None:
-        """Call this once the agent handles signals: the twin must outlive Slurm's TERM to every process.
+        """Call this while signals are held: the twin must outlive Slurm's TERM to every process.
 
         It creates the file `farewell` when it has acted, so that the driver need not wait for its next query.
         """

@@ -20,6 +20,15 @@ SLURM = [
         ("Task launch for", rf"failed on node {_NODE}: (?:Communication conn|Socket timed|Job credential)"),
     ),
     *rows(
+        None,
+        "infra",
+        Weight.SURVIVABLE,
+        (
+            "srun: error: Unable to",
+            r"(?:confirm allocation|create step) for job \d+: (?:Unable to contact slurm|Socket timed out)",
+        ),
+    ),
+    *rows(
         "host_oom",
         "user",
         Weight.FATAL,
