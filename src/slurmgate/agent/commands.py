@@ -19,6 +19,7 @@ FILTER_WAIT_S = 10  # for a `tee` or the like to pass on the last of a command's
 # note. With --kill-on-bad-exit, srun's code may be that of the ranks it killed, so the first rank to fail
 # leaves another. CONT and TERM together are Slurm ending the step, whatever the script's handler exits with.
 # With cgroups, Slurm signals only this wrapper: if its idle coprocess hears nothing, it passes the signal on.
+# Bash's `wait` gives -1 where a signal and the script's end come in the same instant.
 _RANK_VARIABLES = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID\n"
 _RANK = """\
 export SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-$SLURM_PROCID.jsonl
@@ -32,7 +33,9 @@ pass_on() {{
   read -t 0.1 -u "${{COPROC[0]}}"
   (($? > 128)) || return 0
   slurmgate_ticks=100
-  (for p in $([ $1 != TERM ] || marked); do p=${{p//[!0-9]}}; [ $p = "$slurmgate_pid" ] || slurmgate_rest+=" $p"; done
+  (for p in $([ $1 != TERM ] || marked); do
+    p=${{p//[!0-9]}}; [ $p = "$slurmgate_pid" ] || slurmgate_rest+=" $p"
+  done
   kill -$1 $slurmgate_pid $slurmgate_rest)
 }} 2>/dev/null
 coproc {{ trap exit TERM USR1 USR2; read; }} 2>/dev/null
@@ -45,6 +48,7 @@ echo "$SLURM_PROCID $SLURM_STEP_NUM_TASKS $SLURMD_NODENAME" >"$slurmgate_note"
 slurmgate_pid=$!
 while slurmgate_woken=; wait $slurmgate_pid; code=$?; ((code > 128 && slurmgate_woken)); do :; done
 slurmgate_pid=
+((code >= 0)) || code=$((slurmgate_term ? 143 : 255))
 [ "$code/$slurmgate_cont/$slurmgate_term" != 0/1/1 ] || code=143
 status=$(({status}))
 set -C

@@ -117,10 +117,7 @@ class Launcher:
         for srun in self._sruns:
             srun.output.is_being_stopped = not (job.failure or srun.is_gone())
         warn = not job.slurm_has_sent_term()
-        if warn:
-            grace_s = self._warn_ranks(self._sruns, grace_s)
-        else:
-            grace_s = job.pass_term_on(grace_s)
+        grace_s = self._warn_ranks(self._sruns, grace_s) if warn else job.pass_term_on(grace_s)
         try:
             if self._background or job.loop.workload():
                 self.background.stop(grace_s, warn)
