@@ -2,18 +2,10 @@
 
 import argparse
 import json
-import math
 import os
-import statistics
-import time
+from collections.abc import Callable
 
-import torch
-import torch.distributed as dist
-from kernels import BACKENDS, BUILDERS, Kernel, Setup, Unsupported
-
-WARM_UP_CALLS = 3
-FEWEST_CALLS, MOST_CALLS = 5, 200
-CACHE_FLUSH_BYTES = 512 * 2**20  # more than any GPU's last-level cache
+from libraries import BACKENDS, lack
 
 
 def main() -> None:
@@ -25,123 +17,25 @@ def main() -> None:
     parser.add_argument("--cpu-gflop", type=float, default=5, help="without a GPU, the most work in a call")
     options = parser.parse_args()
 
-    setup = start(options)
-    with open(os.environ["SLURMGATE_CASES"], encoding="utf-8") as cases, torch.inference_mode():
+    if reason := lack(options.backend, options.device):
+        answer_all(lambda case: {"status": "unsupported", "message": reason})
+        return
+    import measuring
+
+    setup = measuring.start(options)
+    answer_all(lambda case: measuring.answer(case, setup, options.seconds))
+    measuring.stop()
+
+
+def answer_all(answer: Callable[[dict], dict]) -> None:
+    with open(os.environ["SLURMGATE_CASES"], encoding="utf-8") as cases:
         for entry in map(json.loads, cases):
-            result = {"id": entry["id"], **answer(entry["case"], setup, options.seconds)}
-            if setup.rank == 0:
+            result = {"id": entry["id"], **answer(entry["case"])}
+            if os.environ.get("RANK", "0") == "0":
                 # One at a time, so that a crash costs only the case in hand.
                 with open(os.environ["SLURMGATE_RESULTS"], "a", encoding="utf-8") as results:
                     results.write(json.dumps(result) + "\n")
                 print(entry["id"], result["status"], result.get("metrics") or result["message"], flush=True)
-    if dist.is_initialized():
-        dist.barrier()
-        dist.destroy_process_group()
-
-
-def start(options: argparse.Namespace) -> Setup:
-    rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-    if options.device == "gpu" or (options.device == "auto" and torch.cuda.is_available()):
-        # PyTorch for ROCm answers to `cuda` too.
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.cuda.set_device(device)
-        most_bytes, most_flop = 0.9 * torch.cuda.mem_get_info()[0] - CACHE_FLUSH_BYTES, math.inf
-    else:
-        device = torch.device("cpu")
-        most_bytes, most_flop = options.cpu_gb * 1e9, options.cpu_gflop * 1e9
-    if world_size > 1:
-        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    return Setup(options.backend, device, rank, world_size, most_bytes, most_flop)
-
-
-def answer(case: dict, setup: Setup, seconds: float) -> dict:
-    try:
-        kernel, refusal = build(case, setup), None
-    except (Unsupported, torch.OutOfMemoryError) as reason:
-        kernel, refusal = None, str(reason).splitlines()[0]
-    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
-        return {"status": "error", "message": f"the case is malformed: {error!r}"}
-    # A rank that went on alone would wait for the others for ever.
-    if largest([kernel is None], setup)[0]:
-        return {"status": "unsupported", "message": refusal or "it does not fit on another rank"}
-    try:
-        return measure(kernel, case, setup, seconds)
-    except torch.OutOfMemoryError:
-        if setup.world_size > 1:
-            raise  # the other ranks are inside a collective; slurmgate starts them all again
-        return {"status": "unsupported", "message": "it ran out of GPU memory"}
-
-
-def build(case: dict, setup: Setup) -> Kernel:
-    args = case["args"]
-    if case["type"] not in BUILDERS:
-        raise Unsupported(f"there is no operator {case['type']}")
-    if args.get("world_size", 1) != setup.world_size:
-        raise Unsupported(f"it needs {args.get('world_size', 1)} ranks, and the job has {setup.world_size}")
-    if any(isinstance(value, int) and value < 0 for value in args.values()):
-        raise ValueError("a size is negative")
-    torch.manual_seed(0)
-    if setup.device.type == "cuda":
-        torch.cuda.empty_cache()
-    kernel = BUILDERS[case["type"]](args, setup)
-    if setup.backend == "compiled":
-        torch.compiler.reset()  # or it would stop compiling after a few shapes
-        kernel.call = torch.compile(kernel.call, dynamic=False)
-    return kernel
-
-
-def measure(kernel: Kernel, case: dict, setup: Setup, seconds: float) -> dict:
-    if largest([not kernel.is_right(kernel.call())], setup)[0]:
-        return {"status": "error", "message": "the result is wrong"}
-    estimate = time_calls(kernel, setup, WARM_UP_CALLS)[-1]
-    calls = max(FEWEST_CALLS, min(MOST_CALLS, int(seconds / estimate)))
-    latency = statistics.median(time_calls(kernel, setup, calls))
-    metrics = {"latency_us": latency * 1e6}
-    if kernel.flop:
-        metrics["tflops"] = kernel.flop / latency / 1e12
-    if kernel.bus_bytes:
-        metrics["busbw"] = kernel.bus_bytes / latency / 1e9
-    labels = {"op": case["type"], **({"model": case["name"]} if "name" in case else {}), **case["args"]}
-    return {"status": "ok", "metrics": metrics, "labels": {**labels, "device": setup.device.type}}
-
-
-def time_calls(kernel: Kernel, setup: Setup, calls: int) -> list[float]:
-    """Seconds for each call, on the slowest rank."""
-    if dist.is_initialized():
-        dist.barrier()
-    timer = time_on_gpu if setup.device.type == "cuda" else time_on_cpu
-    return largest(timer(kernel, calls), setup)
-
-
-def time_on_gpu(kernel: Kernel, calls: int) -> list[float]:
-    """By the device's own clock: the host's would only see the launch."""
-    flush = torch.empty(CACHE_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
-    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
-    for before, after in events:
-        flush.zero_()  # or a small case would find its inputs in the cache
-        before.record()
-        kernel.call()
-        after.record()
-    torch.cuda.synchronize()
-    return [before.elapsed_time(after) / 1000 for before, after in events]
-
-
-def time_on_cpu(kernel: Kernel, calls: int) -> list[float]:
-    durations = []
-    for _ in range(calls):
-        began = time.perf_counter()
-        kernel.call()
-        durations.append(time.perf_counter() - began)
-    return durations
-
-
-def largest(values: list, setup: Setup) -> list[float]:
-    """Each value's maximum over the ranks."""
-    if setup.world_size == 1:
-        return values
-    tensor = torch.tensor(values, dtype=torch.float64, device=setup.device)
-    dist.all_reduce(tensor, dist.ReduceOp.MAX)
-    return tensor.tolist()
 
 
 if __name__ == "__main__":

@@ -10,13 +10,13 @@ torch = pytest.importorskip("torch", reason="the operators example needs PyTorch
 
 
 @pytest.fixture(autouse=True)
-def benchmark(monkeypatch):
+def measuring(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples/operators")
-    return importlib.import_module("benchmark")
+    return importlib.import_module("measuring")
 
 
-def setup(benchmark, backend):
-    return benchmark.Setup(backend, torch.device("cpu"), 0, 1, 1e8, math.inf)
+def setup(measuring, backend):
+    return measuring.Setup(backend, torch.device("cpu"), 0, 1, 1e8, math.inf)
 
 
 def attention(queries, keys, **more):
@@ -44,8 +44,8 @@ MOE = {"num_tokens": 9, "hidden": 16, "intermediate": 8, "num_experts": 4, "top_
         ({"type": "moe_forward", "args": {**MOE, "n_shared_experts": 1}}, 6 * 9 * 16 * 8 * 3),
     ],
 )
-def test_the_back_ends_agree_on_the_result_and_the_work(benchmark, case, flop):
-    fused, plain = (benchmark.build(case, setup(benchmark, backend)) for backend in ("fused", "plain"))
+def test_the_back_ends_agree_on_the_result_and_the_work(measuring, case, flop):
+    fused, plain = (measuring.build(case, setup(measuring, backend)) for backend in ("fused", "plain"))
     torch.testing.assert_close(fused.call(), plain.call())
     assert fused.flop == plain.flop == flop
 
@@ -61,12 +61,28 @@ def test_the_back_ends_agree_on_the_result_and_the_work(benchmark, case, flop):
         ({"type": "gemm", "args": {}}, "error", "malformed"),
     ],
 )
-def test_a_case_that_cannot_run_says_why(benchmark, case, status, message):
-    answer = benchmark.answer(case, setup(benchmark, "plain"), 0)
+def test_a_case_that_cannot_run_says_why(measuring, case, status, message):
+    answer = measuring.answer(case, setup(measuring, "plain"), 0)
     assert answer["status"] == status
     assert message in answer["message"]
 
 
-def test_tflops_follow_from_the_latency(benchmark):
-    metrics = benchmark.answer(gemm(), setup(benchmark, "fused"), 0)["metrics"]
+def test_tflops_follow_from_the_latency(measuring):
+    metrics = measuring.answer(gemm(), setup(measuring, "fused"), 0)["metrics"]
     assert metrics["tflops"] * metrics["latency_us"] * 1e6 == pytest.approx(60)
+
+
+@pytest.mark.parametrize(
+    ("backend", "device", "hip", "reason"),
+    [
+        ("vllm", "cpu", None, "vllm needs a GPU, and this is a CPU run"),
+        ("aiter", "gpu", None, "aiter needs an AMD GPU, and this PyTorch is not built for ROCm"),
+        ("aiter", "gpu", "7.0", None),
+        ("vllm", "gpu", None, None),
+    ],
+)
+def test_an_installed_library_also_needs_its_gpu(monkeypatch, backend, device, hip, reason):
+    libraries = importlib.import_module("libraries")
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: True)
+    monkeypatch.setattr(torch.version, "hip", hip)
+    assert libraries.lack(backend, device) == reason

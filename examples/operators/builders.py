@@ -1,6 +1,7 @@
 """The operators. A builder takes a case's `args`, makes its inputs and returns the call to time."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,8 +11,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.nn import functional
 
-BACKENDS = ("fused", "plain", "compiled")
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+TOLERANCE = 0.02  # of a row's length; bf16 rounds each number by up to 0.004
+# How aiter turns a shape down. Whatever else it raises is a failure.
+AITER_REFUSALS = ("invalid argument for fmha_fwd", "only supports head dimension", "unpadded powers of 2")
 
 
 class Unsupported(Exception):
@@ -102,7 +105,9 @@ def _attention(args: dict, setup: Setup, heads_kv: int, dim_qk: int, dim_v: int)
     flop = 2 * batch * heads * pairs * (dim_qk + dim_v)
     dtype, fused = setup.dtype(args), setup.backend == "fused"
     size = batch * (heads * queries + heads_kv * keys) * (dim_qk + dim_v) * dtype.itemsize
-    if not fused or (setup.device.type == "cpu" and dim_qk != dim_v):
+    if setup.backend == "aiter":
+        size = 4 * size + 16 * queries * keys  # copies, and one head's scores for the check
+    elif not fused or (setup.device.type == "cpu" and dim_qk != dim_v):
         size = 4 * size + 12 * batch * heads * queries * keys  # copies, and the scores
     setup.must_fit(size, flop)
 
@@ -127,7 +132,49 @@ def _attention(args: dict, setup: Setup, heads_kv: int, dim_qk: int, dim_v: int)
             scores = scores.masked_fill(~mask, -math.inf)
         return (scores.softmax(-1).view(batch, heads_kv, -1, keys) @ v).view(batch, heads, queries, dim_v)
 
+    if setup.backend == "aiter":
+        return _aiter_attention(q, k, v, mask, causal, window - 1 if causal and window < keys else -1, flop)
     return Kernel(one_kernel if fused else step_by_step, flop)
+
+
+def _aiter_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool, look_back: int, flop: float
+) -> Kernel:
+    if q.dtype == torch.float32:
+        raise Unsupported("the aiter back end lacks this operator for fp32")
+    from aiter import flash_attn_func
+
+    inputs = [each.transpose(1, 2).contiguous() for each in (q, k, v)]  # it wants tokens before heads
+
+    def call() -> Tensor:
+        try:
+            return flash_attn_func(*inputs, causal=causal, window_size=(look_back, -1, 0))
+        except (RuntimeError, AssertionError) as error:
+            if any(words in str(error) for words in AITER_REFUSALS):
+                raise Unsupported(f"aiter has no attention kernel for this shape: {error}") from None
+            raise
+
+    def is_right(result: Tensor) -> bool:
+        batch, heads, queries, dim_qk = q.shape
+        if result.shape != (batch, queries, heads, v.shape[-1]):
+            return False
+        for one, head in itertools.product(range(batch), range(heads)):
+            head_kv = head // (heads // k.shape[1])
+            scores = q[one, head].float() @ k[one, head_kv].float().T * dim_qk**-0.5
+            if mask is not None:
+                scores.masked_fill_(~mask, -math.inf)
+            if not _is_close(result[one, :, head], scores.softmax(-1) @ v[one, head_kv].float()):
+                return False
+        return True
+
+    return Kernel(call, flop, is_right=is_right)
+
+
+def _is_close(result: Tensor, expected: Tensor) -> bool:
+    """Row by row, so that one wrong token cannot hide among many. NaN is never close."""
+    return result.shape == expected.shape and bool(
+        ((result.float() - expected).norm(dim=-1) <= TOLERANCE * expected.norm(dim=-1)).all()
+    )
 
 
 def moe_forward(args: dict, setup: Setup) -> Kernel:
@@ -150,7 +197,8 @@ def moe_forward(args: dict, setup: Setup) -> Kernel:
     shared_width = math.ceil(args["intermediate"] * shared / (tp * ep))
     flop = 6 * args["num_tokens"] * hidden * args["intermediate"] * (top_k + shared)
     weights = 3 * hidden * (width * (end - first) + shared_width)
-    activations = tokens * (3 * hidden + 4 * experts + top_k / ep * (3 * hidden + 4 * width))
+    visits = top_k if setup.backend == "vllm" else top_k / ep  # vLLM keeps room for other ranks' experts
+    activations = tokens * (3 * hidden + 4 * experts + visits * (3 * hidden + 4 * width))
     setup.must_fit((weights + activations) * dtype.itemsize, flop / setup.world_size)
 
     def weight(*shape: int) -> Tensor:
@@ -162,8 +210,11 @@ def moe_forward(args: dict, setup: Setup) -> Kernel:
     numbers = torch.arange(first, end + 1, device=setup.device)
     by_expert = _grouped if setup.backend == "fused" else _one_by_one
 
+    def route() -> tuple[Tensor, Tensor]:
+        return (x @ router).float().softmax(-1).topk(top_k)
+
     def own_part() -> Tensor:
-        gates, chosen = (x @ router).float().softmax(-1).topk(top_k)
+        gates, chosen = route()
         chosen, order = chosen.flatten().sort()
         bounds = torch.searchsorted(chosen, numbers, out_int32=True)
         if ep > 1:
@@ -173,15 +224,36 @@ def moe_forward(args: dict, setup: Setup) -> Kernel:
         total = _swiglu(x @ shared_up) @ shared_down if shared else torch.zeros_like(x)
         return total.index_add_(0, rows, routed * gates.flatten()[order, None].to(dtype))
 
-    def call() -> Tensor:
-        total = own_part()
+    def summed(total: Tensor) -> Tensor:
         if group:
             dist.all_reduce(total, group=group)
         return total
 
+    def exact_part() -> Tensor:
+        gates, chosen = route()
+        total = _swiglu(x.float() @ shared_up.float()) @ shared_down.float()
+        for own, expert in enumerate(range(first, end)):
+            rows, places = torch.where(chosen == expert)
+            routed = _swiglu(x[rows].float() @ up[own].float()) @ down[own].float()
+            total.index_add_(0, rows, routed * gates[rows, places, None])
+        return total
+
+    if setup.backend == "vllm":
+        from vllm.model_executor.layers.fused_moe.fused_moe import fused_experts
+
+        own_numbers = torch.full((experts,), -1, dtype=torch.int32, device=setup.device)
+        own_numbers[first:end] = numbers[:-1] - first
+        split = {"global_num_experts": experts, "expert_map": own_numbers} if ep > 1 else {}
+
+        def by_vllm() -> Tensor:
+            gates, chosen = route()
+            total = fused_experts(x, up.mT, down.mT, gates, chosen.int(), **split)
+            return summed(total + _swiglu(x @ shared_up) @ shared_down if shared else total)
+
+        return Kernel(by_vllm, flop, is_right=lambda result: _is_close(result, summed(exact_part())))
     if setup.backend == "fused":
         setup.must_run("grouped GEMM of this shape", own_part)
-    return Kernel(call, flop)
+    return Kernel(lambda: summed(own_part()), flop)
 
 
 def _swiglu(both: Tensor) -> Tensor:
