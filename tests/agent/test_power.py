@@ -14,7 +14,7 @@ from support.suites import Bench, job
 from slurmgate.agent.node import gpu_tools, power_sources
 from slurmgate.agent.node.gpu_tools import ToolError
 from slurmgate.agent.node.power import END_MARK, PowerLog, main
-from slurmgate.agent.node.power_sources import Reading, allocated, choose_source
+from slurmgate.agent.node.power_sources import LOST_WATTS, Reading, allocated, choose_source
 
 EXPORTED = rb"""# TYPE DCGM_FI_DEV_POWER_USAGE gauge
 DCGM_FI_DEV_POWER_USAGE{gpu="10",UUID="GPU-c",modelName="a \"gpu=\"7\"} b"} 9.2e+18
@@ -42,8 +42,8 @@ def test_nvidia_smi(tmp_path, source):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("[GPU is lost], [GPU is lost], [GPU is lost]", [100, None]),
-        ("Unable to determine the device handle for GPU0000:3B:00.0: Unknown Error", [100, None]),
+        ("[GPU is lost], [GPU is lost], [GPU is lost]", [100, LOST_WATTS]),
+        ("Unable to determine the device handle for GPU0000:3B:00.0: Unknown Error", [100, LOST_WATTS]),
         ("1, GPU-b", [100, None]),
         ("WARNING: infoROM is corrupted at gpu 0000:3B:00.0", [100]),
     ],

@@ -74,6 +74,16 @@ def test_a_signal_during_sbatch_leaves_no_job(slurm):
     assert slurm.cluster.live_jobs() == []
 
 
+def test_an_array_whose_sbatch_outlasts_the_driver_is_cancelled(slurm):
+    slurm.wrap(
+        "sbatch", 'kill -TERM $PPID; while kill -0 $PPID; do sleep 0.1; done; real "$@"; touch $STATE/late'
+    )
+    slurm.write("job.sh", "#!/bin/sh\n#SBATCH --job-name=mine\ntrue\n")
+    slurm.call("sbatch", "--out", slurm.out, "--", "--hold", "--array=0-1", "job.sh").expect(143)
+    wait_for((slurm.bin / "late").exists)
+    slurm.await_empty_queue()
+
+
 def test_a_job_whose_sbatch_outlasts_the_driver_runs_nothing(slurm):
     slurm.wrap(
         "sbatch", 'kill -TERM $PPID; while kill -0 $PPID; do sleep 0.1; done; real "$@"; touch $STATE/late'
@@ -189,6 +199,18 @@ def test_recover_also_collects_the_shards_that_had_finished(slurm):
         None,
         "Interrupted",
     ]
+
+
+def test_a_recovered_part_of_a_plan_is_no_pass(local):
+    local.job(LINGER, matrix={"n": [1, 2, 3]}, pool={"workdir": str(local.workdir), "max_jobs": 1})
+    start_and_kill(local, "--run-id", "lost")
+    shutil.rmtree(local.out)
+    local.call("recover", "--run-id", "lost", "--out", local.out).expect(0)
+    manifest = local.out / "recovered-manifest.json"
+    said = local.call(
+        "summarize", "--manifest", manifest, "--artifacts", local.out, "--out", local.root / "r"
+    )
+    assert "0 of 3 shards" in said.stdout + said.stderr
 
 
 def test_finalize_of_a_folder_that_never_began_succeeds(local):

@@ -101,6 +101,19 @@ def test_a_submit_command_that_is_interrupted_between_its_jobs_is_no_pass(slurm)
     assert slurm.error["type"] == "Interrupted"
 
 
+def test_a_lost_job_does_not_buy_its_failed_sibling_a_retry(slurm):
+    script(slurm, "#SBATCH -w n2\n\necho own >> $MARKS; exit 3", "own.sh")
+    script(slurm, f"#SBATCH -w n1\n\necho lost >> $MARKS; {HOLD}", "lost.sh")
+    slurm.suite(f"one: {json.dumps({'submit': 'sbatch lost.sh; sbatch own.sh', 'retry': {'wait': '0s'}})}")
+    running = slurm.start_run()
+    slurm.await_marks(2)
+    wait_for(lambda: len(slurm.cluster.live_jobs()) == 1)
+    slurm.cluster.run("scontrol", "update", "nodename=n1", "state=down", "reason=test")
+    running.wait().expect(1)
+    assert (slurm.error["exit_code"], len(slurm.record["tries"])) == (3, 1)
+    assert sorted(slurm.marks) == ["lost", "own"]
+
+
 def test_a_job_that_a_batch_script_submits_is_named_as_no_part_of_the_verdict(slurm):
     script(slurm, "\n\nsbatch --hold -o/dev/null --wrap false")
     sbatch(slurm, "job.sh").wait().expect(0)

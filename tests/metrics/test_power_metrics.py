@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slurmgate.metrics.power import power_metrics
+from slurmgate.metrics.power import GpuLost, power_metrics
 from slurmgate.metrics.values import InvalidResult
 
 HEADER = "schema_version,time_s,node,gpu,watts,error\n"
@@ -73,6 +73,7 @@ def test_no_figure_per_token_without_a_whole_count(tmp_path, tokens):
         (rows(range(8)) + "1,1,n2,,,no tool\n", {"nodes": ["n1", "n2"]}, "n2 has no power samples: no tool"),
         ("", {"gpus": 0}, "GPU 0 of n1 has no power samples"),
         (rows(range(8)) + "1,7,n1,1,,lost\n", {"gpus": 0}, "GPU 1 of n1 has no power samples: lost"),
+        (rows(range(8), lambda _: 0), {}, "GPU 0 of n1 read 0 W throughout"),
         (None, {}, "power.csv cannot be read"),
         (rows([0]) + "1,1,n1,0,nan,\n", {}, "power.csv is damaged at line 3"),
         (rows([0, 3, 2, 6]), {}, "damaged at line 4"),
@@ -89,6 +90,14 @@ def test_invalid_power_has_a_reason_and_no_figures(tmp_path, text, settings, rea
 
 def test_gaps_outside_the_step_and_of_exactly_three_seconds_are_fine(tmp_path):
     assert figures(measure(tmp_path, rows([-20, 1.4, 4.4, 4.4, 5.5, 30])))["energy_j"] == pytest.approx(400)
+
+
+def test_a_lost_gpu_is_told_from_one_without_a_reading(tmp_path):
+    text = rows([1]) + "1,2,n1,0,,GPU 0 gave no reading\n"
+    for more, kind in (("", InvalidResult), ("1,3,n1,0,,the GPU is lost\n", GpuLost)):
+        with pytest.raises(InvalidResult) as invalid:
+            measure(tmp_path, text + more)
+        assert invalid.type is kind
 
 
 def test_one_missed_reading_is_fine(tmp_path):

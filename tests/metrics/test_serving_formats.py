@@ -275,3 +275,34 @@ def test_guidellm(tmp_path):
 )
 def test_direction(name, better):
     assert direction(name, ["serving", "lm-eval", "tensorboard"]) == better
+
+
+@pytest.mark.parametrize(
+    ("completed", "loadgen", "source", "is_valid"),
+    [
+        (100, {}, {}, True),
+        (10, {}, {}, False),
+        (10, {"benchmark_duration": 5}, {}, True),
+        (10, {}, {"file": "trace.jsonl"}, True),
+    ],
+)
+def test_aiperf_owes_the_requests_that_it_was_to_send(tmp_path, completed, loadgen, source, is_valid):
+    export = {
+        "request_count": {"avg": completed},
+        "request_throughput": {"avg": 3.0},
+        "error_summary": [],
+        "input_config": {"loadgen": {"request_count": 100, **loadgen}, "input": source},
+    }
+    assert (parse(tmp_path, "aiperf", json.dumps(export), "export.json")[1] is None) == is_valid
+
+
+@pytest.mark.parametrize(
+    ("order", "is_valid"), [("BSRBSR", True), ("BBSR", True), ("BSRB", False), ("BSBSR", False)]
+)
+def test_a_trtllm_bench_run_that_begins_owes_a_report(tmp_path, order, is_valid):
+    parts = {
+        "B": "[TRT-LLM] [I] Preparing to run throughput benchmark...\n",
+        "S": "[TRT-LLM] [I] Starting benchmark...\n",
+        "R": "= PERFORMANCE OVERVIEW\nTotal Output Throughput (tokens/sec): 5\n",
+    }
+    assert (parse(tmp_path, "trtllm-bench", "".join(map(parts.get, order)))[1] is None) == is_valid

@@ -98,6 +98,16 @@ class Commands:
                 self._slurm.cancel(job, is_alone=job.task is not None and job.id in words)
         return 0, ""
 
+    def sh(self, words, options):
+        """What a stopping driver leaves behind: it cancels a batch, and again once its sbatch is back."""
+        name, folder = words[3:5]
+        if not self._site.controller_down:
+            named = [job.id.partition("_")[0] for job in self._slurm.listed() if f"/{name}/" in job.script]
+            self.scancel(named, {})
+        if folder in self._site.sbatch_runs_in:
+            self._site.world.after(1, self.sh, words, options)
+        return 0, ""
+
     def scontrol(self, words, options):
         if words[:2] == ["show", "config"]:
             return 0, f"MaxArraySize = 1001\nMinJobAge = {self._slurm.memory_s} sec\n"

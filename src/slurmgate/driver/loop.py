@@ -24,6 +24,7 @@ from slurmgate.driver.holders import Holders
 from slurmgate.driver.launch.bad_nodes import BadNodes
 from slurmgate.driver.launch.launcher import Launcher
 from slurmgate.driver.launch.submitter import Submitter
+from slurmgate.driver.reaper import Reaper
 from slurmgate.driver.watch.last_look import find_outputs
 from slurmgate.driver.watch.leftovers import Leftovers
 from slurmgate.driver.watch.monitor import Monitor
@@ -255,6 +256,14 @@ class PoolDriver:
                     context.host.touch(leases, os.urandom(8).hex().encode())
                 pause = period
 
+    def _leave_reapers(self) -> None:
+        """More than one look, as a submission may have been about to begin at the interrupt."""
+        reaper, until = Reaper(self.context), time.monotonic() + WIND_DOWN_S
+        while not self._finished.is_set() and time.monotonic() < until:
+            with contextlib.suppress(*_SETBACKS):
+                reaper.leave_behind()
+            time.sleep(_STOP_FILES_S)
+
     def _cancel_at_interrupt(self) -> None:
         """This thread touches no file before scancel is sent."""
 
@@ -270,6 +279,7 @@ class PoolDriver:
         usual_way = threading.Thread(target=cancel, daemon=True)
         usual_way.start()
         usual_way.join(_STOP_FILES_S)
+        threading.Thread(target=self._leave_reapers, daemon=True).start()
         if usual_way.is_alive():
             with contextlib.suppress(*_SETBACKS):
                 self._canceller.without_files()

@@ -40,6 +40,7 @@ class Remains:
     out: OutFolder  # where its results go
     past: Past = field(default_factory=Past)
     manifests: list[Manifest] = field(default_factory=list)  # each with one submission's shards
+    planned: int = 0  # shards in the whole plan; 0 where the intents do not say
 
     @property
     def intents(self) -> list[Intended]:
@@ -105,15 +106,16 @@ def _read_remains(context: PoolContext, root: str) -> list[Remains]:
     notes = host.read_whole(f"{folder}/{INTENT_NAME}" for folder in folders)
     announced = host.read_whole(f"{folder}/{JOBS_NAME}" for folder in folders)
     pairs = [(json.loads(note), jobs) for note, jobs in zip(notes, announced, strict=True) if note]
-    found = [(cast(Intended, read_entry(note["intent"])), note["manifest"], jobs) for note, jobs in pairs]
+    found = [(cast(Intended, read_entry(note["intent"])), note, jobs) for note, jobs in pairs]
     found.sort(key=lambda one: one[0].at)
     apart = _overlapping_callers([intent for intent, _, _ in found])
     by_folder = {out: Remains(pool, holders, out)}
-    for intent, manifest, jobs in found:
+    for intent, note, jobs in found:
         caller = caller_in(intent.name)
         own = OutFolder(out.path / f"call-{caller}") if caller in apart else out
         remains = by_folder.setdefault(own, Remains(pool, holders, own))
-        remains.manifests.append(manifest)
+        remains.manifests.append(note["manifest"])
+        remains.planned = max(remains.planned, note.get("planned", 0))
         remains.past.add(intent)
         if jobs:
             remains.past.add(read_entry({"kind": Confirmed.kind, "name": intent.name, **json.loads(jobs)}))

@@ -17,7 +17,7 @@ from slurmgate.flows.out_folder import choose_out
 from slurmgate.flows.pools import anchored, has_slurm
 from slurmgate.interrupt import Interrupt
 from slurmgate.model.config import Pool, default_pool
-from slurmgate.model.manifest import Manifest, PlannedShard, blank_manifest
+from slurmgate.model.manifest import Manifest, PlannedJob, PlannedShard, blank_manifest
 from slurmgate.model.record import ErrorType
 from slurmgate.outdir.layout import OutFolder
 from slurmgate.outdir.locks import owning
@@ -25,6 +25,7 @@ from slurmgate.plan.identity import detect_identity
 from slurmgate.plan.manifest import read_manifest, write_manifest
 from slurmgate.progress.display import Display, open_display
 
+_NOT_RECOVERED = "not-recovered"
 _LAST_CALL_S = 5.0  # A call that is under way at the timeout may be the one that cancels.
 
 
@@ -85,9 +86,21 @@ def _adopt_plan(run: Run, remains: Remains, known: list[PlannedShard]) -> None:
         shards.update({one["id"]: one for part in remains.manifests for one in part["shards"]})
         manifest: Manifest = {**remains.manifests[-1], "shards": list(shards.values())}
         run.manifest = manifest
-        # Not manifest.json: shards that were never submitted are missing from it, so it proves no pass.
-        write_manifest(run.out.path / "recovered-manifest.json", manifest)
+        write_manifest(run.out.path / "recovered-manifest.json", _filled_up(manifest, remains.planned))
         run.say(f"collecting {len(shards)} shard(s) into {run.out.path}")
+
+
+def _filled_up(manifest: Manifest, planned: int) -> Manifest:
+    """Of the other shards only the number is known. Each is owed a record, so that a part is no pass."""
+    found = manifest["shards"]
+    blank: PlannedShard = {**found[0], "job": _NOT_RECOVERED, "point": {}, "labels": {}, "checks": 0}
+    others: list[PlannedShard] = [
+        {**blank, "id": f"{_NOT_RECOVERED}-{number + 1}", "chunk": None, "cases": None}
+        for number in range(planned - len(found))
+    ]
+    job = PlannedJob(description="planned, and not found to have been submitted", excluded_cases=0)
+    jobs = {**manifest["jobs"], _NOT_RECOVERED: job} if others else manifest["jobs"]
+    return {**manifest, "jobs": jobs, "shards": [*found, *others]}
 
 
 def _holds_run(out: OutFolder, manifest: Manifest) -> bool:

@@ -109,13 +109,18 @@ def evaluate(
     if duration_s is not None and not inner:
         metrics.append(make_metric("duration_s", duration_s, "s"))
     if (power := config["workload"]["power"]) and result:
-        from slurmgate.metrics.power import power_metrics
+        from slurmgate.metrics.power import GpuLost, power_metrics
 
         try:
             metrics += power_metrics(config["workload"], power["step"], tries[-1], result, metrics)
         except InvalidResult as reason:
             report = collector.reject if power["required"] else collector.warnings.append
+            is_first = collector.error is None
             report(f"the power measurement is invalid: {reason}")
+            if is_first and collector.error and isinstance(reason, GpuLost):
+                collector.error.update(
+                    {"cause": "gpu_hardware", "blame": "infra", "retriable": True, "node": reason.node}
+                )
 
     case_results = answered.results if answered else []
     case_ids = {case["id"] for case in case_results}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurmgate.agent.node.power import POWER_FILE, POWER_VERSION
+from slurmgate.agent.node.power_sources import GPU_LOST
 from slurmgate.agent.protocol import AgentResult, Workload
 from slurmgate.metrics.values import InvalidResult
 from slurmgate.model.record import Metric
@@ -16,6 +17,12 @@ LONGEST_GAP_S = 3.0
 ALL_ROLES = "all"
 
 Gpu = tuple[str, int]  # the node, and the index among the allocation's GPUs there
+
+
+class GpuLost(InvalidResult):
+    def __init__(self, reason: str, node: str) -> None:
+        super().__init__(reason)
+        self.node = node
 
 
 @dataclass
@@ -52,7 +59,7 @@ class _Integral:
                 f"has a gap of {length:g} s between samples, {max(0.0, at - self.start):.1f} s into "
                 f"the step (at most {LONGEST_GAP_S:g} s is allowed)"
             )
-        return None
+        return None if self.joules else "read 0 W throughout the step"
 
 
 def power_metrics(
@@ -98,7 +105,8 @@ def _energy(path: Path, nodes: list[str], gpus: int, start: float, end: float) -
             integral = integrals[node, index]
             if flaw := integral.flaw():
                 because = f": {errors[node]}" if node in errors else ""
-                raise InvalidResult(f"GPU {index} of {node} {flaw}{because}")
+                reason = f"GPU {index} of {node} {flaw}{because}"
+                raise GpuLost(reason, node) if GPU_LOST in because else InvalidResult(reason)
             joules[node, index] = integral.joules
     if not joules:
         raise InvalidResult("the job recorded no node")
@@ -106,7 +114,7 @@ def _energy(path: Path, nodes: list[str], gpus: int, start: float, end: float) -
 
 
 def _read_samples(path: Path, integrals: dict[Gpu, _Integral]) -> dict[str, str]:
-    """Feeds the integrals, and returns the first error of each node's sampler."""
+    """Feeds the integrals, and returns the first error of each node's sampler, or that it lost a GPU."""
     errors: dict[str, str] = {}
     try:
         file = path.open(encoding="utf-8", errors="replace", newline="")
@@ -122,7 +130,8 @@ def _read_samples(path: Path, integrals: dict[Gpu, _Integral]) -> dict[str, str]
                 at, node, gpu, watts, message = cells
                 integral = integrals[node, int(gpu or 0)]  # Once listed, a GPU is owed.
                 if message:
-                    errors.setdefault(node, message)
+                    if node not in errors or GPU_LOST in message:
+                        errors[node] = message
                     continue
                 if not (integral.last_at <= float(at) < math.inf and 0 <= float(watts) < math.inf):
                     raise ValueError

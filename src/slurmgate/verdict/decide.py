@@ -10,6 +10,7 @@ from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.inner import Inner, with_inner
 from slurmgate.verdict.judge import Evidence, judge
 from slurmgate.verdict.shortfalls import LastLook, reservations, shortfall, unwritten
+from slurmgate.verdict.siblings import of_the_deciding_job
 
 
 class TryFiles(Protocol):
@@ -55,7 +56,8 @@ def decide(evidence: Evidence, look: LastLook, files: TryFiles, terms: Terms) ->
     """None while files may yet come."""
     if terms.may_wait and not terms.files_are_visible:
         return None
-    own = _of_the_job(replace(evidence, imposed=shortfall(evidence, look) or evidence.imposed), files, terms)
+    whole = replace(evidence, imposed=shortfall(evidence, look) or evidence.imposed)
+    own = _of_the_job(of_the_deciding_job(whole, look.ends, files.explain), files, terms)
     if own is None:
         return None
     error, job_passed = with_inner(own.error, files.inner, job_passed=own.job_passed)

@@ -16,6 +16,7 @@ from slurmgate.verdict.explain import Finding
 
 SCHEDULER_LOG = "slurm.log"
 _LAUNCH_FAILURE = 128 + 53  # how Slurm reports an output file that it could not open
+_WITHOUT_A_TRACE = "and the work folder has no trace of it: that may have been purged, or not be shared"
 
 # type, cause, message
 _BY_STATE = {
@@ -212,7 +213,8 @@ def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:
         message = "the job could not claim its try in the work folder, and ran nothing"
         return explained(make_error("run", ErrorType.JOB_LAUNCH_FAILED, message, evidence=log), explain)
     if evidence.has_agent and not evidence.started:
-        message = f"the job {_how_it_ended(code)} before the workload started; try `slurmgate doctor`"
+        when = "before the workload started" if log else _WITHOUT_A_TRACE
+        message = f"the job {_how_it_ended(code)} {when}; try `slurmgate doctor`"
         return explained(
             make_error("run", ErrorType.JOB_STATUS_UNKNOWN, message, exit_code=code, evidence=log), explain
         )

@@ -9,6 +9,7 @@ from slurmgate.agent.logs.globs import fits, glob_parts
 from slurmgate.model.config import ShardConfig
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.verdict.judge import SCHEDULER_LOG, Evidence, Explain
+from slurmgate.verdict.siblings import JobEnd
 from slurmgate.verdict.submit_command import stray_error
 
 MOST_LOGS = 200  # of one try's jobs
@@ -22,6 +23,7 @@ class LastLook:
 
     without_end: Sequence[str] = ()  # jobs, where Slurm has spoken of the try and has no verdict on it
     uncounted: Sequence[str] = ()  # arrays, likewise
+    ends: Sequence[JobEnd] = ()  # of its jobs, where there is no agent
     refused_by_node: bool = False  # which still held the job's id
     # Where metrics are read from the jobs' output: each job's files, or None if they are not known.
     outputs: Mapping[str, Sequence[str] | None] = field(default_factory=dict)

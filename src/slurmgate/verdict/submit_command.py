@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slurmgate.agent.protocol import AgentResult
+from slurmgate.agent.protocol import AgentResult, Failure
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.model.steps import unproven_step
 
 SUBMIT_STEP = "submit"
 SUBMIT_LOG = "submit.log"
+_SHARE_FAULTS = ("ENOSPC", "EDQUOT", "EIO", "ESTALE")
+_BY_SIGTERM = 128 + 15
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class SbatchCall:
     message: str = ""  # sbatch's
     was_refused: bool = False  # for certain
     controller_was_away: bool = False
+    unrecorded: str = ""  # the errno's name, if its record could not be written
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,62 @@ def judge_command(command: EndedCommand) -> tuple[Error | None, list[str]]:
         return _error(message, ErrorType.JOB_STATUS_UNKNOWN), []
     if command.result is None:
         return _error("the submit command left no word of how it ended", ErrorType.JOB_STATUS_UNKNOWN), []
-    repeated_until = {call.likeness: at for at, call in enumerate(command.calls) if call.has_job}
-    warnings = []
+    failure, faults, made_good = (
+        command.result["failure"],
+        call_faults(command.calls),
+        _made_good(command.calls),
+    )
+    outside, warnings = _from_outside(failure) if failure else None, []
     for at, call in enumerate(command.calls):
-        what = f"sbatch call {at + 1} ({call.script})"
-        if not call.has_job and at < repeated_until.get(call.likeness, 0):
+        what = _title(at, call)
+        if at in made_good:
             warnings.append(f"{what} failed, and was accepted when it was made again: {call.message}")
-        elif call.controller_was_away and (command.result["failure"] or command.lacks_job(call)):
-            message = f"{what} had no answer from the controller: {call.message}"
-            return _error(message, ErrorType.CLUSTER_UNREACHABLE), warnings
+        elif at in faults and (failure or command.lacks_job(call)):
+            return faults[at], warnings
+        elif command.lacks_job(call) and call.was_refused:
+            return _error(f"{what} was refused: {call.message}"), warnings
         elif command.lacks_job(call):
-            how = "was refused" if call.was_refused else "made no job"
-            return _error(f"{what} {how}: {call.message}"), warnings
-    return _from_its_end(command.result, has_jobs=command.has_jobs), warnings
+            return outside or _error(f"{what} made no job: {call.message}"), warnings
+    return outside or _from_its_end(command.result, has_jobs=command.has_jobs), warnings
+
+
+def call_faults(calls: Sequence[SbatchCall]) -> dict[int, Error]:
+    """By their place, the calls that the infrastructure failed and that no later one made good."""
+    faults, made_good = {}, _made_good(calls)
+    for at, call in enumerate(calls):
+        if call.controller_was_away and at not in made_good:
+            message = f"{_title(at, call)} had no answer from the controller: {call.message}"
+            faults[at] = _error(message, ErrorType.CLUSTER_UNREACHABLE)
+        elif call.unrecorded in _SHARE_FAULTS and not call.has_job and at not in made_good:
+            faults[at] = _of_the_share(f"{_title(at, call)} failed: {call.message}")
+    return faults
+
+
+def _made_good(calls: Sequence[SbatchCall]) -> set[int]:
+    until = {call.likeness: at for at, call in enumerate(calls) if call.has_job}
+    return {at for at, call in enumerate(calls) if not call.has_job and at < until.get(call.likeness, 0)}
+
+
+def _title(at: int, call: SbatchCall) -> str:
+    return f"sbatch call {at + 1} ({call.script})"
+
+
+def _from_outside(failure: Failure) -> Error | None:
+    """None where the command's failure is its own."""
+    kind, message = failure["kind"], f"the submit command was cut short: {failure['message']}"
+    if kind == "signal":
+        return _error(f"{message}, as when its host shuts down", ErrorType.CLUSTER_UNREACHABLE)
+    if kind == "lease":
+        return _error(message, ErrorType.LEASE_EXPIRED)
+    if failure.get("disk_full"):
+        return _of_the_share(f"the submit command failed: {failure['message']}; the work folder was full")
+    if kind == "exit" and failure["exit_code"] == _BY_SIGTERM:  # It may have sent that itself.
+        return _error(message, ErrorType.JOB_STATUS_UNKNOWN)
+    return None
+
+
+def _of_the_share(message: str) -> Error:
+    return {**_error(message, ErrorType.JOB_LAUNCH_FAILED), "cause": "filesystem"}
 
 
 def stray_error(job: str) -> Error:

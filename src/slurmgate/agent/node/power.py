@@ -9,7 +9,7 @@ import time
 
 from .. import disk
 from .gpu_tools import ToolError
-from .power_sources import allocated, choose_source
+from .power_sources import GPU_LOST, LOST_WATTS, allocated, choose_source
 from .probes import node_name
 
 POWER_FILE = "power.csv"
@@ -68,7 +68,9 @@ class PowerLog:
                 cells = [("", "", sample["error"])]
             else:
                 cells = [
-                    (str(gpu), watts, f"GPU {gpu} gave no reading" if watts is None else "")
+                    (str(gpu), "", f"the {GPU_LOST}")
+                    if watts == LOST_WATTS
+                    else (str(gpu), watts, f"GPU {gpu} gave no reading" if watts is None else "")
                     for gpu, watts in enumerate(sample["watts"])
                 ]
             if node not in self._heard:

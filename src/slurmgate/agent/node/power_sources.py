@@ -16,6 +16,8 @@ _DCGM_MOST_BYTES = 16 * 2**20
 _DCGM_SAMPLE = re.compile(r"^DCGM_FI_(\w+)\{(.*)\} +(\S+)", re.MULTILINE)
 _DCGM_LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
 _NVIDIA_LOST = ("[", "Unable to determine the device handle")  # how a line begins that has lost its index
+GPU_LOST = "GPU is lost"
+LOST_WATTS = -1.0  # in place of the reading of such a GPU
 # DCGM reports a missing reading as a huge number.
 _MOST_WATTS = 100_000
 # Slurm's come first: they number the node's GPUs, where the others may count within the job's cgroup.
@@ -47,7 +49,9 @@ def read_nvidia() -> list[Reading]:
     for line in listing.splitlines():
         number, uuid, watts, *_ = (cell.strip() for cell in f"{line},,".split(","))
         if number.isdigit() or number.startswith(_NVIDIA_LOST):
-            readings.append(Reading(number if number.isdigit() else "", uuid, _watts(watts)))
+            is_lost = GPU_LOST in line or line.startswith(_NVIDIA_LOST[1])
+            value = LOST_WATTS if is_lost else _watts(watts)
+            readings.append(Reading(number if number.isdigit() else "", uuid, value))
     return readings
 
 
@@ -89,6 +93,7 @@ def allocated(
         raise ToolError("the power source lists no GPU")
     if not readings[0].is_matched and (is_split or gpus not in (0, len(readings))):
         raise ToolError("amd-smi's GPUs cannot be matched to ROCm's, by PCI address or by `amd-smi list -e`")
+    unlisted = next((reading.watts for reading in readings if not reading.number), None)
     readings = [reading for reading in readings if reading.number or not gpus]
     # Where a cgroup hides other jobs' GPUs, a tool numbers the rest from 0.
     if not gpus or [reading.number for reading in readings] == [str(number) for number in range(gpus)]:
@@ -98,14 +103,14 @@ def allocated(
     else:
         lists = (environ[variable].split(",") for variable in _GPU_VARIABLES if environ.get(variable))
         named = next(lists, [str(number) for number in range(gpus)])[:gpus]
-    return [_find(readings, name.strip()) for name in named]
+    return [_find(readings, name.strip(), unlisted) for name in named]
 
 
-def _find(readings: list[Reading], name: str) -> float | None:
+def _find(readings: list[Reading], name: str, otherwise: float | None) -> float | None:
     for reading in readings:
         if reading.number == name or (name.startswith("GPU-") and reading.uuid.startswith(name)):
             return reading.watts
-    return None
+    return otherwise
 
 
 def _read_any_tool() -> list[Reading]:

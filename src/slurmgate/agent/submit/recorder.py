@@ -7,11 +7,14 @@ For each call, the batch's folder gets:
     call-ID.reply     `{"code", "text"}`, as soon as sbatch has named a job or has ended
     call-ID.script    the user's script, and in call-ID.sealed its secrets, where the job is wrapped
 
+Where one of them cannot be written, the name of an empty file tells: call-ID.unrecorded.ERRNO.LIKENESS.JOB.
+
 Each job adds an empty `session.ID.JOB` as it starts, by which the jobs that it submits unrecorded are found.
 """
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
@@ -23,6 +26,7 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import IO, NoReturn, TypedDict
 
 from .. import disk
@@ -34,13 +38,20 @@ from .stand_ins import FOLDER, KEY_VARIABLE, REQUEUE_VARIABLE, requeues_by_path,
 from .wrapper import withheld, wrap
 
 CALL_PREFIX = "call-"
+UNRECORDED = ".unrecorded."
 _CALLER_VARIABLE = "SLURMGATE_SBATCH_CALLER"  # keeps a site's own wrapper from having a call recorded twice
 _NEEDED_BY_SBATCH = ("SLURM_JWT",)
 _CHANGE_BY_THEMSELVES = ("_", "SHLVL", "OLDPWD")
 _JOB_LINE = re.compile(rb"Submitted batch job \d+.*|\d+(;[\w.-]+)?")
 
 
-class Call(TypedDict):
+class _OptionalCall(TypedDict, total=False):
+    """What a call of an older agent lacks."""
+
+    depends_on: list[str]  # job ids
+
+
+class Call(_OptionalCall):
     likeness: str  # equal for a call that is made again
     script: str  # what the user called it
     name: str  # the job's
@@ -57,9 +68,11 @@ def main(argv: list[str]) -> NoReturn:
     caller = environ.get("SLURM_JOB_ID", "")
     if environ.get(_CALLER_VARIABLE) == caller:
         os.execvpe(sbatch, [sbatch, *words], {**environ, "PATH": path})
+    recording = _Recording(batch, sbatch, {**environ, _CALLER_VARIABLE: caller})
     try:
-        code = _Recording(batch, sbatch, {**environ, _CALLER_VARIABLE: caller}).make(words)
+        code = recording.make(words)
     except OSError as error:
+        recording.note_unrecorded(error)
         print(f"sbatch: error: slurmgate cannot record this call: {error}", file=sys.stderr)
         code = 1
     raise SystemExit(code)
@@ -69,7 +82,21 @@ class _Recording:
     def __init__(self, batch: str, sbatch: str, environ: dict[str, str]) -> None:
         self._batch, self._sbatch, self._environ = batch, sbatch, environ
         self._stem = f"{batch}/{CALL_PREFIX}{time.time_ns():020}-{os.urandom(3).hex()}"
-        self._try_folder = os.fsdecode(disk.read(f"{batch}/tasks"))
+        self._likeness = ""
+        task = environ.get("SLURM_ARRAY_TASK_ID")
+        self._by_job = f"{environ.get('SLURM_ARRAY_JOB_ID')}_{task}" if task else environ.get("SLURM_JOB_ID")
+
+    def note_unrecorded(self, error: OSError) -> None:
+        facts = errno.errorcode.get(error.errno or 0, ""), self._likeness, self._by_job or ""
+        path = self._stem + UNRECORDED + ".".join(facts)
+        with suppress(OSError):
+            disk.write(path, b"")
+        with suppress(OSError):  # A quota on files may still allow a link.
+            os.link(f"{self._batch}/tasks", path)
+
+    def _read_settings(self) -> None:
+        environ = self._environ
+        self._try_folder = os.fsdecode(disk.read(f"{self._batch}/tasks"))
         config = json.loads(disk.read(f"{self._try_folder}/config.json"))
         named = set(config["secrets"]).difference(_NEEDED_BY_SBATCH)
         self._masker = Masker(Secrecy(environ, named, config["launch"].get("not_secrets", ())).values)
@@ -77,6 +104,7 @@ class _Recording:
         self._plain = {name: value for name, value in environ.items() if name not in self._secrets}
 
     def make(self, words: Sequence[str]) -> int:
+        self._read_settings()
         options, end = SBATCH.read(words, is_script=os.path.isfile)
         flags, rest = words[:end], words[end:]
         if any(option.name in RUNS_NOTHING for option in options):
@@ -102,12 +130,14 @@ class _Recording:
     def _write_call(self, words: Sequence[str], text: str, name: str, request: Request) -> None:
         settings = sorted(item for item in self._plain.items() if item[0] not in _CHANGE_BY_THEMSELVES)
         same = [*map(self._masker.mask_text, [*words, text]), os.getcwd(), settings, sorted(self._secrets)]
+        self._likeness = hashlib.sha256(json.dumps(same).encode()).hexdigest()
         call: Call = {
-            "likeness": hashlib.sha256(json.dumps(same).encode()).hexdigest(),
+            "likeness": self._likeness,
+            "depends_on": re.findall(r"(?<![+\d])\d+(?:_\d+)?", request.value("dependency") or ""),
             "script": self._masker.mask_text(name),
             "name": self._masker.mask_text(request.value("job-name") or name),
             "endings": request.endings(),
-            "by_job": self._environ.get("SLURM_JOB_ID"),
+            "by_job": self._by_job,
             "withheld": withheld(request, self._secrets),
         }
         disk.write_atomically(f"{self._stem}.json", json.dumps(call).encode())
@@ -182,7 +212,10 @@ class _Recording:
 
     def _write_reply(self, code: int, text: bytes) -> None:
         reply = {"code": code, "text": os.fsdecode(self._masker.mask(text))}
-        disk.write_atomically(f"{self._stem}.reply", json.dumps(reply).encode())
+        try:
+            disk.write_atomically(f"{self._stem}.reply", json.dumps(reply).encode())
+        except OSError as error:  # A job is still found, by its script's path.
+            self.note_unrecorded(error)
 
     def _is_secret(self, text: str) -> bool:
         return self._masker.mask_text(text) != text

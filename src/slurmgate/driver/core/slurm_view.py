@@ -128,7 +128,12 @@ class SlurmView:
 
     @property
     def step_out_of_memory(self) -> bool:
-        return any(row.step_out_of_memory for row in (*self._controller.values(), *self._accounting.values()))
+        return bool(self.with_steps_out_of_memory)
+
+    @property
+    def with_steps_out_of_memory(self) -> set[str]:
+        rows = (*self._controller.values(), *self._accounting.values())
+        return {row.job.id for row in rows if row.step_out_of_memory}
 
     def verdict(self, *, may_requeue: bool) -> JobStatus | None:
         """The first failure once nothing runs any more, or a success once every job has reported one."""
@@ -144,6 +149,9 @@ class SlurmView:
         if failures:
             return failures[0] if is_whole or self.left_the_queue else None
         return rows[0] if is_whole and not self.uncounted else None
+
+    def ends(self, *, may_requeue: bool) -> list[JobStatus]:
+        return [row for job in sorted(self.jobs) if (row := self._final(job, may_requeue))]
 
     def without_end(self, *, may_requeue: bool) -> list[str]:
         return [job for job in sorted(self.jobs) if self._final(job, may_requeue) is None]

@@ -63,6 +63,8 @@ class Batch:
     endings: list[str] | None = None
     owed: dict[str, list[str]] = field(default_factory=dict)
     records_calls: bool = False
+    depends_on: dict[str, list[str]] = field(default_factory=dict)  # by job of a submit command
+    failed_calls: dict[str, Error] = field(default_factory=dict)  # by the job that made one
     shared: bool = False  # some of its tasks are other drivers'
     lingers: bool = False  # a task was judged before Slurm had confirmed its release
     known: bool = False  # Slurm knows the array, if not each of its tasks

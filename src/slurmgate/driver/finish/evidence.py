@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import LiveTry
+from slurmgate.driver.finish.collector import job_logs
 from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.config import ShardConfig
 from slurmgate.verdict.judge import Evidence
 from slurmgate.verdict.shortfalls import MOST_LOGS, LastLook, looks_like_a_pass, reads_job_outputs
+from slurmgate.verdict.siblings import JobEnd
 
 _TAIL_BYTES = 4096
 _SUBMITTED = re.compile(r"(?m)^Submitted batch job (\d+)", re.ASCII)
@@ -70,6 +72,7 @@ def last_look_at(context: PoolContext, live: LiveTry, config: ShardConfig | None
     return LastLook(
         without_end=slurm.without_end(may_requeue=True) if lacks_verdict else (),
         uncounted=sorted(slurm.uncounted) if lacks_verdict else (),
+        ends=() if live.has_agent else _ends(live),
         refused_by_node=live.looked.refused_by_node,
         outputs={job: [file.path for file in files[job]] if job in files else None for job in owed},
         absent_outputs=live.looked.absent_outputs,
@@ -81,6 +84,25 @@ def last_look_at(context: PoolContext, live: LiveTry, config: ShardConfig | None
         owes_submitted=mode is LaunchMode.COMMAND
         and all(file.is_own for own in files.values() for file in own),
     )
+
+
+def _ends(live: LiveTry) -> list[JobEnd]:
+    logs, batch, ends = job_logs(live), live.batch, []
+    out_of_memory = live.slurm.with_steps_out_of_memory
+    for row in live.slurm.ends(may_requeue=True):
+        job, times = row.job, (row.submitted_at, row.queue_wait_s, row.run_s)
+        end = JobEnd(
+            job.id,
+            row.state,
+            row.exit_code,
+            None if None in times else sum(filter(None, times)),
+            logs.get(job.id, ()),
+            job.id in out_of_memory,
+            batch.depends_on.get(job.parent.id, ()),
+            batch.failed_calls.get(job.id.removesuffix("+0")),
+        )
+        ends.append(end)
+    return ends
 
 
 def _every_step_is_the_users(live: LiveTry) -> bool:

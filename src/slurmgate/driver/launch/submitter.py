@@ -95,7 +95,8 @@ class Submitter:
         # Secrets that a job does not name stay on this side of SSH, where fetched text is masked again.
         env, sealed = launcher.sealed(batch, () if context.pool["ssh"] else context.run.secret_values)
         head = {**context.run.manifest, "shards": [live.shard.planned for live in batch.tries]}
-        note = json.dumps({"intent": intent.as_json(), "manifest": head}).encode()
+        planned = len(context.run.manifest["shards"])
+        note = json.dumps({"intent": intent.as_json(), "manifest": head, "planned": planned}).encode()
         own = {**launcher.batch_files(batch), **sealed, INTENT_NAME: note}
         files = {f"{places.batch(batch.name)}/{name}": content for name, content in own.items()}
         for live in batch.tries:

@@ -8,7 +8,7 @@ from math import inf
 from pathlib import PurePosixPath
 
 from slurmgate.agent.protocol import AgentResult
-from slurmgate.agent.submit.recorder import CALL_PREFIX, Call
+from slurmgate.agent.submit.recorder import CALL_PREFIX, UNRECORDED, Call
 from slurmgate.agent.submit.stand_ins import THE_COMMAND
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log
@@ -25,7 +25,7 @@ from slurmgate.model.job_ref import JobRef
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import Answer, JobStatus, Submitted
 from slurmgate.schedulers.slurm.replies import announced_jobs, read_sbatch
-from slurmgate.verdict.submit_command import SUBMIT_LOG, EndedCommand, SbatchCall
+from slurmgate.verdict.submit_command import SUBMIT_LOG, EndedCommand, SbatchCall, call_faults
 
 _UNANSWERED = Submitted(Answer.UNINTELLIGIBLE, message="it was ended before it answered", certain=False)
 _CLOCKS_DIFFER_S = 60  # the login host's and the controller's
@@ -36,6 +36,7 @@ class _Made:
     call: Call
     said: Submitted | None = None
     job: JobRef | None = None
+    unrecorded: str = ""  # the errno's name
 
     @property
     def was_refused(self) -> bool:
@@ -43,8 +44,10 @@ class _Made:
 
     def as_evidence(self) -> SbatchCall:
         call, said = self.call, self.said or _UNANSWERED
-        facts = bool(self.job), bool(call["by_job"]), said.message, self.was_refused
-        return SbatchCall(call["script"], call["likeness"], *facts, said.answer is Answer.CONTROLLER_AWAY)
+        message = f"it could not be recorded ({self.unrecorded})" if self.unrecorded else said.message
+        facts = bool(self.job), bool(call["by_job"]), message, self.was_refused
+        is_away = said.answer is Answer.CONTROLLER_AWAY
+        return SbatchCall(call["script"], call["likeness"], *facts, is_away, self.unrecorded)
 
 
 class SubmitCommand:
@@ -103,9 +106,15 @@ class SubmitCommand:
         if others := [row for row in others if row.job.parent not in (self._older or ())]:
             self._strays += set(sessions.made_in(notes, self._times(rows), others)).difference(self._strays)
         unlisted = set(jobs) - known - {row.job.parent for row in rows}
+        made = list(self._calls.values())
+        calls = [one.as_evidence() for one in made]
+        batch.depends_on = {one.job.id: one.call.get("depends_on", []) for one in made if one.job}
+        batch.failed_calls = {
+            job: error for at, error in call_faults(calls).items() if (job := made[at].call["by_job"])
+        }
         command = EndedCommand(
             self._result,
-            [made.as_evidence() for made in self._calls.values()],
+            calls,
             has_jobs=bool(batch.jobs),
             is_quiet=not unlisted and all(row.phase in (Phase.ENDING, Phase.FINAL) for row in rows),
             damaged=sorted(self._unreadable),
@@ -149,6 +158,11 @@ class SubmitCommand:
                 made.job = made.said.job
             if withheld:
                 self._live.notes.warn(withheld_warning(withheld))
+        for stem, _, facts in (name.partition(UNRECORDED) for name in names if UNRECORDED in name):
+            code, likeness, job = facts.split(".", 2)
+            blank = Call(likeness=likeness, script="sbatch", name="", endings=None, by_job=job, withheld=[])
+            self._calls.setdefault(stem, _Made(blank)).unrecorded = code
+            self._unreadable.discard(stem)
         self._calls = dict(sorted(self._calls.items()))
         for row in named:  # Where the reply was lost. A refusal can leave a job record too.
             if (lost := self._calls.get(_stem(row))) and lost.job is None and not lost.was_refused:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,7 +94,21 @@ def _saved_run(number: int, export: dict[str, Any]) -> Run:
         run.put("failed", sum(to_number(dig(error, "count")) or 0 for error in export["error_summary"]))
         if "request_throughput" not in run.values:
             run.put("completed", 0)
+    missing = _requested(export.get("input_config")) - run.values.get("completed", inf)
+    if missing > run.values.get("failed", 0):
+        run.values["failed"] = missing
     return run
+
+
+def _requested(config: Any) -> float:
+    """0 where something else may end the run: a duration, a file's length or a number of conversations."""
+    others = (
+        dig(config, "loadgen", "benchmark_duration"),
+        dig(config, "input", "fixed_schedule"),
+        dig(config, "input", "file"),
+        dig(config, "input", "conversation", "num"),
+    )
+    return 0 if any(others) else to_number(dig(config, "loadgen", "request_count")) or 0
 
 
 def _admitted(export: dict[str, Any]) -> str | None:

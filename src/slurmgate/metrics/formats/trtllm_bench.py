@@ -13,6 +13,8 @@ from slurmgate.metrics.values import to_number, torn
 _SECTION = re.compile(r"\s*= ([A-Z][A-Z +]+)")
 _RESULTS = ("PERFORMANCE OVERVIEW", "STATISTICS", "LATENCY OVERVIEW")
 _REQUESTS = "REQUEST DETAILS"
+_PREPARING, _UNDER_WAY = "Preparing to run", ("Starting benchmark", "Traceback (most recent")
+_BEGINS = re.compile(f"{_PREPARING} (?:throughput|latency) benchmark")
 _ROW = re.compile(r"([^:]{1,70}?) *:\s*(.*)")
 _SPREAD = re.compile(r"\[(latency|ttft|tpot)\] (\w+)")
 # The report's own "Number of concurrent requests" is a measured average, so it makes no label.
@@ -44,7 +46,15 @@ def _runs(path: Path) -> Iterator[Run]:
     sections: dict[str, str] = {}
     overviews: set[str] = set()  # the ranks whose report has got to its results
     concurrency = None
-    for line in printed_lines(path, near=(*_RESULTS, _REQUESTS, "concurrency")):
+    begun: Line | None = None  # a run that has no report yet
+    is_under_way = False  # Until then, a further beginning may be another rank's of the same run.
+    for line in printed_lines(path, near=(*_RESULTS, _REQUESTS, "concurrency", _PREPARING, *_UNDER_WAY)):
+        if _BEGINS.search(line.text):
+            if begun and is_under_way and begun.rank == line.rank:
+                yield Run(begun.number, is_closed=False)
+            begun, is_under_way = line, False
+        elif begun and begun.rank == line.rank and any(word in line.text for word in _UNDER_WAY):
+            is_under_way = True
         if announced := _ANNOUNCED.search(line.text):
             concurrency = announced[1]
             sections.pop(line.rank, None)
@@ -59,11 +69,13 @@ def _runs(path: Path) -> Iterator[Run]:
                 concurrency = None
                 overviews.discard(line.rank)
             if run and title in _RESULTS:
-                run.line_number = line.number
+                run.line_number, begun = line.number, None
                 overviews.add(line.rank)
         elif sections.get(line.rank) in (*_RESULTS, _REQUESTS) and not _take(runs[line.rank], line):
             del sections[line.rank]
     yield from runs.values()
+    if begun:
+        yield Run(begun.number, is_closed=False)
 
 
 def _take(run: Run, line: Line) -> bool:
