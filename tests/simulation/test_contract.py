@@ -21,7 +21,7 @@ from slurmgate.schedulers.base import Answer, ControllerAway, Submission
 from slurmgate.schedulers.slurm.scheduler import SlurmScheduler
 
 POOL = default_pool("p", "slurm")
-RESOURCES = dict.fromkeys(("cpus", "tasks", "memory_mb", "time_s", "gpus", "exclusive")) | {"nodes": 1}
+RESOURCES = dict.fromkeys(("cpus", "tasks", "memory_mb", "time_s", "exclusive")) | {"nodes": 1, "gpus": 0}
 COMMANDS = {PASSES: "true", EXITS_6: "exit 6", RUNS_ON: "sleep 300"}
 
 
