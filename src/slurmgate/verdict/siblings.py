@@ -48,8 +48,8 @@ def of_the_deciding_job(evidence: Evidence, ends: Sequence[JobEnd], explain: Exp
             own.append((end, its, error))
         else:
             lost.append((end, replace(its, imposed=imposed or its.imposed)))
-    # A job that was cancelled has often only waited for the one that failed.
-    lost.sort(key=lambda one: one[0].state == "CANCELLED")
+    # A job that was cancelled has often only waited for the one that failed, and a part fails with another.
+    lost.sort(key=lambda one: (one[0].state == "CANCELLED", is_alone and one[0].state == "FAILED"))
     for end, its, error in own:
         if not any(_came_of(end, error, other) for other, _ in lost if imposed or other.state != "CANCELLED"):
             return replace(its, imposed=None if imposed and imposed["blame"] == "infra" else imposed)
