@@ -163,3 +163,35 @@ def test_ranks_and_services_in_a_container_that_has_only_bash(tmp_path, submit, 
     assert {"0 ours *** v1+shared", "1 ours *** v1+shared"} <= set(job.text().splitlines())
     (facts,) = job.result["environment"].values()
     assert (facts["version"], facts["image"]) == ("v1", f"{image}@{digest}")
+
+
+def without_controller(job, condition):
+    """Slurm's commands fail while the shell's `condition` holds."""
+    (job.root / "bin").mkdir()
+    for name in ("scontrol", "srun"):
+        away = f"if {condition}; then echo 'Unable to contact slurm controller' >&2; exit 1; fi"
+        (job.root / "bin" / name).write_text(f'#!/bin/bash\n{away}\nPATH=${{PATH#*:}} exec {name} "$@"\n')
+        (job.root / "bin" / name).chmod(0o755)
+    job.env["PATH"] = f"{job.root}/bin:{job.env['PATH']}"
+    return job
+
+
+def test_a_step_waits_for_the_controller_until_the_jobs_limit(tmp_path, submit):
+    steps = step("sleep 2; touch away", "a"), step("echo ran", tasks=1)
+    patient = Try(tmp_path / "patient", *steps, launching={"scheduler": "slurm"})
+    late = Try(tmp_path / "late", *steps, launching={"scheduler": "slurm"}, time_s=5)
+    submit(without_controller(patient, "rm away 2>/dev/null"), "-N1")
+    submit(without_controller(late, "true"), "-N1")
+    assert (finished(patient).failure, patient.text()) == (None, "ran\n")
+    assert (finished(late).failure["kind"], late.text()) == ("controller", "")
+
+
+def test_a_ranked_server_keeps_its_grace_when_its_shell_dies(tmp_path, submit):
+    handler = "lambda *_: (time.sleep(1.6), print('saved'))"
+    script = f"import signal, time; signal.signal(15, {handler}); print('up', os.getpid()); time.sleep(300)"
+    server = service(f'$PYTHON -Sc "import os; {script}"; true', ready=("log", "up"), tasks=1)
+    job = submit(Try(tmp_path, "true", services=[server], launching={"scheduler": "slurm"}), "-N1")
+    assert finished(job).failure is None
+    _, pid, *rest = job.text("server.log").split()
+    assert rest == ["saved"]
+    eventually(lambda: not is_alive(pid))

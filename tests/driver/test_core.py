@@ -191,7 +191,7 @@ def test_a_job_that_slurm_has_lost_is_stopped_before_it_is_judged():
     [cancel] = core.tell(Due.CANCELLING)
     core.wait(60)
     assert (cancel.to_stop, is_ripe(core)) == ([core.live], False)
-    core.tell(events.ToldToStop(cancel.to_stop)), core.wait(7)
+    core.tell(events.ToldToStop(cancel.to_stop)), core.wait(74)  # Its node may be cut off.
     assert not is_ripe(core)
     core.wait(1)
     assert is_ripe(core)

@@ -16,7 +16,7 @@ signal.signal(signal.SIGTERM, lambda *_: terms.append(say("term")))
 say("up"); print("up", flush=True)
 while not terms:
     time.sleep(0.02)
-time.sleep(0.3)
+time.sleep(2 if os.environ["SLURMGATE_SHARD"].startswith("end") else 0.8)
 say("saved")
 """
 RUN = "python3 work.py; true"
@@ -80,15 +80,16 @@ def test_time_in_the_freezer_counts_for_nothing(site, project_on):
     assert any("suspended" in warning for warning in project.record["warnings"])
 
 
-def test_a_step_that_finds_no_controller_is_retried(site, project_on):
+def test_a_step_waits_for_the_controller(site, project_on):
     project = project_on(site, "ssh")
-    steps = {"a": f"{MARK}; {HOLD}", "b": {"run": MARK, "tasks": 1}}
-    project.suite(f"one: {json.dumps({'steps': steps, 'retry': {'max': 1, 'wait': '1s'}})}")
+    steps = {"a": f"{MARK}; {HOLD}; sleep 2", "b": {"run": MARK, "tasks": 1, "time": "10s"}}
+    project.suite(f"one: {json.dumps({'steps': steps, 'nodes': 2, 'stall': '15s', 'retry': 0})}")
     running = project.start_run()
     project.await_marks(1)
     site.stop("slurmctld")
     project.release()
-    wait_for(lambda: any("SLURM_JOB_ID" in log.read_text() for log in project.workdir.rglob("b.log")))
+    site.sh("login", "sleep 3; ! squeue; ! squeue; ! squeue")  # srun would have given up by now
     site.start("slurmctld")
     running.wait().expect(0)
-    assert (len(project.marks), len(project.record["tries"])) == (3, 2)
+    assert (len(project.marks), len(project.record["tries"])) == (3, 1)
+    assert any("controller" in warning for warning in project.record["warnings"])

@@ -19,20 +19,23 @@ FILTER_WAIT_S = 10  # for a `tee` or the like to pass on the last of a command's
 # note. With --kill-on-bad-exit, srun's code may be that of the ranks it killed, so the first rank to fail
 # leaves another. CONT and TERM together are Slurm ending the step, whatever the script's handler exits with.
 # With cgroups, Slurm signals only this wrapper: if its idle coprocess hears nothing, it passes the signal on.
+# Its times are in hundredths of a second; the agent leaves a grace of more than a second in a file.
 # Bash's `wait` gives -1 where a signal and the script's end come in the same instant.
 _RANK_VARIABLES = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID\n"
 _RANK = """\
 export SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-$SLURM_PROCID.jsonl
-mark=SLURMGATE_RANK_MARK=$SLURMGATE_NOTES/$SLURM_PROCID/ killed= slurmgate_pid= slurmgate_ticks=7
+mark=SLURMGATE_RANK_MARK=$SLURMGATE_NOTES/$SLURM_PROCID/ killed= slurmgate_pid= slurmgate_grace=100
+slurmgate_clock() {{ read -r slurmgate_now _ </proc/uptime && slurmgate_now=${{slurmgate_now/.}}; }}
 marked() {{
   grep -lsF "$mark" /proc/[0-9]*/environ
   [ $? != 127 ] || for p in /proc/[0-9]*/environ; do [[ ! -O $p || $(<$p) != *"$mark"* ]] || echo $p; done
 }}
 pass_on() {{
   slurmgate_woken=1 killed+="signal $1"$'\\n'
+  [ $1 != TERM ] || {{ slurmgate_clock; : ${{slurmgate_since:=$slurmgate_now}}; }}
   read -t 0.1 -u "${{COPROC[0]}}"
   (($? > 128)) || return 0
-  slurmgate_ticks=100
+  slurmgate_grace=1000
   (for p in $([ $1 != TERM ] || marked); do
     p=${{p//[!0-9]}}; [ $p = "$slurmgate_pid" ] || slurmgate_rest+=" $p"
   done
@@ -74,7 +77,8 @@ end() {{
   kill -TERM $2 && sleep 0.2
 }}
 if [ -n "$slurmgate_term" ] && ((code)); then
-  while look && ((slurmgate_ticks--)); do sleep 0.1; done
+  read -r slurmgate_grace <"$SLURMGATE_NOTES.grace"
+  while look && slurmgate_clock && ((slurmgate_now - slurmgate_since < slurmgate_grace)); do sleep 0.1; done
   kill -KILL $work $filters
 elif look && {{ sleep 0.2; look; }}; then
   end left "$work"; kill -KILL $work

@@ -7,9 +7,11 @@ import time
 
 from . import disk
 from .commands import shell_line
-from .failures import Ended, duration, signal_name, signal_warning
-from .process import processes
-from .process.loop import NEVER, TICK_S, Loop
+from .failures import CUT_OFF_S, Ended, duration, signal_name, signal_warning
+from .process import processes, watchdog
+from .process.clock import NEVER, part_after
+from .process.contact import Contact
+from .process.loop import TICK_S, Loop
 from .process.output import Log, Stream
 from .process.processes import SIGTERM
 from .secrets.masking import Masker
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 
 SIGNAL_WAIT_S = 0.5
 LEFTOVER_GRACE_S = 1.0
+SCRIPT_GRACE_S = 300.0
+LOST_PART = 0.1  # of a time limit: with this much taken from it, reaching it is not the workload's fault
 CODES_OF_ENDING_SIGNALS = (129, 130, 137, 143)
 _MAY_COME_OF_A_FULL_DISK = ("exit", "service", "image", "launch", "cases", "agent")
 
@@ -48,8 +52,14 @@ class Job:
         self.started = started  # by the monotonic clock
         self.out = self.path("out")
         self.loop = Loop(
-            marker=b"SLURMGATE_OUT=" + os.fsencode(self.out), farewell=launch["signal"] + ".done"
+            marker=b"SLURMGATE_OUT=" + os.fsencode(self.out),
+            farewell=launch["signal"] + ".done",
+            contact=Contact(allocation.job_id if allocation.on_slurm else None),
+            signal_grace_s=SCRIPT_GRACE_S if launch["script"] and allocation.on_slurm else watchdog.GRACE_S,
         )
+        self.loop.time_left = self._time_left
+        self.lease_left_s: Callable[[], float] = lambda: NEVER
+        self.controller_heard_at = started
         self.secret_env: dict[str, str] = {}
         self.secrecy = Secrecy(environ, (), launch.get("not_secrets", ()))
         self.masker = Masker(self.secrecy.values)
@@ -123,14 +133,21 @@ class Job:
         self._limits.append(
             (seconds or NEVER, since, f"{what} reached its time limit of {duration(seconds or 0)}")
         )
+        self.loop.beat()
 
     def lift_last_limit(self) -> None:
         self._limits.pop()
+        self.loop.beat()
+
+    def _time_left(self) -> float:
+        limits = (most - self.loop.clock.since(at) for most, at, _ in self._limits)
+        return 0 if self.failure else min(self.lease_left_s(), *limits)
 
     def record(self, ended: Ended, cause: OSError | None = None) -> None:
         """Keeps the first failure, and says whether it came with a full disk."""
         if self.failure is None:
-            self.failure = ended.failure
+            self.failure = (self._watchdogs_doing() or ended).failure
+            self.loop.beat()
             self.failure["log"] = self.failure["log"] or self.current_log
             errors = [cause, *(log.error for log in self.logs.values())]
             if self.failure["kind"] in _MAY_COME_OF_A_FULL_DISK and (
@@ -145,7 +162,7 @@ class Job:
             due = self.check()
             if done():
                 return True
-            if (left_s := seconds - self.loop.clock.since(began)) <= 0:
+            if (left_s := seconds - self.loop.clock.watched_since(began)) <= 0:
                 return False
             self.loop.turn(min(time.monotonic() + left_s, due))
 
@@ -153,9 +170,12 @@ class Job:
         """Raises Ended if the job must end; otherwise returns when to look again."""
         self.check_signal()
         now = time.monotonic()
-        left_s, message = min((most - self.loop.clock.since(at), text) for most, at, text in self._limits)
+        clock = self.loop.clock
+        left_s, most, at, message = min(
+            (most - clock.since(at), most, at, text) for most, at, text in self._limits
+        )
         if left_s <= 0:
-            raise Ended("time_limit", message)
+            raise self._limit_reached(most, at, message)
         if now >= self._tick_at:
             self._tick_at = now + TICK_S
             for check in self.periodic_checks:
@@ -166,7 +186,35 @@ class Job:
             check()
         return min(self._tick_at, now + left_s)
 
+    def _limit_reached(self, limit_s: float, since: float, message: str) -> Ended:
+        clock = self.loop.clock
+        clock.note_awake()
+        if (hung_s := part_after(since, clock.hangs)) >= limit_s * LOST_PART:
+            return self._hang(f"hung for about {hung_s:.0f}s, and {message}")
+        if (away_s := part_after(since, clock.outages)) >= limit_s * LOST_PART:
+            return Ended("controller", f"Slurm's controller was away for about {away_s:.0f}s, and {message}")
+        return Ended("time_limit", message)
+
+    def check_watchdog(self) -> None:
+        if ended := self._watchdogs_doing():
+            raise ended
+
+    def _watchdogs_doing(self) -> Ended | None:
+        """Whatever the workload exited with then says nothing about it."""
+        reason = self.loop.watchdog.reason()
+        if reason == watchdog.CUT_OFF:
+            return self._hang(
+                f"did not answer for {duration(CUT_OFF_S)}, nor did Slurm say that the job runs"
+            )
+        if reason == watchdog.DUE:
+            return self._hang("hung while the job's time or its lease ran out")
+        return None
+
+    def _hang(self, what: str) -> Ended:
+        return Ended("share", f"the share {what}", node=self.allocation.here)
+
     def check_signal(self) -> None:
+        self.check_watchdog()
         if self.loop.signal:
             message = f"the job received {signal_name(self.loop.signal)}"
             raise Ended("signal", message, exit_code=128 + self.loop.signal)
@@ -187,8 +235,10 @@ class Job:
             self.loop.wait(lambda: self.loop.signal, SIGNAL_WAIT_S)
         self.check_signal()
 
-    def slurm_has_sent_term(self) -> bool:
-        """Whether Slurm is ending every step. Many servers take a second one for an order to abort."""
+    def has_had_term(self) -> bool:
+        """Whether Slurm or the watchdog is ending it all. Many servers abort at a second TERM."""
+        if self.loop.watchdog.reason():
+            return True
         if not self.allocation.on_slurm:
             return False
         if self.failure and self.failure["kind"] == "stopped":  # the driver's scancel follows its stop file
@@ -198,7 +248,7 @@ class Job:
     def pass_term_on(self, grace_s: float) -> float:
         """To what Slurm's TERM did not reach. Returns the grace that is left."""
         loop, script = self.loop, self.loop.forward_to
-        if loop.term_reached_descendants():
+        if loop.watchdog.reason() or loop.term_reached_descendants():
             return grace_s
         if script and script.code is None:  # As under plain sbatch, its trap decides what its children get.
             processes.send([script.pid], SIGTERM)
@@ -210,8 +260,14 @@ class Job:
     def interruptions(self) -> list[str]:
         """Warnings."""
         found = [signal_warning("the script", signal_name(number)) for number in sorted(self.loop.forwarded)]
-        if seconds := sum(end - start for start, end in self.loop.clock.suspensions):
+        clock = self.loop.clock
+        # The CONT of a cancellation makes a hang look like a suspension.
+        if not self.loop.watchdog.reason() and (seconds := part_after(self.started, clock.suspensions)):
             found.append(f"the job was suspended for about {seconds:.0f}s, so its timings are suspect")
+        if seconds := part_after(self.started, clock.hangs):
+            found.append(f"the share hung for about {seconds:.0f}s, which may have slowed the job")
+        if seconds := part_after(self.started, clock.outages):
+            found.append(f"the job waited about {seconds:.0f}s for Slurm's controller")
         return found
 
     def _check_stall(self, now: float) -> None:
@@ -220,7 +276,7 @@ class Job:
             return
         grown = [log.grown_at for log in self.logs.values()]
         self._active_at = max(self._active_at, now - self._age_of_outputs(), *grown)
-        if self.loop.clock.since(self._active_at) >= stall_s:
+        if self.loop.clock.watched_since(self._active_at) >= stall_s:
             raise Ended("stall", f"no log has grown for {duration(stall_s)}")
 
     def _age_of_outputs(self) -> float:

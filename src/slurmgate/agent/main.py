@@ -8,7 +8,7 @@ import time
 from . import disk, jsonio
 from .allocation import Allocation
 from .failures import EXIT_NOT_STARTED, Ended
-from .job import Job
+from .job import SCRIPT_GRACE_S, Job
 from .launch.tasks import GRACE_S
 from .lease import Lease
 from .process import processes
@@ -27,7 +27,6 @@ SCHEMA_VERSION = 1
 KEY_VARIABLE = "SLURMGATE_KEY"
 RESERVED_BYTES = 8192
 SERVICE_GRACE_S = 3.0
-SCRIPT_GRACE_S = 300.0
 # Slurm's log grows after the result, and the driver knows its own files.
 NOT_OUTPUTS = ("slurm.log", "job.sh", "config.json", "cases.jsonl", "stop", "result.json", "result.json.part")
 HELPERS = {
@@ -95,7 +94,8 @@ def _claim(folder: str, job_id: str | None, batch: str) -> bool:
 
 def _begin(job: Job, batch: str, key: str) -> None:
     disk.write(job.launch["signal"] + ".started", b"")
-    lease = Lease(batch, job.folder, job.launch["lease_s"], job.loop.clock)
+    lease = Lease(batch, job.folder, job.launch["lease_s"], job.loop)
+    job.lease_left_s = lease.left_s
     job.periodic_checks.append(lease.check)
     job.check()
     sealed = os.path.join(batch, "secrets")
@@ -137,6 +137,7 @@ def _end(run: Run) -> int:
         _attempt(job, lambda: _write_result(run))
         grace_s = SCRIPT_GRACE_S
     _attempt(job, lambda: run.launcher.stop_everything(grace_s))
+    _attempt(job, job.check_watchdog)
     for work in job.after_stop:
         _attempt(job, work)
     for log in job.logs.values():

@@ -186,6 +186,8 @@ FailureKind = Literal[
     "signal",  # the agent was told to end by the scheduler or a person
     "stopped",  # by a `stop` file
     "lease",
+    "share",  # it hung until the workload had to be ended
+    "controller",  # it was away, and the wait for it used up the time limit
     "stall",
     "pattern",
     "service",

@@ -133,6 +133,8 @@ class Run:
             from .node.metering import Meter
 
             meter = Meter(self.launcher, power)
+        if not job.launch["script"]:
+            self.launcher.await_means(step_command(step, job.workload))
         job.check()
         job.current_log = job.log(step["name"]).name
         began, ending = time.monotonic(), None

@@ -48,6 +48,8 @@ _TYPE_BY_KIND = {
     "signal": ErrorType.JOB_CANCELLED,
     "stopped": ErrorType.JOB_CANCELLED,
     "lease": ErrorType.LEASE_EXPIRED,
+    "share": ErrorType.JOB_NODE_FAIL,
+    "controller": ErrorType.JOB_LAUNCH_FAILED,
     "stall": ErrorType.JOB_STALLED,
     "pattern": ErrorType.LOG_PATTERN_MATCHED,
     "service": ErrorType.SERVICE_FAILED,
@@ -56,8 +58,9 @@ _TYPE_BY_KIND = {
     "cases": ErrorType.CASE_FAILED,
     "agent": ErrorType.JOB_STATUS_UNKNOWN,
 }
+_CAUSE_BY_KIND = {"time_limit": "time_limit", "share": "filesystem"}
 # The agent ended these itself, for a reason that stands whatever Slurm did next.
-_OWN_DECISIONS = ("time_limit", "lease", "stall", "pattern")
+_OWN_DECISIONS = ("time_limit", "lease", "share", "controller", "stall", "pattern")
 _EXPLAINED_BY_LOG = ("exit", "stall", "pattern", "service", "image", "cases", "agent")
 
 Explain = Callable[[str], Finding | None]
@@ -183,7 +186,7 @@ def _from_failure(failure: Failure, explain: Explain) -> Error:
         line=failure["line"],
         line_number=failure["line_number"],
         node=failure["node"],
-        cause="time_limit" if kind == "time_limit" else None,
+        cause=_CAUSE_BY_KIND.get(kind),
         blame=failure["blame"],
     )
     finding = explain(log) if log and kind in _EXPLAINED_BY_LOG else None

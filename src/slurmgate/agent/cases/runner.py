@@ -147,5 +147,5 @@ class CaseRunner:
         return (self._rules["timeout_s"] or 0) + (0 if between_cases else self._rules["startup_s"])
 
     def _is_overdue(self) -> bool:
-        silent_s = self._job.loop.clock.since(self._heard_at)
+        silent_s = self._job.loop.clock.watched_since(self._heard_at)
         return bool(self._rules["timeout_s"]) and silent_s >= self._allowance_s()

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .srun import SrunTask
 
 SRUN_GRACE_S = 10.0
+RELAY_S = 0.5  # for TERM to reach the ranks, and their end to reach srun
 
 
 class Launcher:
@@ -82,9 +83,8 @@ class Launcher:
             first = allocation.in_rank_order(command.nodes)[0]
             own["MASTER_ADDR"] = self.network.address(first)
             own["MASTER_PORT"] = str(self.network.port(first, command.name))
-        elsewhere = [allocation.nodes[index] for index in command.nodes] != [allocation.here]
-        needs_srun = bool(command.image and self.images and self.images.runtime.needs_srun)
-        if allocation.on_slurm and (command.tasks or elsewhere or needs_srun):
+        if self._needs_srun(command):
+            self.await_means(command)
             return self._start_with_srun(command, own, out, err)
         own = {**allocation.task_counts, **own}
         children, notes = [], []
@@ -102,6 +102,19 @@ class Launcher:
             return NotedTask(self.job, children, bool(command.tasks), notes, bool(command.image))
         return Task(self.job, children, has_ranks=bool(command.tasks))
 
+    def await_means(self, command: Command) -> None:
+        """`start` does so too; call it first to keep the wait out of the command's own time."""
+        if self._needs_srun(command):
+            from .controller import await_controller
+
+            await_controller(self.job)
+
+    def _needs_srun(self, command: Command) -> bool:
+        allocation = self.job.allocation
+        elsewhere = [allocation.nodes[index] for index in command.nodes] != [allocation.here]
+        is_contained = command.image and self.images and self.images.runtime.needs_srun
+        return allocation.on_slurm and bool(command.tasks or elsewhere or is_contained)
+
     def name_groups(self, name: str, children: Sequence[Child]) -> None:
         """So that what they leave running can be told from the rest."""
         self._groups.update((child.pid, name) for child in children)
@@ -116,7 +129,8 @@ class Launcher:
         job = self.job
         for srun in self._sruns:
             srun.output.is_being_stopped = not (job.failure or srun.is_gone())
-        warn = not job.slurm_has_sent_term()
+        warn = not job.has_had_term()
+        job.loop.watchdog.tell("warned")
         grace_s = self._warn_ranks(self._sruns, grace_s) if warn else job.pass_term_on(grace_s)
         try:
             if self._background or job.loop.workload():
@@ -131,6 +145,8 @@ class Launcher:
         running = {step: task for task in tasks if (step := task.running_step())}
         if not running:
             return grace_s
+        for task in running.values() if grace_s > GRACE_S else ():
+            task.allow(grace_s)
         env = {name: value for name, value in self.job.environ.items() if not name.startswith("SCANCEL_")}
         try:
             unheard = Stream(lambda data: None, self.job.masker)
@@ -138,7 +154,7 @@ class Launcher:
         except OSError:
             return grace_s
         self.job.loop.wait(
-            lambda: all(task.children[0].code is not None for task in running.values()), grace_s
+            lambda: all(task.children[0].code is not None for task in running.values()), grace_s + RELAY_S
         )
         return grace_s / 2
 

@@ -8,6 +8,7 @@ import time
 
 from .. import disk
 from ..failures import Ended
+from .controller import await_controller
 from .tasks import GRACE_S, Task, start_helper
 
 TYPE_CHECKING = False
@@ -58,6 +59,7 @@ class Network:
         return self._shown
 
     def _ask_slurm(self, nodes: list[str]) -> dict[str, dict[str, str]]:
+        await_controller(self._job)
         output = bytearray()
         argv = ["scontrol", "--oneliner", "show", "node", ",".join(nodes)]
         task = Task(self._job, [self._job.spawn(argv, {}, output.extend)])

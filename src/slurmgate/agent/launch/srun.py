@@ -8,7 +8,8 @@ import time
 from .. import disk
 from ..commands import FILTER_WAIT_S
 from ..failures import Exit, signal_warning, some
-from ..process.loop import NEVER, TICK_S
+from ..process.clock import NEVER
+from ..process.loop import TICK_S
 from .tasks import Task
 
 TYPE_CHECKING = False
@@ -173,6 +174,13 @@ class SrunTask(Task):
                     found.append(warning(f"step {step}", f"{names}, in {notes.name(sorted(programs))}"))
         return found
 
+    def allow(self, grace_s: float) -> None:
+        """Without cgroups it is a rank's wrapper that kills what outlives its script."""
+        try:
+            disk.write(self._path + ".grace", b"%d\n" % (grace_s * 100))
+        except OSError:
+            pass
+
     def running_step(self) -> str | None:
         """As scancel names it."""
         note = self._read("step") if self._srun.code is None else []
@@ -182,7 +190,7 @@ class SrunTask(Task):
         if self._first is None and (first := self._read_first_failure()):
             self._first, self._failed_at = first, now
         if self._srun.code is not None:
-            return self._has_all_notes() or self._has_waited_for_notes(now)
+            return self._has_all_notes() or self._has_waited_for_notes()
         if now - self.output.refused_at >= OTHER_RANKS_WAIT_S:
             self._notes.read(endings=False)
             if self.output.refused.intersection(self._notes.unstarted()):
@@ -205,7 +213,7 @@ class SrunTask(Task):
             return True
         return not self._notes.unfinished() and self.output.refused.issuperset(self._notes.unstarted())
 
-    def _has_waited_for_notes(self, now: float) -> bool:
+    def _has_waited_for_notes(self) -> bool:
         try:
             os.utime(self._path)  # a change of its own makes an NFS client drop its copy of the listing
             for name in disk.names(self._path):
@@ -213,7 +221,7 @@ class SrunTask(Task):
         except OSError:
             pass
         patience_s = min(self._file_wait_s, OTHER_RANKS_WAIT_S) if self._srun.code else self._file_wait_s
-        return now - self._srun.ended_at >= patience_s
+        return self._job.loop.clock.watched_since(self._srun.ended_at) >= patience_s
 
     def _conclude(self, now: float) -> Exit:
         notes = self._notes

@@ -108,6 +108,9 @@ def start_helper(job: Job, arguments: Sequence[str], nodes: Sequence[str], out: 
     """Runs `start.py ARGUMENTS` once on each of `nodes`. `out` gets srun's own messages too."""
     argv = helper_argv(*arguments)
     if list(nodes) != [job.allocation.here]:
+        from .controller import await_controller
+
+        await_controller(job)
         srun = [flag for flag in srun_argv(arguments[0], nodes, 1, 1) if "kill-on-bad-exit" not in flag]
         argv = [*srun, "--kill-on-bad-exit=0", *node_order(nodes, job.environ), *argv]
     return Task(job, [job.spawn(argv, {"SLURMGATE_OUT": job.out}, out)])

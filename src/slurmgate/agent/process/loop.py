@@ -7,7 +7,7 @@ import select
 import time
 
 from . import processes
-from .clock import Clock
+from .clock import NEVER, Clock
 from .processes import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM
 from .watchdog import Watchdog
 
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     import signal
     from collections.abc import Callable, Mapping, Sequence
 
+    from .contact import Contact
     from .output import Stream
 else:
     import _signal as signal  # `signal` imports `enum`
 
-NEVER = float("inf")
 TICK_S = 0.5
 KILL_WAIT_S = 0.7
 CONT_TO_TERM_S = 1.0
@@ -46,9 +46,12 @@ class Child:
 
 
 class Loop:
-    def __init__(self, marker: bytes, farewell: str) -> None:
+    def __init__(self, marker: bytes, farewell: str, contact: Contact, signal_grace_s: float) -> None:
         self.signal: int | None = None  # the first that asked the agent to end
         self.clock = Clock()
+        self.time_left: Callable[[], float] = lambda: NEVER  # until the workload must end
+        self.share_answers = True
+        self._beat_at = -NEVER
         self.forwarded: set[int] = set()
         self.forward_to: Child | None = None  # gets USR1 and USR2
         self.orphan_codes: dict[int, int | None] = {}  # for the processes that are entered here
@@ -57,10 +60,10 @@ class Loop:
         self._streams: list[Stream] = []
         self._marker = marker
         self._continued_at, self._signalled_at = -NEVER, NEVER
+        hold_signals()
         for number in HANDLED_SIGNALS:
             signal.signal(number, self._on_signal)
-        hold_signals()
-        self._watchdog = Watchdog(marker, farewell)
+        self.watchdog = Watchdog(marker, farewell, contact, signal_grace_s)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         self._is_subreaper = processes.become_subreaper()
         self._wakeup, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -115,7 +118,8 @@ class Loop:
     def turn(self, until: float) -> None:
         """Sleeps until output comes, a child ends, a signal arrives or `until`, and deals with it."""
         self.clock.note_awake()
-        now = time.monotonic()
+        if (now := time.monotonic()) - self._beat_at >= TICK_S:
+            self.beat()
         self._streams = [stream for stream in self._streams if not stream.closed]
         poll = select.poll()
         poll.register(self._wakeup, select.POLLIN)
@@ -124,6 +128,7 @@ class Loop:
             poll.register(stream.fd, 0 if resting else select.POLLIN)
             until = min(until, stream.rests_until) if resting else until
         ready = dict(poll.poll(max(0.0, min(until - now, TICK_S)) * 1000))
+        self.clock.note_woken()
         now = time.monotonic()
         for stream in self._streams:
             if stream.fd in ready or 0 < stream.rests_until <= now:
@@ -135,11 +140,16 @@ class Loop:
             os.read(self._wakeup, 4096)
             self._reap()
 
+    def beat(self) -> None:
+        """Gives the watchdog what it needs, should the agent's next touch of the share never return."""
+        self._beat_at = time.monotonic()
+        self.watchdog.tell("beat", self.time_left(), int(self.share_answers))
+
     def wait(self, done: Callable[[], object], seconds: float) -> bool:
         """Waits without looking after the job: for use once it is ending anyway."""
         began = time.monotonic()
         while not done():
-            if (left_s := seconds - self.clock.since(began)) <= 0:
+            if (left_s := seconds - self.clock.watched_since(began)) <= 0:
                 return False
             self.turn(time.monotonic() + left_s)
         return True
@@ -147,7 +157,7 @@ class Loop:
     def term_reached_descendants(self) -> bool:
         """With proctrack/cgroup, Slurm signals the agent alone. The watchdog keeps what it is sent."""
         for _ in range(TERM_LOOKS):
-            if processes.is_pending(self._watchdog.pid, SIGTERM):
+            if processes.is_pending(self.watchdog.pid, SIGTERM):
                 return True
             time.sleep(TERM_LOOK_S)
         return False
@@ -175,6 +185,7 @@ class Loop:
     def stop_workload(self, grace_s: float, warn: bool) -> None:
         """Ends all but the agent's forks, which may have yet to read its last output."""
         self.stop_found(self.workload, grace_s, warn)
+        self.watchdog.tell("done")
         self.drain()
         kept = [stream for fork in self._forks for stream in fork.streams]
         for stream in self._streams:
@@ -184,7 +195,7 @@ class Loop:
     def close(self) -> None:
         if forks := [fork for fork in self._forks if fork.code is None]:
             self.stop(forks, 0)
-        self._watchdog.dismiss()
+        self.watchdog.dismiss()
 
     def workload(self) -> set[int]:
         """Every process of the job but the agent's forks."""
@@ -197,7 +208,7 @@ class Loop:
         return self._all_but(set(self._children))
 
     def _all_but(self, children: set[int]) -> set[int]:
-        me, known = os.getpid(), {*children, self._watchdog.pid}
+        me, known = os.getpid(), {*children, self.watchdog.pid}
         if self._is_subreaper:
             if processes.own_children() == known:
                 return set()
@@ -228,7 +239,7 @@ class Loop:
         self._streams += streams
 
     def _adopt(self, pid: int, streams: list[Stream]) -> Child:
-        self._watchdog.add(pid)
+        self.watchdog.tell("add", pid)
         child = self._children[pid] = Child(pid, streams)
         return child
 
@@ -244,7 +255,7 @@ class Loop:
             code = code if code >= 0 else 128 - code
             child = self._children.pop(pid, None)
             if child:
-                self._watchdog.forget(pid)
+                self.watchdog.tell("forget", pid)
                 child.code, child.ended_at = code, time.monotonic()
                 for stream in child.streams:
                     stream.pump()
@@ -254,6 +265,7 @@ class Loop:
     def _on_signal(self, number: int, frame: object) -> None:
         if number in ENDING_SIGNALS:
             self.signal = self.signal or number
+            self.watchdog.tell("signalled")
             self._signalled_at = min(self._signalled_at, time.monotonic())
         elif number == signal.SIGCONT:
             self._continued_at = time.monotonic()

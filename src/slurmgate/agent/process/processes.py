@@ -25,6 +25,14 @@ def become_subreaper() -> bool:
         return False
 
 
+def let_go_of_files() -> None:
+    """For a process that must fork while the share hangs: closing a file there would block."""
+    os.chdir("/")
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in (0, 1, 2):
+        os.dup2(null, fd)
+
+
 def own_children() -> set[int] | None:
     """None where the kernel does not list them."""
     try:

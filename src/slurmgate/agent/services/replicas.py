@@ -79,7 +79,7 @@ class Replica:
             self._launcher.job.rule_out_cancellation(self._waiter.code)
             raise Ended("agent", f"the readiness check of service {name} ended with code {self._waiter.code}")
         timeout_s = ready["timeout_s"] if ready else START_WAIT_S
-        if self._launcher.job.loop.clock.since(self._started_at) < timeout_s:
+        if self._launcher.job.loop.clock.watched_since(self._started_at) < timeout_s:
             return
         if absent := self.task.absent():
             raise absent.launch_failure(f"service {name}, after {duration(timeout_s)}", self.log_name)

@@ -1,6 +1,6 @@
 """When the evidence on a try is as complete as it will get. Every wait here is bounded."""
 
-from slurmgate.agent.failures import EXIT_NOT_STARTED
+from slurmgate.agent.failures import CUT_OFF_S, EXIT_NOT_STARTED
 from slurmgate.driver.core.actions import Action, Finish
 from slurmgate.driver.core.events import FilesLate
 from slurmgate.driver.core.pool import PoolState
@@ -16,7 +16,8 @@ _KILL_WAIT_S = 90.0
 _ACCOUNTING_LAG_S = 120.0
 _FIRST_SECONDS_S = 6.0  # for which accounting may not know a job at all
 _LAST_WORDS_S = 2.0
-FENCE_S = 8.0  # for an agent that Slurm has lost to see its stop file and end the workload
+_OBEY_S = 8.0  # for an agent that Slurm has lost to see its stop file and end the workload
+FENCE_S = CUT_OFF_S + 15  # for a node that cannot see that file to end the workload by itself
 _LOOK_AGAIN_S = 0.5
 _MOST_PER_TURN = 200  # so that a wave of endings does not keep the queue from being refilled
 _SHELL_EXITS = 126  # from here on, a code is the shell's or a signal's, and not the agent's own
@@ -144,7 +145,9 @@ def _wait_without_result(state: PoolState, live: LiveTry) -> float:
     if not state.is_slurm:
         return 0.2
     if needs_fence(state, live):
-        return FENCE_S
+        # No retry follows in a run that is stopping, and a later attempt has a fence of its own.
+        may_run_on = live.started and not live.agent.announced_end and not state.stopping
+        return FENCE_S if may_run_on else _OBEY_S
     if final is None and not live.abort.error:
         if slurm.accounting_lags and not _has_vanished(state, live):
             return min(_ACCOUNTING_LAG_S, pool["outage_timeout_s"])
