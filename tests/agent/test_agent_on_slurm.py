@@ -48,7 +48,7 @@ def test_cancellation_is_a_signal_whatever_the_handler_does(tmp_path, submit, cl
 
 
 def test_ranks_get_term_when_the_job_is_stopped(tmp_path, submit):
-    script = "trap 'echo bye $RANK; exit 0' TERM; echo ready $RANK; sleep 300 & wait"
+    script = "trap 'echo bye $RANK; exit 0' TERM; echo ready $RANK; while :; do sleep 300 & wait; done"
     job = submit(Try(tmp_path, step(script, tasks=1), **ON_SLURM)).await_text("ready 0").await_text("ready 1")
     (job.folder / "stop").touch()
     assert finished(job).failure["kind"] == "stopped"

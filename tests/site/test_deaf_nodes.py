@@ -19,7 +19,7 @@ def begin(site, project, ranks=1):
 
 
 def await_the_workloads_end(site, project, rank=""):
-    wait_for(lambda: site.call("ctl", f"flock -n {project.marks_file}.lock{rank} true").returncode == 0)
+    wait_for(lambda: site.call("ctl", f"flock -n {project.marks_file}.lock{rank} true").code == 0)
 
 
 def blames(project):
@@ -45,7 +45,7 @@ def test_a_cancellation_reaches_the_workload_while_the_share_hangs(new_site, pro
     project.job(f"trap 'echo term >>\"$MARKS\"; exit' TERM; {FIRST_HOLDS}", retry=0)
     running, [node] = begin(site, project)
     site.hang(node)
-    site.sh("ctl", "sleep 1; scancel --me")
+    site.sh("ctl", "sleep 1; scancel --user=ci")
     await_the_workloads_end(site, project)
     site.heal(node)
     running.wait()

@@ -20,7 +20,7 @@ FILTER_WAIT_S = 10  # for a `tee` or the like to pass on the last of a command's
 # leaves another. CONT and TERM together are Slurm ending the step, whatever the script's handler exits with.
 # With cgroups, Slurm signals only this wrapper: if its idle coprocess hears nothing, it passes the signal on.
 # Its times are in hundredths of a second; the agent leaves a grace of more than a second in a file.
-# Bash's `wait` gives -1 where a signal and the script's end come in the same instant.
+# Where a signal and the script's end come in the same instant, `wait` outlasts every child and gives -1.
 _RANK_VARIABLES = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID\n"
 _RANK = """\
 export SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-$SLURM_PROCID.jsonl
@@ -49,7 +49,9 @@ slurmgate_note=$SLURMGATE_NOTES/$SLURM_PROCID
 echo "$SLURM_PROCID $SLURM_STEP_NUM_TASKS $SLURMD_NODENAME" >"$slurmgate_note"
 (trap - INT QUIT; SLURMGATE_RANK_MARK=$slurmgate_note/ exec {bash}) <&0 &
 slurmgate_pid=$!
-while slurmgate_woken=; wait $slurmgate_pid; code=$?; ((code > 128 && slurmgate_woken)); do :; done
+while slurmgate_woken=; wait $slurmgate_pid; code=$?; ((code > 128 && slurmgate_woken)); do
+  kill -0 $slurmgate_pid 2>/dev/null || kill $COPROC_PID 2>/dev/null
+done
 slurmgate_pid=
 ((code >= 0)) || code=$((slurmgate_term ? 143 : 255))
 [ "$code/$slurmgate_cont/$slurmgate_term" != 0/1/1 ] || code=143
