@@ -10,7 +10,7 @@ from support.project import HOLD, MARK, wait_for
 
 
 def record_connections(project):
-    project.wrap("ssh", 'echo $$ >> $STATE/pids; exec $REAL "$@"')
+    project.wrap("ssh", '[ "$1" = -G ] || echo $$ >> $STATE/pids; exec $REAL "$@"')
     return lambda: [int(pid) for pid in (project.bin / "pids").read_text().split()]
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
+from . import interpreter
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
@@ -189,9 +191,13 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
     return ["bash", "-e", "-o", "pipefail", "-c", run, command.name]
 
 
-def helper_argv(*arguments: str) -> list[str]:
+def helper_argv(*arguments: str, is_elsewhere: bool = False) -> list[str]:
     """Starts one of `main.HELPERS`."""
-    return [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "start.py"), *arguments]
+    libraries = interpreter.OWN_LIBRARIES
+    if is_elsewhere or os.environ.get("LD_LIBRARY_PATH", "") != libraries:
+        lines = interpreter.starting(sys.executable, libraries, '"$@"')
+        return interpreter.shell_argv(lines, interpreter.START, *arguments)
+    return [sys.executable, "-I", "-S", interpreter.START, *arguments]
 
 
 def srun_argv(name: str, nodes: Sequence[str], tasks: int, cpus_per_task: int | str) -> list[str]:

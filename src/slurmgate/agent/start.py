@@ -1,14 +1,19 @@
 """The agent's entry point: `python -I -S start.py ARGS`, from a copy of this folder under any name.
 
-It is compiled at every start, so it stays short.
+It is compiled at every start, so it stays short. Python 3.6 must get as far as `hand_over`.
 """
 
 import gc
+import os
 import sys
 
 if __name__ == "__main__":
     package = sys.modules["slurmgate_agent"] = type(sys)("slurmgate_agent")
     package.__path__ = [__file__.rpartition("/")[0] or "."]
+    interpreter = __import__("slurmgate_agent.interpreter", fromlist=["hand_over"])
+    interpreter.restore_libraries(os.environ)
+    if sys.version_info < (3, 9):  # noqa: UP036
+        interpreter.hand_over(sys.argv)
     name = {"sbatch": "submit.recorder", "unwrap": "submit.wrapper"}.get(sys.argv[1])
     gc.disable()  # imports leave nothing to collect
     module = __import__("slurmgate_agent." + (name or "main"), fromlist=["main"])

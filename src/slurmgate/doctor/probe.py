@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from enum import IntFlag
 from pathlib import Path
 
+from slurmgate.agent.interpreter import SEARCH
 from slurmgate.doctor.findings import Finding, Status
 from slurmgate.model.config import Pool
 
@@ -26,6 +27,11 @@ _RUNTIME_REMEDY = {
     "pyxis": "pyxis needs `enroot` on the nodes and --container-image in `srun --help`: "
     "ask the site, or use `container: apptainer`",
 }
+# As in a job. 126 is a program for another architecture; one that lacks its libraries ends the job.
+_FALL_BACK = (
+    '"$python" -I -S -c "import sys; sys.exit(126 * (sys.version_info < (3, 9)))" 2>/dev/null; '
+    f'[ $? != 126 ] && [ -x "$python" ] || {{ {SEARCH}; python=${{python:-python3}}; }}'
+)
 
 
 class Fault(IntFlag):
@@ -66,7 +72,7 @@ class Probe:
             "#!/bin/sh",
             f"marker={quote(f'{self.folder}/{MARKER_NAME}')} python={quote(self.python)} faults=0 waited=0",
             "fault() { faults=$((faults | $1)); }",
-            "" if self.pool["python"] else '[ -x "$python" ] || python=python3',
+            "" if self.pool["python"] else _FALL_BACK,
             f'version=$("$python" -I -S -c {quote(version)}) || fault {Fault.PYTHON.value}',
             f"runtime=$({_RUNTIME_VERSION[runtime]}) || fault {Fault.RUNTIME.value}" if runtime else "",
             f"[ -d {quote(str(self.suite_folder or '/'))} ] || fault {Fault.SUITE_UNSEEN.value}",

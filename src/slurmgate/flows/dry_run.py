@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 
+from slurmgate.agent.interpreter import SHELL
 from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.secrets.secrecy import Secrecy
 from slurmgate.driver.core.submit_limit import SubmitLimit
@@ -66,7 +67,7 @@ def _describe_batch(work: Work, batch: Batch, listing: Listing) -> Iterator[str]
     by_sbatch = pool["scheduler"] == "slurm" and batch.mode is LaunchMode.SUITE
     where = f" on {pool['ssh'][0]}" if pool["ssh"] else ""
     yield f"== pool {pool['name']}{where}: {plural(batch.size, 'shard')}"
-    yield "$ " + shlex.join(sbatch(pool, submission) if by_sbatch else ["/bin/sh", submission.script])
+    yield "$ " + shlex.join(sbatch(pool, submission) if by_sbatch else [*SHELL, submission.script])
     yield _indented(launcher.script(batch))
     for live in batch.tries:
         resolved = work.assignments[live.shard.id]

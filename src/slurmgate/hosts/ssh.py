@@ -11,35 +11,71 @@ import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from slurmgate.agent.interpreter import IS_NEW_ENOUGH, SEARCH, shell_argv
 from slurmgate.errors import InputError
 from slurmgate.hosts.host import Unreachable
 from slurmgate.hosts.remote import relay
 
-CONNECT_TIMEOUT_S = 45.0
-_PYTHONS = ("python3", "python3.13", "python3.12", "python3.11", "python3.10", "python3.9")
+LOGIN_TIMEOUT_S = 35.0  # on top of ConnectTimeout
 _NO_PYTHON = "no Python 3.9 or newer was found there; name one with the pool key python"
 _HOPELESS = (_NO_PYTHON, "Permission denied (", "Host key verification failed", "open user config")
 _GREETING = b"@slurmgate-listening"
-# OpenSSH keeps the first value that it is given, so a pool's own options win over these.
-_DEFAULTS = ("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=5", "ServerAliveCountMax=3")
-_FIXED = ("-T", "-o", "RemoteCommand=none", "-o", "LogLevel=ERROR")
+# OpenSSH keeps the first value that it is given, so a pool's own options win over all of ours.
+_NEEDED = ("-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none", "-o", "LogLevel=ERROR")
+_ALSO_NEEDED = {"sessiontype": "default", "stdinnull": "no", "forkafterauthentication": "no"}  # since 8.7
+_DEFAULTS = {"connecttimeout": "10", "serveraliveinterval": "5"}
 
 
-def ssh_argv(host: str, options: Sequence[str], python: str | None) -> list[str]:
-    """The remote command is one line, quoted so that sh and tcsh read it alike."""
+class Login(NamedTuple):
+    argv: list[str]
+    timeout_s: float
+    may_be_master: bool
+
+
+def plan_login(host: str, options: Sequence[str], python: str | None, environ: Mapping[str, str]) -> Login:
+    theirs = _configured(host, options, environ)
+    ours = {name: value for name, value in _DEFAULTS.items() if theirs.get(name, "0") in ("0", "none")}
+    ours |= {name: value for name, value in _ALSO_NEEDED.items() if theirs.get(name, value) != value}
+    added = [word for name, value in ours.items() for word in ("-o", f"{name}={value}")]
+    return Login(
+        ["ssh", *options, *added, *_NEEDED, "--", host, _remote_command(python)],
+        LOGIN_TIMEOUT_S + int((theirs | ours)["connecttimeout"]),
+        theirs.get("controlmaster", "false") != "false",
+    )
+
+
+def _configured(host: str, options: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """Empty where ssh cannot say; connecting then shows why."""
+    # With BatchMode, Debian's ssh makes up a ServerAliveInterval.
+    argv = ["ssh", "-G", "-o", "BatchMode=no", *options, *_NEEDED, "--", host, "true"]
+    try:
+        said = subprocess.run(
+            argv,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=environ,
+            timeout=LOGIN_TIMEOUT_S,
+            start_new_session=True,
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    return dict(line.partition(" ")[::2] for line in os.fsdecode(said.stdout).splitlines())
+
+
+def _remote_command(python: str | None) -> str:
+    """One line, quoted so that sh and tcsh read it alike."""
     loader = (
         f"import os, sys; os.write(1, bytes({list(b'%c%s%c' % (10, _GREETING, 10))})); "
         "exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))"
     )
-    candidates = shlex.quote(python) if python else " ".join(_PYTHONS)
+    choice = f"python={shlex.quote(python)}; {IS_NEW_ENOUGH} || python=" if python else SEARCH
     script = (
-        f'for p in {candidates}; do "$p" -S -c "import sys; sys.exit(sys.version_info < (3, 9))" '
-        f'</dev/null 2>/dev/null && exec "$p" -I -S -c "{loader}"; done; echo "{_NO_PYTHON}" >&2; exit 127'
+        f'set +o posix; {choice}; [ -z "$python" ] || exec "$python" -I -S -c "{loader}"; '
+        f'echo "{_NO_PYTHON}" >&2; exit 127'
     )
-    defaults = [word for option in _DEFAULTS for word in ("-o", option)]
-    return ["ssh", *options, *defaults, *_FIXED, "--", host, f"exec /bin/sh -c {shlex.quote(script)}"]
+    return f"exec {shlex.join(shell_argv([script]))}"
 
 
 def _relay_program() -> bytes:
@@ -55,13 +91,14 @@ def _relay_program() -> bytes:
 
 
 class _Session:
-    def __init__(self, host: str, argv: Sequence[str], environ: Mapping[str, str]) -> None:
+    def __init__(self, host: str, login: Login, environ: Mapping[str, str]) -> None:
         self._host = host
+        self._may_carry_others = False
         pipe = subprocess.PIPE
         try:
             # A session of its own: it must outlive a signal to the process group, to carry the scancel.
             self._process = subprocess.Popen(
-                argv, stdin=pipe, stdout=pipe, stderr=pipe, env=environ, start_new_session=True
+                login.argv, stdin=pipe, stdout=pipe, stderr=pipe, env=environ, start_new_session=True
             )
         except FileNotFoundError:
             raise InputError("ssh is not on PATH: install the OpenSSH client") from None
@@ -73,7 +110,8 @@ class _Session:
         self._listener = threading.Thread(target=self._read_complaints, daemon=True)
         self._listener.start()
         threading.Thread(target=self._read_replies, daemon=True).start()
-        self._await(0, CONNECT_TIMEOUT_S)
+        self._await(0, login.timeout_s)
+        self._may_carry_others = login.may_be_master
 
     def request(self, operation: str, arguments: Sequence[Any], timeout: float) -> Any:
         number = next(self._ids)
@@ -91,9 +129,18 @@ class _Session:
 
     def close(self) -> None:
         self.alive = False
+        if self._may_carry_others:  # Their sessions would end with it, so it is left to end by itself.
+            threading.Thread(target=self._hang_up, daemon=True).start()
+            return
         if self._process.poll() is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+
+    def _hang_up(self) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
         self._process.wait()
 
     def _await(self, number: int, timeout: float) -> dict[str, Any]:
@@ -172,8 +219,9 @@ class Ssh:
             failures = []
             for _ in range(len(self._hosts)):
                 host = self._hosts[0]
+                login = plan_login(host, self._options, self._python, self._environ)
                 try:
-                    self._session = _Session(host, ssh_argv(host, self._options, self._python), self._environ)
+                    self._session = _Session(host, login, self._environ)
                     return self._session
                 except Unreachable as failure:
                     failures.append(failure)

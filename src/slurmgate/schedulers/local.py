@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+from slurmgate.agent.interpreter import SHELL
 from slurmgate.agent.protocol import Resources
 from slurmgate.hosts.remote.locking import try_lock
 from slurmgate.hosts.remote.operations import without_slurm_settings
@@ -37,7 +38,7 @@ class LocalScheduler:
         self._lock = threading.Lock()
 
     def command(self, submission: Submission) -> list[str]:
-        return ["/bin/sh", submission.script]
+        return [*SHELL, submission.script]
 
     def has_room(self, wanted: Resources, live: Iterable[Resources]) -> bool:
         if sum(map(_cores, live)) + _cores(wanted) > local_cores():

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from slurmgate.agent.failures import EXIT_NOT_STARTED
+from slurmgate.agent.interpreter import EXIT_NO_PYTHON, NO_PYTHON
 from slurmgate.agent.protocol import AgentResult, Failure
 from slurmgate.model.record import BLAME_BY_TYPE, Error, ErrorType, make_error
 from slurmgate.model.steps import unproven_step
@@ -215,6 +216,8 @@ def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:
     if evidence.has_agent and not evidence.started and code == EXIT_NOT_STARTED:
         message = "the job could not claim its try in the work folder, and ran nothing"
         return explained(make_error("run", ErrorType.JOB_LAUNCH_FAILED, message, evidence=log), explain)
+    if evidence.has_agent and not evidence.started and code == EXIT_NO_PYTHON:
+        return make_error("run", ErrorType.JOB_LAUNCH_FAILED, NO_PYTHON, evidence=log, blame="user")
     if evidence.has_agent and not evidence.started:
         when = "before the workload started" if log else _WITHOUT_A_TRACE
         message = f"the job {_how_it_ended(code)} {when}; try `slurmgate doctor`"

@@ -106,8 +106,9 @@ class NotedTask(Task):
 
 def start_helper(job: Job, arguments: Sequence[str], nodes: Sequence[str], out: Sink) -> Task:
     """Runs `start.py ARGUMENTS` once on each of `nodes`. `out` gets srun's own messages too."""
-    argv = helper_argv(*arguments)
-    if list(nodes) != [job.allocation.here]:
+    is_elsewhere = list(nodes) != [job.allocation.here]
+    argv = helper_argv(*arguments, is_elsewhere=is_elsewhere)
+    if is_elsewhere:
         from .controller import await_controller
 
         await_controller(job)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import disk
+from ..interpreter import restore_libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,7 +67,9 @@ def find_trees(is_root: Callable[[int, int, int], bool]) -> set[int]:
 def environment(pid: int | str = "self") -> dict[str, str]:
     """As the process got it: Python adds to its own."""
     pairs = [os.fsdecode(item).partition("=") for item in disk.read(f"/proc/{pid}/environ").split(b"\0")]
-    return {name: value for name, equals, value in pairs if name and equals}
+    environ = {name: value for name, equals, value in pairs if name and equals}
+    restore_libraries(environ)
+    return environ
 
 
 def has_variable(pid: int, assignment: bytes) -> bool:

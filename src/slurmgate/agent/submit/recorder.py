@@ -30,11 +30,12 @@ from contextlib import suppress
 from typing import IO, NoReturn, TypedDict
 
 from .. import disk
+from ..interpreter import OWN_LIBRARIES, SHEBANG, START, starting
 from ..process import processes
 from ..secrets.masking import Masker
 from ..secrets.secrecy import Secrecy
 from .sbatch_options import RUNS_NOTHING, SBATCH, Request, values, without
-from .stand_ins import FOLDER, KEY_VARIABLE, REQUEUE_VARIABLE, requeues_by_path, starting, with_session_noted
+from .stand_ins import FOLDER, KEY_VARIABLE, REQUEUE_VARIABLE, requeues_by_path, with_session_noted
 from .wrapper import withheld, wrap
 
 CALL_PREFIX = "call-"
@@ -174,9 +175,10 @@ class _Recording:
             os.chmod(path, 0o700)
         self._plain[KEY_VARIABLE], sealed = wrap(text, path, arguments, env)
         disk.write(f"{stem}.sealed", sealed)
-        unwrap = shlex.join(["unwrap", self._batch, f"{stem}.sealed"])
-        start = starting(sys.executable, os.path.dirname(os.path.dirname(__file__)), unwrap, or_python3=True)
-        lines = ["#!/bin/bash", *map(self._masker.mask_text, request.header()), *start, ""]
+        start = starting(
+            sys.executable, OWN_LIBRARIES, shlex.join([START, "unwrap", self._batch, f"{stem}.sealed"])
+        )
+        lines = [SHEBANG, *map(self._masker.mask_text, request.header()), *start, ""]
         disk.write(f"{stem}.sh", os.fsencode(with_session_noted("\n".join(lines), self._batch)))
         return []
 

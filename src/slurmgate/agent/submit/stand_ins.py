@@ -77,11 +77,3 @@ def with_session_noted(script: str, batch: str) -> str:
 def noted_sessions(names: Iterable[str]) -> list[tuple[str, str]]:
     """Each session and its owner, from the names in a batch's folder."""
     return [name[len(_SESSION) :].partition(".")[::2] for name in names if name.startswith(_SESSION)]
-
-
-def starting(python: str, agent: str, arguments: str, *, or_python3: bool) -> list[str]:
-    """The shell lines that become the agent. `arguments` is shell text."""
-    lines = [f"python={shlex.quote(python)}"]
-    if or_python3:
-        lines.append('[ -x "$python" ] || python=python3')
-    return [*lines, f'exec "$python" -I -S {shlex.quote(f"{agent}/start.py")} {arguments}']

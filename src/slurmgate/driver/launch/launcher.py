@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from slurmgate.agent.interpreter import SHEBANG, starting
 from slurmgate.agent.protocol import BatchScript, Launch, Secrets, Step, Workload
 from slurmgate.agent.submit import stand_ins
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
@@ -40,14 +41,14 @@ class Launcher:
         if batch.mode is LaunchMode.COMMAND:
             start = [stand_ins.noting_session(folder, stand_ins.THE_COMMAND), *start]
         if user is None:
-            return "\n".join(["#!/bin/sh", *start, ""])
+            return "\n".join([SHEBANG, *start, ""])
         if batch.mode.has_agent:
             start = [*self._before_a_script(batch.tries[0]), *start]
         elif user.request.can_be_wrapped:
             start = self._starting(shlex.join(["unwrap", folder, f"{folder}/{SECRETS_NAME}"]))
         else:
             return user.text
-        return "\n".join(["#!/bin/bash", *user.header, *start, ""])  # dash would drop `module`.
+        return "\n".join([SHEBANG, *user.header, *start, ""])
 
     def launch(self, live: LiveTry) -> Launch:
         folder, style, user = self.places.try_folder(live), live.batch.mode, live.shard.assigned.script
@@ -120,7 +121,7 @@ class Launcher:
             texts[f"{stand_ins.FOLDER}/scontrol"] = stand_ins.scontrol_text(own)
         if batch.mode is LaunchMode.COMMAND:
             start = self._starting(f'sbatch {shlex.quote(self.places.batch(batch.name))} "$@"')
-            texts[f"{stand_ins.FOLDER}/sbatch"] = "\n".join(["#!/bin/bash", *start, ""])
+            texts[f"{stand_ins.FOLDER}/sbatch"] = "\n".join([SHEBANG, *start, ""])
         return {**{name: os.fsencode(text) for name, text in texts.items()}, "tasks": tasks, "lease": b"0"}
 
     def sealed(self, batch: Batch, also_mask: Collection[str]) -> tuple[dict[str, str], dict[str, bytes]]:
@@ -165,8 +166,8 @@ class Launcher:
         )
 
     def _starting(self, arguments: str) -> list[str]:
-        or_python3 = not self.pool["python"] and self.places.python != "python3"
-        return stand_ins.starting(self.places.python, self.places.agent, arguments, or_python3=or_python3)
+        entry = shlex.quote(f"{self.places.agent}/start.py")
+        return starting(self.places.python, self.places.libraries, f"{entry} {arguments}")
 
     def _stand_ins(self, batch: Batch) -> str:
         return f"{self.places.batch(batch.name)}/{stand_ins.FOLDER}"

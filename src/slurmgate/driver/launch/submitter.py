@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from slurmgate.agent.interpreter import SHELL
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log
 from slurmgate.driver.core.events import Answered
@@ -65,7 +66,7 @@ class Submitter:
         if assignment.watched:
             context.perform(Log([Confirmed(batch.name, [assignment.watched])]))
         elif batch.mode is LaunchMode.COMMAND:
-            context.host.submit(["/bin/sh", submission.script], env, submission.cwd, submission.folder)
+            context.host.submit([*SHELL, submission.script], env, submission.cwd, submission.folder)
         else:
             said = context.scheduler.submit(submission)
             for live in batch.tries if said.warning else ():

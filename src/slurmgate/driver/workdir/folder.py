@@ -61,10 +61,13 @@ def tries_folder(root: str, batch: str) -> str:
 class Places:
     """The paths alone."""
 
-    def __init__(self, pool: Pool, out: OutFolder, prefix: str, home: str, python: str) -> None:
+    def __init__(
+        self, pool: Pool, out: OutFolder, prefix: str, home: str, python: str, libraries: str = ""
+    ) -> None:
         workdir = pool["workdir"] or (_DEFAULT_SSH_WORKDIR if pool["ssh"] else None)
         self.in_place = workdir is None
         self.python = pool["python"] or python
+        self.libraries = libraries  # an LD_LIBRARY_PATH with which it runs
         if workdir is None:
             self.root, self._tries = str(out.work), str(out.path)
             self.image_cache = f"{home}/.cache/slurmgate/images"

@@ -54,7 +54,8 @@ class Operations:
 
     def describe(self) -> dict[str, str]:
         # The interpreter itself: a virtual environment may not be on the nodes, and a shim is slow.
-        return {"python": os.path.realpath(sys.executable), "home": os.path.expanduser("~")}
+        python, libraries = os.path.realpath(sys.executable), os.environ.get("LD_LIBRARY_PATH", "")
+        return {"python": python, "libraries": libraries, "home": os.path.expanduser("~")}
 
     def run(self, argv: list[str], env: dict[str, str], timeout: float) -> dict[str, Any]:
         program = self._programs.get(argv[0], "")

@@ -34,16 +34,37 @@ def _restore_bytes(value: dict[str, Any]) -> Any:
 
 
 def login_environment() -> dict[str, str]:
-    """Sites often put Slurm on PATH in a profile, which SSH does not read for a command."""
-    if shutil.which("sbatch"):
-        return dict(os.environ)
+    """Sites often set up Slurm or `module` in a profile, which SSH does not read for a command."""
+    plain = dict(os.environ)
+    if not shutil.which("sbatch"):
+        return {**plain, **_from_login_shell()}
+    if _has_module(plain) or not _profile_mentions_modules() or not _has_module(login := _from_login_shell()):
+        return plain
+    path = login.get("PATH", "").split(":")  # Debian's profile starts it afresh.
+    dropped = [folder for folder in plain.get("PATH", "").split(":") if folder not in path]
+    return {**plain, **login, "PATH": ":".join(dropped + path)}
+
+
+def _has_module(environ: dict[str, str]) -> bool:
+    return "BASH_FUNC_module%%" in environ or "BASH_FUNC_module()" in environ
+
+
+def _profile_mentions_modules() -> bool:
+    """A login shell can be slow, so it is not started for nothing."""
+    search = "grep -qsiE 'module|lmod' /etc/profile /etc/profile.d/*.sh ~/.bash_profile ~/.profile"
+    return subprocess.run(search, shell=True, stdin=subprocess.DEVNULL).returncode == 0
+
+
+def _from_login_shell() -> dict[str, str]:
+    argv, nothing = ["bash", "-lc", r"printf '\0\0'; exec env -0"], subprocess.DEVNULL
     try:
-        argv = ["bash", "-lc", r"printf '\0\0'; exec env -0"]
-        printed = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=20).stdout
+        printed = subprocess.run(
+            argv, stdin=nothing, stdout=subprocess.PIPE, stderr=nothing, timeout=20
+        ).stdout
     except (OSError, subprocess.TimeoutExpired):
-        return dict(os.environ)
+        return {}
     pairs = (os.fsdecode(item).partition("=") for item in printed.partition(b"\0\0")[2].split(b"\0"))
-    return {**os.environ, **{name: value for name, _, value in pairs if name}}
+    return {name: value for name, _, value in pairs if name}
 
 
 def serve(operations: object) -> None:

@@ -14,6 +14,7 @@ SQUEUE_FIELDS = (
     *("JobArrayID", "State", "Name", "NodeList", "exit_code", "SubmitTime", "StartTime", "EndTime"),
     *("Reason", "DerivedEC", "Command"),
 )
+WISH_FIELDS = ("Partition", "TimeLimit", "TimeMin", "NumNodes", "PriorityLong")
 OUTPUT_FIELDS = (
     *("JobArrayID", "JobID", "ArrayJobID", "ArrayTaskID", "BatchHost", "UserName", "Name", "WorkDir"),
     *("STDOUT", "STDERR"),
@@ -21,6 +22,7 @@ OUTPUT_FIELDS = (
 SACCT_FIELDS = ("JobID", "State", "JobName", "NodeList", "ExitCode", "Submit", "Start", "End")
 EPOCH_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 _MOST_LISTED_TASKS = 100
+_FIRST_FEDERATED_ID = 1 << 26  # the bits above name the cluster that a job came from
 _DEADLINE_MARGIN_S = 600
 
 
@@ -64,11 +66,14 @@ def _output_pattern(submission: Submission) -> str:
     return f"{submission.folder.replace('%', '%%')}/slurm-{'%a' if submission.count > 1 else '0'}.out"
 
 
-def squeue(cluster: str | None, job_id: str | None = None, names: Sequence[str] = SQUEUE_FIELDS) -> list[str]:
+def squeue(
+    cluster: str | None, job_id: str | None = None, names: Sequence[str] = SQUEUE_FIELDS + WISH_FIELDS
+) -> list[str]:
     # One user or one id is a narrow request; a list of ids would fetch the whole job table.
     fields = ",".join(f"{name}:{SEPARATOR}" for name in names)
     which = f"--jobs={job_id}" if job_id else "--me"
-    return ["squeue", *_on(cluster), which, "--noheader", "--all", "--array", "--states=all", "-O", fields]
+    every = ["--all", "--array", "--states=all", "--sibling"]
+    return ["squeue", *_on(cluster), which, "--noheader", *every, "-O", fields]
 
 
 def sacct(cluster: str | None, selection: Sequence[str]) -> list[str]:
@@ -79,20 +84,21 @@ def sacct(cluster: str | None, selection: Sequence[str]) -> list[str]:
 def sacct_jobs(jobs: Collection[JobRef]) -> list[str]:
     if len(jobs) > _MOST_LISTED_TASKS:
         jobs = {job.parent for job in jobs}
-    return ["--jobs", ",".join(sorted(job.id for job in jobs))]
+    return [*_siblings(jobs), "--jobs", ",".join(sorted(job.id for job in jobs))]
 
 
 def sacct_name(name: str, age_s: float) -> list[str]:
-    return [f"--name={name}", f"--starttime=now-{int(age_s) + 600}"]  # The default is midnight.
+    since = f"--starttime=now-{int(age_s) + 600}"  # The default is midnight.
+    return ["--federation", f"--name={name}", since]
 
 
 def sacct_submit_line(job: JobRef) -> list[str]:
     layout = ["--noheader", "--parsable", f"--delimiter={SEPARATOR}", "--format=WorkDir,SubmitLine"]
-    return ["sacct", *_on(job.cluster), "--jobs", job.id, "--allocations", *layout]
+    return ["sacct", *_on(job.cluster), *sacct_jobs([job]), "--allocations", *layout]
 
 
 def sacct_script(job: JobRef) -> list[str]:
-    return ["sacct", *_on(job.cluster), "--jobs", job.id, "--batch-script"]
+    return ["sacct", *_on(job.cluster), *sacct_jobs([job]), "--batch-script"]
 
 
 def scancel(cluster: str | None, jobs: Iterable[JobRef]) -> list[str]:
@@ -106,6 +112,14 @@ def scontrol(cluster: str | None, *words: str) -> list[str]:
 def sinfo_nodes(partition: str | None) -> list[str]:
     where = [f"--partition={partition}"] if partition else []
     return ["sinfo", "--Node", *where, "--format=%N %P %T %E"]
+
+
+def _siblings(jobs: Iterable[JobRef]) -> list[str]:
+    """Accounting has a job under the cluster that ran it. --federation does nothing beside --clusters."""
+    for job in jobs:
+        if job.parent.id.isdecimal() and int(job.parent.id) >= _FIRST_FEDERATED_ID:
+            return ["--allclusters" if job.cluster else "--federation"]
+    return []
 
 
 def _on(cluster: str | None) -> list[str]:

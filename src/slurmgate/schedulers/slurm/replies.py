@@ -1,11 +1,13 @@
 """What Slurm's commands print."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 from slurmgate.model.job_ref import JobRef
 from slurmgate.schedulers.base import Answer, JobStatus, Submitted
-from slurmgate.schedulers.slurm.commands import SACCT_FIELDS, SEPARATOR, SQUEUE_FIELDS
+from slurmgate.schedulers.slurm.commands import SACCT_FIELDS, SEPARATOR, SQUEUE_FIELDS, WISH_FIELDS
+from slurmgate.schedulers.slurm.partitions import Settings, Wish, is_true_of_all
 
 UNNAMED = "allocation"  # what sacct calls a job in its first seconds
 _OUT_OF_MEMORY = ("253", "0:125")  # Slurm's pseudo-signal for it, raw and as text
@@ -60,13 +62,19 @@ def read_sbatch(code: int | None, text: str) -> Submitted:
     return Submitted(Answer.UNINTELLIGIBLE, jobs[-1] if jobs else None, message, certain=False)
 
 
-def read_squeue(text: str, cluster: str | None = None) -> list[JobStatus]:
+def read_squeue(
+    text: str, cluster: str | None = None, settings_of: Callable[[str], Settings] = lambda partition: {}
+) -> list[JobStatus]:
     statuses = []
     for line in text.split("\n"):
         fields = [field.strip() for field in line.split(SEPARATOR)]
         if len(fields) <= len(SQUEUE_FIELDS) or not fields[0][:1].isdigit():
             continue
         job_id, *common, reason, worst_step, script = fields[: len(SQUEUE_FIELDS)]
+        wish = Wish(*fields[len(SQUEUE_FIELDS) :][: len(WISH_FIELDS)])
+        if "," in wish.partitions and can_never_start(reason):
+            partitions = [settings_of(name) for name in wish.partitions.split(",")]
+            reason += "" if is_true_of_all(reason, wish, partitions) else f" in one of {wish.partitions}"
         status = replace(
             _status(JobRef(job_id, cluster), *common),
             script=script,

@@ -11,9 +11,11 @@ from slurmgate.errors import InputError
 from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool
 from slurmgate.model.job_ref import JobRef
+from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import Answer, ControllerAway, JobStatus, Submission, Submitted
-from slurmgate.schedulers.slurm import commands, replies
+from slurmgate.schedulers.slurm import commands, federation, replies
 from slurmgate.schedulers.slurm.outputs import OutputFile, read_outputs
+from slurmgate.schedulers.slurm.partitions import Settings, read_partitions
 from slurmgate.schedulers.slurm.shares import Shares
 
 # A rate-limited client sleeps instead of failing, so every call has a bound of ours.
@@ -29,6 +31,7 @@ class SlurmScheduler:
         self._shares = Shares(pool, lambda argv: host.run(argv, CALL_TIMEOUT_S))
         self.has_accounting = True
         self._has_answered = False
+        self._partitions: dict[str | None, dict[str, Settings]] = {}
         self.clusters: set[str] = set()
         self.note_clusters(pool["sbatch"])
 
@@ -56,13 +59,17 @@ class SlurmScheduler:
     def query(self, others: Collection[JobRef] = ()) -> list[JobStatus]:
         statuses = []
         for cluster in self._clusters():
-            statuses += replies.read_squeue(self._ask(commands.squeue(cluster)).out, cluster)
+            statuses += self._read_queue(self._ask(commands.squeue(cluster)), cluster)
         listed = {status.job.parent for status in statuses}
         for job in others:
             if job.parent not in listed:
                 reply = self._ask(commands.squeue(job.cluster, job.id), tolerate="Invalid job id")
-                statuses += replies.read_squeue(reply.out, job.cluster)
-        return statuses
+                statuses += self._read_queue(reply, job.cluster)
+        statuses = federation.one_row_each(statuses)
+        # The first cluster may still list a job that the one which ran it has forgotten.
+        revoked = [status.job for status in statuses if status.state == federation.REVOKED]
+        over = {row.job for row in self.account(revoked) or () if row.phase is Phase.FINAL}
+        return [status for status in statuses if status.job not in over]
 
     def account(self, jobs: Collection[JobRef]) -> list[JobStatus] | None:
         statuses = []
@@ -127,6 +134,15 @@ class SlurmScheduler:
     def release(self, jobs: Collection[JobRef]) -> None:
         for cluster, its_jobs in _by_cluster(jobs).items():
             self._try(commands.scontrol(cluster, "release", ",".join(sorted(job.id for job in its_jobs))))
+
+    def _read_queue(self, reply: Reply, cluster: str | None) -> list[JobStatus]:
+        def settings_of(partition: str) -> Settings:
+            if cluster not in self._partitions:
+                shown = self._ask(commands.scontrol(cluster, "--all", "--oneliner", "show", "partition"))
+                self._partitions[cluster] = read_partitions(shown.out)
+            return self._partitions[cluster].get(partition, {})
+
+        return replies.read_squeue(reply.out, cluster, settings_of)
 
     def _setting(self, name: str) -> int | None:
         found = re.search(rf"^{name}\s*=\s*(\d+)", self._try(["scontrol", "show", "config"]).out, re.M)
