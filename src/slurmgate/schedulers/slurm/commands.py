@@ -14,7 +14,7 @@ SQUEUE_FIELDS = (
     *("JobArrayID", "State", "Name", "NodeList", "exit_code", "SubmitTime", "StartTime", "EndTime"),
     *("Reason", "DerivedEC", "Command"),
 )
-WISH_FIELDS = ("Partition", "TimeLimit", "TimeMin", "NumNodes", "PriorityLong")
+ASKED_FIELDS = ("Partition", "TimeLimit", "TimeMin", "NumNodes", "PriorityLong")
 OUTPUT_FIELDS = (
     *("JobArrayID", "JobID", "ArrayJobID", "ArrayTaskID", "BatchHost", "UserName", "Name", "WorkDir"),
     *("STDOUT", "STDERR"),
@@ -67,7 +67,7 @@ def _output_pattern(submission: Submission) -> str:
 
 
 def squeue(
-    cluster: str | None, job_id: str | None = None, names: Sequence[str] = SQUEUE_FIELDS + WISH_FIELDS
+    cluster: str | None, job_id: str | None = None, names: Sequence[str] = SQUEUE_FIELDS + ASKED_FIELDS
 ) -> list[str]:
     # One user or one id is a narrow request; a list of ids would fetch the whole job table.
     fields = ",".join(f"{name}:{SEPARATOR}" for name in names)

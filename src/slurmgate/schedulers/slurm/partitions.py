@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-Settings = Mapping[str, str]
+from slurmgate.schedulers.slurm.capacity import Fields
 
 # A reason is true of every partition if they agree on the settings that it comes from.
 _COMES_FROM = {
@@ -17,8 +17,8 @@ _COMES_FROM = {
 }
 
 
-class Wish(NamedTuple):
-    """What squeue prints for `commands.WISH_FIELDS`."""
+class Asked(NamedTuple):
+    """What squeue prints for `commands.ASKED_FIELDS`."""
 
     partitions: str = ""
     time: str = ""
@@ -27,29 +27,25 @@ class Wish(NamedTuple):
     priority: str = ""
 
 
-def read_partitions(text: str) -> dict[str, Settings]:
-    """From `scontrol --oneliner show partition`."""
-    rows = (dict(word.partition("=")[::2] for word in line.split()) for line in text.splitlines())
-    return {row["PartitionName"]: row for row in rows if "PartitionName" in row}
-
-
-def is_true_of_all(reason: str, wish: Wish, partitions: Sequence[Settings]) -> bool:
-    if reason == "BadConstraints" and wish.priority == "0":  # Slurm has given up on it.
+def is_true_of_all(reason: str, asked: Asked, partitions: Sequence[Fields]) -> bool:
+    if reason == "BadConstraints" and asked.priority == "0":  # Slurm has given up on it.
         return True
+    if len(partitions) < len(set(asked.partitions.split(","))):  # One is hidden from this user.
+        return False
     for pattern, names in _COMES_FROM.items():
         if re.fullmatch(pattern, reason):
-            return all(partitions) and len({tuple(map(one.get, names)) for one in partitions}) == 1
-    return all(one and _shuts_out(one, wish, reason) for one in partitions)
+            return len({tuple(map(one.get, names)) for one in partitions}) == 1
+    return all(_shuts_out(one, asked, reason) for one in partitions)
 
 
-def _shuts_out(partition: Settings, wish: Wish, reason: str) -> bool:
+def _shuts_out(partition: Fields, asked: Asked, reason: str) -> bool:
     """A QOS can lift either limit, so only the one that Slurm has named counts."""
-    nodes = int(wish.nodes) if wish.nodes.isdecimal() else None
+    nodes = int(asked.nodes) if asked.nodes.isdecimal() else None
     if nodes and nodes > _number(partition.get("TotalNodes", "")):
         return True
     if nodes and reason == "PartitionNodeLimit":
         return not int(partition.get("MinNodes", 0)) <= nodes <= _number(partition.get("MaxNodes", ""))
-    wanted_s = _seconds(wish.least_time) or _seconds(wish.time)
+    wanted_s = _seconds(asked.least_time) or _seconds(asked.time)
     return reason == "PartitionTimeLimit" and wanted_s > (_seconds(partition.get("MaxTime", "")) or math.inf)
 
 

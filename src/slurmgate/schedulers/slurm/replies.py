@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from slurmgate.model.job_ref import JobRef
 from slurmgate.schedulers.base import Answer, JobStatus, Submitted
-from slurmgate.schedulers.slurm.commands import SACCT_FIELDS, SEPARATOR, SQUEUE_FIELDS, WISH_FIELDS
-from slurmgate.schedulers.slurm.partitions import Settings, Wish, is_true_of_all
+from slurmgate.schedulers.slurm.capacity import Fields
+from slurmgate.schedulers.slurm.commands import ASKED_FIELDS, SACCT_FIELDS, SEPARATOR, SQUEUE_FIELDS
+from slurmgate.schedulers.slurm.partitions import Asked, is_true_of_all
 
 UNNAMED = "allocation"  # what sacct calls a job in its first seconds
 _OUT_OF_MEMORY = ("253", "0:125")  # Slurm's pseudo-signal for it, raw and as text
@@ -63,7 +64,7 @@ def read_sbatch(code: int | None, text: str) -> Submitted:
 
 
 def read_squeue(
-    text: str, cluster: str | None = None, settings_of: Callable[[str], Settings] = lambda partition: {}
+    text: str, cluster: str | None = None, partitions: Callable[[str], list[Fields]] = lambda names: []
 ) -> list[JobStatus]:
     statuses = []
     for line in text.split("\n"):
@@ -71,10 +72,10 @@ def read_squeue(
         if len(fields) <= len(SQUEUE_FIELDS) or not fields[0][:1].isdigit():
             continue
         job_id, *common, reason, worst_step, script = fields[: len(SQUEUE_FIELDS)]
-        wish = Wish(*fields[len(SQUEUE_FIELDS) :][: len(WISH_FIELDS)])
-        if "," in wish.partitions and can_never_start(reason):
-            partitions = [settings_of(name) for name in wish.partitions.split(",")]
-            reason += "" if is_true_of_all(reason, wish, partitions) else f" in one of {wish.partitions}"
+        asked = Asked(*fields[len(SQUEUE_FIELDS) :][: len(ASKED_FIELDS)])
+        may_be_of_one = "," in asked.partitions and can_never_start(reason)
+        if may_be_of_one and not is_true_of_all(reason, asked, partitions(asked.partitions)):
+            reason += f" in one of {asked.partitions}"
         status = replace(
             _status(JobRef(job_id, cluster), *common),
             script=script,

@@ -14,8 +14,8 @@ from slurmgate.model.job_ref import JobRef
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import Answer, ControllerAway, JobStatus, Submission, Submitted
 from slurmgate.schedulers.slurm import commands, federation, replies
+from slurmgate.schedulers.slurm.capacity import Capacity, Fields
 from slurmgate.schedulers.slurm.outputs import OutputFile, read_outputs
-from slurmgate.schedulers.slurm.partitions import Settings, read_partitions
 from slurmgate.schedulers.slurm.shares import Shares
 
 # A rate-limited client sleeps instead of failing, so every call has a bound of ours.
@@ -31,7 +31,7 @@ class SlurmScheduler:
         self._shares = Shares(pool, lambda argv: host.run(argv, CALL_TIMEOUT_S))
         self.has_accounting = True
         self._has_answered = False
-        self._partitions: dict[str | None, dict[str, Settings]] = {}
+        self._partitions: dict[str | None, Capacity] = {}
         self.clusters: set[str] = set()
         self.note_clusters(pool["sbatch"])
 
@@ -136,13 +136,13 @@ class SlurmScheduler:
             self._try(commands.scontrol(cluster, "release", ",".join(sorted(job.id for job in its_jobs))))
 
     def _read_queue(self, reply: Reply, cluster: str | None) -> list[JobStatus]:
-        def settings_of(partition: str) -> Settings:
+        def partitions(names: str) -> list[Fields]:
             if cluster not in self._partitions:
                 shown = self._ask(commands.scontrol(cluster, "--all", "--oneliner", "show", "partition"))
-                self._partitions[cluster] = read_partitions(shown.out)
-            return self._partitions[cluster].get(partition, {})
+                self._partitions[cluster] = Capacity(shown.out)
+            return self._partitions[cluster].partitions(names)
 
-        return replies.read_squeue(reply.out, cluster, settings_of)
+        return replies.read_squeue(reply.out, cluster, partitions)
 
     def _setting(self, name: str) -> int | None:
         found = re.search(rf"^{name}\s*=\s*(\d+)", self._try(["scontrol", "show", "config"]).out, re.M)
