@@ -94,6 +94,37 @@ def test_a_named_folder_counts_by_being_there(tmp_path, look):
     assert excuses(before, look("ls data; mkdir results")) == ["job"]
 
 
+@pytest.mark.parametrize(
+    ("name", "during", "after"),
+    [
+        ("a/__main__.py", ["job"], ["job"]),
+        ("new.py", [], ["job"]),
+        ("cache", [], ["job"]),
+        ("new.json", [], []),
+    ],
+)
+def test_the_files_of_a_named_folder_elsewhere_count(tmp_path_factory, look, name, during, after):
+    outside = tmp_path_factory.mktemp("outside")
+    (outside / "a").mkdir()
+    for file in ("a/__main__.py", "cache"):
+        (outside / file).write_text("a")
+    command = f"python3 {outside}"
+    before = look(command)
+    (outside / name).write_text("by the job")
+    outputs, made = before.written(before.snapshot, {})
+    assert (outputs, excuses(before, look(command), made)) == ([], during)
+    (outside / name).write_text("edited")
+    assert excuses(before, look(command), made) == after
+
+
+def test_a_large_or_common_folder_counts_only_by_being_there(tmp_path_factory, look):
+    outside = tmp_path_factory.mktemp("outside")
+    for number in range(1001):
+        (outside / str(number)).touch()
+    named = look(f"ls {outside} /tmp /dev /").snapshot["files"].keys() - look().snapshot["files"].keys()
+    assert named <= {str(outside), "/tmp", "/dev", "/"} and str(outside) in named
+
+
 def test_a_staged_job_makes_no_file_in_the_folder(tmp_path, write):
     def look():
         return Inputs({}, frozenset(), "", True, False, tmp_path, [rules], False, [])

@@ -100,7 +100,7 @@ class Inputs:
 
     @cached_property
     def snapshot(self) -> Snapshot:
-        found, ignored, _, whole = self._listing
+        found, ignored, _, whole, _ = self._listing
         files: dict[str, tuple[str, str | None]] = {}
         room = _MOST_READ_BYTES
         for count, name in enumerate(sorted(found, key=lambda name: (name in ignored, found[name].st_size))):
@@ -139,8 +139,9 @@ class Inputs:
             by = 1 if comparable and old and new and old[1] and new[1] else 0
             if (old and old[by]) == (new and new[by]) or self._is_ignored(name):
                 continue
-            if not old and name in self._listing.only_named:  # where a command puts its results
-                continue
+            is_named = name in self._listing.only_named
+            if not old and is_named and not is_program(name, self._listing.files[name]):
+                continue  # where a command puts its results
             if name in made and (new[0] == made[name] if new else _is_blank(old and old[0])):
                 continue
             if not new and not now["whole"] and os.path.exists(self.folder / name):  # beyond the limit
@@ -167,6 +168,13 @@ class Inputs:
             elif self._is_log(name) and not (name in files and is_program(name, files[name])):
                 may_be_read = not _is_blank(old.get(name)) or name in self._named_elsewhere
                 if may_be_read and name in now and not LOG.fullmatch(name):
+                    made[name] = now[name]
+                else:
+                    outputs.append(name)
+            elif name in self._listing.within and not is_program(name, self._listing.files[name]):
+                if at_start[name] not in (old.get(name), made.get(name)):
+                    continue
+                if name in now:  # as in a folder of caches or checkpoints
                     made[name] = now[name]
                 else:
                     outputs.append(name)
@@ -209,7 +217,7 @@ class Inputs:
 
     def _may_be_output(self, name: str, before: Snapshot, ignored: Container[str]) -> bool:
         old, facts = before["files"].get(name), self._listing.files.get(name)
-        if old is None or _is_blank(old[0]):
+        if old is None or _is_blank(old[0]) or name in self._listing.only_named:
             return True
         if facts and is_program(name, facts):
             return False

@@ -3,10 +3,12 @@
 import os
 import re
 import stat
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from slurmgate.model.config import StageRules
 from slurmgate.outdir.layout import OutFolder
 
 MAX_FILES = 50_000
+_MOST_IN_NAMED_FOLDER = 1000
 LOG = re.compile(r".*\.(log|out|err)")
 _SLURM_OUTPUT = re.compile(r"(.*/)?slurm-[0-9_]+\.out")
 _OF_THE_KERNEL = ("/proc/", "/sys/", "/dev/")
@@ -25,8 +28,9 @@ _CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 class Listing(NamedTuple):
     files: dict[str, os.stat_result]  # by their paths from the suite's folder; a link to no file is itself
     ignored: set[str]  # those of them that git ignores, and `only_named`
-    only_named: set[str]  # no programs, and here only because a command names them
+    only_named: set[str]  # here only because a command names them or their folder, and not as programs
     whole: bool  # no limit was reached
+    within: set[str]  # those of `only_named` that lie in a named folder
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,51 @@ class VisibleFiles:
                 elif name in in_commands and not name.startswith(_OF_THE_KERNEL):
                     files[name] = facts
                     only_named.add(name)
+        folders = [name for name in only_named if stat.S_ISDIR(files[name].st_mode)]
+        within = set()
+        for name in set().union(*map(self._within, folders)) - files.keys():
+            with suppress(OSError):
+                facts = os.lstat(self.folder / name)
+                if stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode):
+                    files[name] = facts
+                    within.add(name)
+        only_named |= within
         files = {name: facts for name, facts in files.items() if not _SLURM_OUTPUT.fullmatch(name)}
         whole = max(map(len, [every, *listings])) < MAX_FILES
-        return Listing(files, (every - names) | only_named, only_named, whole)
+        return Listing(files, (every - names) | only_named, only_named, whole, within)
+
+    def _within(self, name: str) -> set[str]:
+        """Nothing of a folder that is listed anyway, that others write to, or that is as large as data."""
+        folder = (self.folder / name).resolve()
+        shared = (
+            self.folder,
+            os.path.expanduser("~"),
+            tempfile.gettempdir(),
+            "/tmp",
+            "/var/tmp",
+            *_OF_THE_KERNEL,
+        )
+        if folder.is_relative_to(self._checkout[1] if self.in_place else self.folder.resolve()):
+            return set()
+        if self._skips(folder) or any(Path(one).resolve().is_relative_to(folder) for one in shared):
+            return set()
+        looked = count()
+
+        def skips(below: Path) -> bool:
+            return next(looked) > _MOST_IN_NAMED_FOLDER or _is_installed(below) or self._skips(below)
+
+        found = list(islice(walk(self.folder / name, skips), _MOST_IN_NAMED_FOLDER + 1))
+        if max(len(found), next(looked)) > _MOST_IN_NAMED_FOLDER:
+            return set()
+        return {f"{name}/{file}" for file in found if not LOG.fullmatch(file)}
+
+    @cached_property
+    def _checkout(self) -> tuple[Path | None, Path]:
+        """The top of the git checkout, and the folder that counts as the project."""
+        here = self.folder.resolve()
+        top = next((one for one in (here, *here.parents) if os.path.exists(one / ".git")), None)
+        # A home folder that is kept in git is no project.
+        return top, top if top and top != Path(os.path.expanduser("~")).resolve() else here
 
     def _staged(self, rules: StageRules) -> set[str]:
         selection = Selection(self.folder, rules, self._skips)
@@ -72,10 +118,7 @@ class VisibleFiles:
 
     def _in_checkout(self) -> tuple[set[str], set[str]]:
         """What git does not ignore, and everything. Each has its own limit, so data cannot crowd out code."""
-        here = self.folder.resolve()
-        top = next((one for one in (here, *here.parents) if os.path.exists(one / ".git")), None)
-        # A home folder that is kept in git is no project.
-        root = top if top and top != Path(os.path.expanduser("~")).resolve() else here
+        here, (top, root) = self.folder.resolve(), self._checkout
         inside = f"{here.relative_to(root)}/".removeprefix("./")
 
         def skips(folder: Path) -> bool:
