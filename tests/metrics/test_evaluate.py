@@ -251,6 +251,12 @@ def test_a_retry_of_a_finished_chunk_gets_the_cases_that_caused_it(tmp_path, cra
     assert "".join(case["id"] for case in unanswered([folder], CASES)) == asked
 
 
+@pytest.mark.parametrize(("order", "asked"), [("bca", "d"), ("abc", "d"), ("a", "abcd")])
+def test_a_crash_stands_if_a_later_case_was_answered_whichever_was_noted_first(tmp_path, order, asked):
+    first = answered({id: "error" if id == "a" else "ok" for id in order}, crashed="a")
+    assert "".join(case["id"] for case in unanswered([write(tmp_path, first)], CASES)) == asked
+
+
 def test_a_retry_gets_a_case_that_another_rank_failed(tmp_path):
     first = answered({"a": "ok", "b": "ok"})
     first["results/run-1.jsonl"] = json_lines({"id": "a", "status": "ok"}, {"id": "b", "status": "error"})

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from slurmgate.metrics.values import shorten, to_number
 
 _STATES = frozenset(("status", "state", "result", "outcome"))
 _BAD_STATES = frozenset(
-    ("fail", "failed", "failure", "error", "errored", "crashed", "killed", "oom", "timeout", "timed_out")
+    ("fail", "failed", "failure", "error", "errored", "crashed", "killed", "oom", "timeout")
 ) | {"aborted", "cancelled", "canceled", "interrupted", "incomplete", "partial", "invalid"}
 _MUST_BE_TRUE = frozenset(("success", "succeeded", "ok", "passed", "complete", "completed", "is_complete"))
 _MUST_BE_FALSE = frozenset(
@@ -20,7 +20,8 @@ _MESSAGES = frozenset(("error", "errors", "exception"))
 _WITH_REASON = re.compile(
     r"([a-z_]+)(?:[:,;!.]| ?\(| -)(?! *0(?!\w))|(failed|crashed|killed|aborted)[ _][a-z]"
 )
-_WRAPPERS = frozenset(("run", "job", "benchmark", "summary", "result", "results", "metrics"))
+_WRAPPERS = frozenset(("run", "job", "benchmark", "summary", "result", "results", "metrics", "status"))
+_LEVELS = frozenset(("level", "levelname", "log.level", "severity"))
 _NO_MESSAGE = frozenset(("", "-", "none", "null", "n/a", "na", "no", "false", "ok", "success", "no error"))
 FIELDS = _STATES | _MUST_BE_TRUE | _MUST_BE_FALSE | _MESSAGES
 ROW_FIELDS = FIELDS | {"skipped"}
@@ -34,6 +35,10 @@ def admitted_failure(row: Mapping[str, Any]) -> str | None:
         if key.lower() in _WRAPPERS and isinstance(value, dict) and (failure := admitted_failure(value)):
             return f"{key}.{failure}"
     return None
+
+
+def is_loggers(keys: Iterable[str]) -> bool:
+    return not _LEVELS.isdisjoint(map(str.lower, keys))
 
 
 def is_bad_state(word: str) -> bool:
@@ -57,6 +62,7 @@ def _says_failed(key: str, value: object) -> bool:
     if key in _MESSAGES:
         return word[:1].isalpha() and word not in _NO_MESSAGE and to_number(word) is None
     if key in _STATES:
+        word = re.sub(r"^out[ _-]?of[ _-]?memory", "oom", re.sub(r"^timed?[ _-]?out", "timeout", word))
         reasoned = _WITH_REASON.match(word)
         state = (reasoned[1] or reasoned[2]) if reasoned else word
         return state in _BAD_STATES or (key == "status" and word == "false")

@@ -130,6 +130,9 @@ def _settled(folder: Path) -> set[str]:
     if any(result.get("failure", "") is None for result in _objects(folder / "result.json")):
         # It went through its whole chunk, so it is retried only because infrastructure failed these cases.
         return set(ids) - (crashes or errors) - disputed
+    # The agent may note a crash after the answers of the next start.
+    asked = {str(case.get("id")): at for at, case in enumerate(_objects(folder / "cases.jsonl"))}
+    ids.sort(key=lambda id: asked.get(id, -1))
     while ids and ids[-1] in crashes:
         ids.pop()
     return set(ids) - disputed

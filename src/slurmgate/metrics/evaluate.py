@@ -105,6 +105,7 @@ def evaluate(
     metrics = collector.metrics + (answered.metrics if answered else [])
     metrics += inner
     measured = {metric["name"] for metric in metrics}
+    collector.admit_failed_rows(measured | {"duration_s"})
     duration_s = result["duration_s"] if result else duration_s
     if duration_s is not None and not inner:
         metrics.append(make_metric("duration_s", duration_s, "s"))

@@ -5,9 +5,10 @@ A check judges the values that are there. This is what misses the ones that are 
 
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from itertools import filterfalse
 from typing import NamedTuple
 
-from slurmgate.metrics.admissions import ROW_FIELDS
+from slurmgate.metrics.admissions import ROW_FIELDS, is_loggers
 from slurmgate.metrics.values import Admitted, InvalidResult, Labels, describe, matches
 from slurmgate.model.config import Check
 
@@ -114,25 +115,33 @@ class Gaps:
         if not having:
             return
         company = frozenset().union(*(seen.row.names | seen.row.fields for seen in having))
-        # A check may choose rows by their status, to count the failed ones.
-        asks_for_failures = any(
-            key.lower() in ROW_FIELDS
-            for check in self._checks
-            if check["metric"] == metric
-            for key in check["where"]
-        )
+        asks_for_failures = self._asks_for_failures(metric)
         for file, row, checked in fellows:
             is_unrelated = bool(row.fields) and row.fields.isdisjoint(company)  # such as a heading
             if metric not in checked or (is_unrelated and file.endswith(".log")):
                 continue
             title = describe(row.title, row.labels)
             if row.failure and not asks_for_failures:
-                yield file, Admitted(f"{title} calls itself failed: {row.failure}", row.line_number)
+                yield file, _admitted(row)
             elif metric not in row.names and not is_unrelated and not self._is_excused(row, company):
                 example = place(having[0].file, having[0].row.line_number)
                 remedy = "narrow `file`" if row.title == FILE else "give the check a `where`"
                 reason = f"{title} lacks {metric}, which {example} has. If that is meant, {remedy}"
                 yield file, InvalidResult(reason, row.line_number)
+
+    def failures(self) -> Iterator[tuple[str, str, Admitted]]:
+        """Each metric and file with a row that calls itself failed, whatever the other rows hold."""
+        for file, row, checked in self._shapes.values():
+            # Ahead of the results, a log may tell of what the program then got over.
+            is_remark = file.endswith(".log") and (is_loggers(row.fields) or row.fields == {"error"})
+            if row.failure and not is_remark:
+                for metric in sorted(filterfalse(self._asks_for_failures, checked)):
+                    yield metric, file, _admitted(row)
+
+    def _asks_for_failures(self, metric: str) -> bool:
+        """A check may choose rows by their status, to count the failed ones."""
+        wheres = (check["where"] for check in self._checks if check["metric"] == metric)
+        return any(key.lower() in ROW_FIELDS for where in wheres for key in where)
 
     def _is_excused(self, row: Row, company: frozenset[str]) -> bool:
         if row.excuse is Excuse.ANY_NUMBER:
@@ -140,6 +149,11 @@ class Gaps:
         if row.excuse is Excuse.OTHER_NUMBER:
             return bool(row.names - company)
         return row.excuse is Excuse.OTHER_CHECKED_METRIC and bool((row.names & self._checked) - company)
+
+
+def _admitted(row: Row) -> Admitted:
+    reason = f"{describe(row.title, row.labels)} calls itself failed: {row.failure}"
+    return Admitted(reason, row.line_number, {**row.labels, "": row.failure})
 
 
 def place(file: str, line_number: int | None) -> str:

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from slurmgate.agent.failures import some
 from slurmgate.metrics.derived import serving_gpus, with_derived
-from slurmgate.metrics.formats import direction, find_format
+from slurmgate.metrics.formats import Format, direction, find_format
 from slurmgate.metrics.owed import FILE, Excuse, Gaps, Row, place
 from slurmgate.metrics.reading.outputs import OUT, Outputs, takes_every_log
 from slurmgate.metrics.reduce import reduced
@@ -49,6 +50,7 @@ class Collector:
         self._reports: set[str] = set()  # those that were read as tests
         self._logs: dict[str, str] = {}  # by metric: the last log that it was read from
         self._nulls: dict[tuple[str, LabelKey], tuple[str, int | None]] = {}  # where checked ones stand
+        self._failed_rows: list[tuple[str, str, Admitted]] = []  # each with a checked metric, and its file
         self._checked = {check["metric"] for check in config["checks"]}
 
     def read_results(self) -> None:
@@ -159,6 +161,12 @@ class Collector:
             gaps.add(name, row)
         self._reject_gaps(gaps, folder="")
 
+    def admit_failed_rows(self, measured: set[str]) -> None:
+        """Where the first rows failed, no row has the metric that shows them to be results."""
+        self.admitted += [
+            (name, problem) for metric, name, problem in self._failed_rows if metric not in measured
+        ]
+
     def better(self, name: str) -> Better | None:
         formats = [source["format"] for source in self._config["metrics"] if source["format"]]
         return self._declared_better.get(name) or direction(name, formats)
@@ -193,6 +201,7 @@ class Collector:
         self.reject(problem.at(name) if name else str(problem), name, problem.line_number, folder)
 
     def _reject_gaps(self, gaps: Gaps, folder: str | None = None) -> None:
+        self._failed_rows += gaps.failures()
         for name, problem in gaps.found():
             self.reject_file(name, problem, folder)
 
@@ -240,6 +249,9 @@ class Collector:
     def _read_files(self, source: MetricSource, names: list[str]) -> Iterator[Metric]:
         folders = {PurePosixPath(name).parent for name in names}
         format = find_format(source["format"]) if source["format"] else None
+        if format and format.for_source:
+            logs = [self._outputs.folder / log for log in self._outputs.step_logs() if log in names]
+            format = replace(format, parse=format.for_source(logs, self._config["checks"]))
         gaps, files = Gaps(self._config["checks"]), Gaps(self._config["checks"])
         units = Units(source, self._config["checks"])
         for name in names:
@@ -247,7 +259,9 @@ class Collector:
             if source["format"] == "tensorboard" and len(folders) > 1:
                 labels["run"] = str(PurePosixPath(name.removeprefix(OUT)).parent)
             found = _Found()
-            read = self._noted(self._read_file(source, name), name, source["labels"] | labels, gaps, found)
+            read = self._noted(
+                self._read_file(source, format, name), name, source["labels"] | labels, gaps, found
+            )
             for metric in self._guarded(read, name):
                 metric["labels"] |= labels
                 if metric["name"] in self._checked:
@@ -273,14 +287,13 @@ class Collector:
         self._reject_gaps(gaps)
         self._reject_gaps(files)
 
-    def _read_file(self, source: MetricSource, name: str) -> Iterator[Metric | Row]:
+    def _read_file(self, source: MetricSource, format: Format | None, name: str) -> Iterator[Metric | Row]:
         path = self._outputs.path(name)
         if source["regex"] is not None:
             from slurmgate.metrics.reading.patterns import read_pattern
 
             yield from read_pattern(source["regex"], path, killed=self._killed)
             return
-        format = find_format(source["format"] or "")
         if format is None:
             raise InvalidResult(f"the format {source['format']} is not installed")
         found = format.read_with_rows(path, [self._outputs.folder / log for log in self._outputs.step_logs()])

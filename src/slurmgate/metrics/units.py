@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 
 from slurmgate.metrics.values import InvalidResult, describe, matches
 from slurmgate.model.config import Check, MetricSource
@@ -12,20 +13,38 @@ _TIMES = (
     "us usec \xb5s \u03bcs microseconds",
     "ms msec milliseconds",
     "s sec secs seconds",
-    "min mins minutes",
+    "min mins minutes m",
     "h hours",
     "it",  # tqdm changes between it/s and s/it
 )
 _SIZES = ("bytes B", "kB KB", "MB", "GB", "TB", "KiB", "MiB", "GiB", "TiB")
+_PREFIXES = ("k K", "M", "G", "T", "P")
+
+
+def _scales(spellings: str) -> list[str]:
+    return [
+        " ".join(map("".join, product(prefix.split(), spellings.split() or [""]))) for prefix in _PREFIXES
+    ]
+
+
+_KINDS = (
+    _TIMES,
+    _SIZES,
+    _scales(""),  # as in `900M` and `1.2G/s`
+    ("bit bits bps", *_scales("bit bits bps b")),
+    _scales("FLOPS FLOPs FLOP Flops Flop flops flop"),
+    ("Hz", *_scales("Hz")),
+    ("mW", "W", "kW"),
+    ("mJ", "J", "kJ"),
+)
 # Each spelling's kind, and the unit that it stands for.
 _KNOWN = {
-    spelling: (kind, unit)
-    for kind, units in (("time", _TIMES), ("size", _SIZES))
-    for unit in units
-    for spelling in unit.split()
+    spelling: (kind, unit) for kind, units in enumerate(_KINDS) for unit in units for spelling in unit.split()
 }
 # Not what the next number is called, as in `mean 2 min 1`.
-AFTER_NUMBER = re.compile(rf" ?(?!it(?!/s))({'|'.join(_KNOWN)})\b(?![=:-]|(?:(?<=min)|(?<=[hB])) +\d)")
+_PLAIN = rf"(?!it(?!/s)|m\b)(?:{'|'.join(_KNOWN)})\b(?![=:-]|(?:(?<=min)|(?<=[hB])|(?<= [A-Z])) +\d)"
+_FIRST_PART = r"(?:min|m|h)(?= ?[\d.]+ ?(?:s|sec|m|min)(?![a-z]))"  # of a duration such as `2m3.1s`
+AFTER_NUMBER = re.compile(rf" ?({_FIRST_PART}|{_PLAIN})")
 
 
 class Units:
@@ -64,6 +83,6 @@ class Units:
 
 
 def _differ(one: str | None, other: str | None) -> bool:
-    """Whether both are times, or both sizes, on different scales."""
+    """Whether both are of one kind, such as times, on different scales."""
     left, right = (_KNOWN.get((unit or "").partition("/")[0]) for unit in (one, other))
     return bool(left and right and left[0] == right[0] and left != right)

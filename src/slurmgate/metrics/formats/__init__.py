@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from slurmgate.errors import InputError
 from slurmgate.metrics.owed import Row
 from slurmgate.metrics.values import InvalidResult, labels_of, make_metric, to_number
-from slurmgate.model.config import Better
+from slurmgate.model.config import Better, Check
 from slurmgate.model.record import Metric
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class Format:
     serving: bool = False  # it uses the serving names, from which others are derived
     same_names: bool = True  # each of a source's files has the checked metrics that the others have
     reads_logs: bool = False  # `parse` is given the steps' logs too, after the file
+    # Gives the `parse` for one source, from the steps' logs among its files and from the checks.
+    for_source: Callable[[Sequence[Path], Sequence[Check]], Callable[..., Iterable[Any]]] | None = None
 
     def read(self, path: Path) -> Iterator[Metric]:
         return (found for found in self.read_with_rows(path) if not isinstance(found, Row))

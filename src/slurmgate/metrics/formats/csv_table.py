@@ -50,18 +50,31 @@ class _Table:
         self._width = header_width(start, self._delimiter)
         self.numeric: set[str] = set()
         self._marks: set[str] = set() if self._delimiter == ";" else {"."}  # the file's decimal marks
+        self._is_single_spaced = False
+        self._header_line = 0
+        adjoin, last = False, 0
         with suppress(CutOff):  # the rows before the cut are still read
-            for _, row in self.rows():
+            for number, row in self.rows():
+                adjoin, last = adjoin or number - 1 in (last, self._header_line), number
                 for name, cell in row.items():
                     self._survey(name, _split_unit(cell)[0])
+        self._is_single_spaced = adjoin
 
     def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
         header: list[str] = []
+        blank = None  # the line of one that no row has followed yet
         for number, cells, last_line in self._lines():
+            if not cells:
+                blank = blank or (number if len(header) == 1 and self._is_single_spaced else None)
+                continue
+            if blank and cells != header:  # In a table of one column, that is all that a blank cell leaves.
+                yield blank, {header[0]: ""}
+            blank = None
             if not last_line:
                 raise CutOff("a quoted cell is still open at the end of the file", number)
             if not header:
                 header = _checked_header(cells, number) if filled(cells) >= min(self._width, 2) else []
+                self._header_line = number
             elif len(cells) < filled(header) and not last_line.endswith(("\n", "\r")):
                 raise CutOff(f"the row is cut off after {len(cells)} of {len(header)} cells", number)
             elif filled(cells) > len(header) or len(cells) < filled(header):
@@ -107,6 +120,8 @@ class _Table:
                 is_row = any(cells) or len(cells) >= max(2, self._width) or last.strip() == '""'
                 if is_row and not cells[0].startswith(("# ", "sep=")):
                     yield reader.line_num, cells, last
+                elif not is_row and self._path.suffix != ".log":
+                    yield reader.line_num, [], last
 
 
 def _checked_header(cells: list[str], number: int) -> list[str]:

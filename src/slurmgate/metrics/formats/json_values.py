@@ -1,76 +1,132 @@
 """Any JSON or JSON Lines: every number is a metric, named by its keys."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slurmgate.metrics.admissions import FIELDS, admitted_failure
+from slurmgate.metrics.admissions import FIELDS, admitted_failure, is_loggers
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, row_failure, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
-from slurmgate.metrics.reading.documents import documents, is_json
+from slurmgate.metrics.reading.documents import Kinds, documents, is_json
 from slurmgate.metrics.results import line_with_row
 from slurmgate.metrics.values import Admitted, InvalidResult, Labels, make_metric, to_number
+from slurmgate.model.config import Check
 from slurmgate.model.record import Metric
 
 _MAX_NAMES = 100_000
 _STARTING = re.compile(r"\b(?:loading|starting|not ready)\W*$", re.IGNORECASE)  # a polled server's reply
-_LEVELS = frozenset(("level", "levelname", "log.level", "severity"))
 
 
-def _parse(path: Path) -> Iterator[Metric | Row]:
-    # Text under a key that holds a number elsewhere, such as "n/a", is a bad value and no label.
-    numeric: set[str] = set()
-    with suppress(InvalidResult):
-        for metric in _metrics(path, ()):
-            if not isinstance(metric, Row) and metric["value"] is not None and len(numeric) < _MAX_NAMES:
-                numeric.add(metric["name"])
-    return _metrics(path, numeric)
+class _Source:
+    """The steps' logs are judged as one: a row counts the same whichever step printed it."""
+
+    def __init__(self, logs: Sequence[Path] = (), checks: Sequence[Check] = ()) -> None:
+        self._logs = logs if len(logs) > 1 else ()
+        self._asked: dict[str, set[str]] = {}  # by checked metric: the labels that its checks choose by
+        for check in checks:
+            self._asked.setdefault(check["metric"], set()).update(check["where"])
+        self._kinds = Kinds()
+        self._result_keys: set[str] = set()
+        self._speaking: list[Path] = []  # the logs with an object
+        for log in self._logs:
+            with suppress(InvalidResult, OSError):  # It is met again when the log is read.
+                for document in self._kinds.survey(log):
+                    self._speaking += [] if self._speaking[-1:] == [log] else [log]
+                    for item in _objects(document):
+                        _note_result(item, self._result_keys)
+
+    def parse(self, path: Path) -> Iterator[Metric | Row]:
+        # Text under a key that holds a number elsewhere, such as "n/a", is a bad value and no label.
+        numeric = self._asked.keys() & self._result_keys if path in self._logs else set()
+        with suppress(InvalidResult):
+            for metric in self._metrics(path, ()):
+                if not isinstance(metric, Row) and metric["value"] is not None and len(numeric) < _MAX_NAMES:
+                    numeric.add(metric["name"])
+        return self._metrics(path, numeric)
+
+    def _metrics(self, path: Path, numeric: Collection[str]) -> Iterator[Metric | Row]:
+        has_fellows = path in self._logs and any(log != path for log in self._speaking)
+        found = documents(path, kinds=self._kinds if has_fellows else None)
+        if not is_json(path):
+            elsewhere = self._result_keys if has_fellows else set()
+            found = _heeding_failures(found, elsewhere, is_last=self._speaking[-1:] == [path])
+        are_rows = path.suffix in (".jsonl", ".ndjson")
+        start = list(islice(found, 0 if are_rows else 2))
+        are_rows |= len(start) > 1
+        for number, document in chain(start, found):
+            reader = _Document(number, numeric)
+            if isinstance(document, dict) and document.keys() == {"metrics", "labels"}:
+                yield from line_with_row(document, number)
+            elif are_rows or not isinstance(document, dict):
+                yield from reader.walk(document, "", {}, is_row=are_rows)
+            else:
+                yield from self._lone_object(reader, document, is_row=has_fellows)
+                if is_json(path) and (failure := admitted_failure(document)):
+                    raise Admitted(f"the result calls itself failed: {failure}", number, document)
+
+    def _lone_object(
+        self, reader: "_Document", value: dict[str, Any], *, is_row: bool
+    ) -> Iterator[Metric | Row]:
+        """Its text may be a host or a version, which would part the runs. So it labels only on request."""
+        texts = reader.texts(value, "")
+        asked = {
+            name: {key: texts[key] for key in keys if key in texts} for name, keys in self._asked.items()
+        }
+        of_rows = {key: text for labels in asked.values() for key, text in labels.items()}
+        for found in reader.fields(value, "", {}, {}, is_row=is_row):
+            if isinstance(found, Row):
+                yield found._replace(labels=of_rows | found.labels)
+            else:
+                found["labels"] = asked.get(found["name"], {}) | found["labels"]
+                yield found
 
 
-def _metrics(path: Path, numeric: Collection[str]) -> Iterator[Metric | Row]:
-    found = documents(path) if is_json(path) else _heeding_failures(documents(path))
-    are_rows = path.suffix in (".jsonl", ".ndjson")
-    start = list(islice(found, 0 if are_rows else 2))
-    are_rows |= len(start) > 1
-    for number, document in chain(start, found):
-        if isinstance(document, dict) and document.keys() == {"metrics", "labels"}:
-            yield from line_with_row(document, number)
-            continue
-        yield from _Document(number, numeric).walk(document, "", {}, is_row=are_rows)
-        is_whole_file = not are_rows and isinstance(document, dict) and is_json(path)
-        if is_whole_file and (failure := admitted_failure(document)):
-            raise Admitted(f"the result calls itself failed: {failure}", number, document)
-
-
-def _heeding_failures(found: Iterable[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+def _heeding_failures(
+    found: Iterable[tuple[int, Any]], elsewhere: set[str], *, is_last: bool
+) -> Iterator[tuple[int, Any]]:
     """An object in a log that calls itself failed speaks for the whole, unless it is one more row.
 
     A logger's record may tell of what the program got over, so it counts only as the last word.
+    `elsewhere` are the keys of the results in all of the steps' logs.
     """
     keys: set[str] = set()  # of the objects that hold results
     failures: dict[frozenset[str], InvalidResult] = {}  # by their keys
     last_word: dict[frozenset[str], InvalidResult] = {}
     for number, document in found:
         last_word = {}
-        for item in document if isinstance(document, list) else [document]:
-            if not isinstance(item, dict):
-                continue
+        for item in _objects(document):
             if failure := admitted_failure(item):
-                problem = InvalidResult(f"the result calls itself failed: {failure}", number)
-                if not _LEVELS.isdisjoint(map(str.lower, item)) or (not keys and _is_starting(item)):
-                    last_word[frozenset(item)] = problem
+                reason = f"the result calls itself failed: {failure}"
+                if is_loggers(item) or (not keys and _is_starting(item)):
+                    last_word[frozenset(item)] = InvalidResult(reason, number)
                 elif len(failures) < _MAX_NAMES:
-                    failures.setdefault(frozenset(item), problem)
-            elif len(keys) < _MAX_NAMES and _has_number(item):
-                keys.update(item)
+                    failures.setdefault(frozenset(item), Admitted(reason, number, item))
+            _note_result(item, keys)
         yield number, document
-    for own, problem in (failures | last_word).items():
-        if keys and keys & own <= FIELDS:
+    every = keys | elsewhere
+    for own, problem in (failures | (last_word if keys or is_last else {})).items():
+        if every and every & own <= FIELDS:
             raise problem
+
+
+def _objects(document: Any) -> list[dict[str, Any]]:
+    return [
+        item for item in (document if isinstance(document, list) else [document]) if isinstance(item, dict)
+    ]
+
+
+def _note_result(item: dict[str, Any], keys: set[str]) -> None:
+    if (
+        len(keys) < _MAX_NAMES
+        and not keys.issuperset(item)
+        and _has_number(item)
+        and not admitted_failure(item)
+    ):
+        keys.update(item)
 
 
 def _is_starting(reply: dict[str, Any]) -> bool:
@@ -91,7 +147,9 @@ class _Document(NamedTuple):
         if is_row and not isinstance(value, dict | list):
             yield Row(self.line_number, frozenset(), labels, group=name)
         if isinstance(value, dict):
-            yield from self._object(value, name, labels, is_row=is_row)
+            yield from self.fields(
+                value, name, labels, self.texts(value, name) if is_row else {}, is_row=is_row
+            )
         elif isinstance(value, list):
             for index, item in enumerate(value):
                 position: Labels = {} if isinstance(item, dict) else {"index": index}
@@ -99,15 +157,15 @@ class _Document(NamedTuple):
         elif name and (value is None or name in self.numeric or to_number(value) is not None):
             yield make_metric(name, to_number(value), None, labels)
 
-    def _object(
-        self, value: dict[str, Any], name: str, labels: Labels, *, is_row: bool
+    def texts(self, value: dict[str, Any], name: str) -> Labels:
+        prefix = f"{name}." if name else ""
+        return {key: item for key, item in value.items() if _names(item) and prefix + key not in self.numeric}
+
+    def fields(
+        self, value: dict[str, Any], name: str, labels: Labels, texts: Labels, *, is_row: bool
     ) -> Iterator[Metric | Row]:
         step, prefix = step_key(value), f"{name}." if name else ""
-        labels = labels | (step_label(value[step]) if step else {})
-        if is_row:
-            labels |= {
-                key: item for key, item in value.items() if _names(item) and prefix + key not in self.numeric
-            }
+        labels = labels | (step_label(value[step]) if step else {}) | texts
         found: Iterable[Metric | Row] = chain.from_iterable(
             self.walk(item, prefix + key, labels, is_row=False) for key, item in value.items() if key != step
         )
@@ -126,4 +184,4 @@ def _names(value: object) -> bool:
     return isinstance(value, str) and to_number(value) is None and is_label(value)
 
 
-FORMAT = Format(_parse)
+FORMAT = Format(_Source().parse, for_source=lambda logs, checks: _Source(logs, checks).parse)

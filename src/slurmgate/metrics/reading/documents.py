@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -35,10 +35,35 @@ def is_json(path: Path) -> bool:
         return re.match(r'\s*(\[\s*)?\{\s*"', file.read(4096)) is not None
 
 
-def documents(path: Path, bulk: Collection[str] = ()) -> Iterator[tuple[int, Any]]:
-    """Each value with its first line. Large values under the keys in `bulk` may be left out."""
+@dataclass
+class Kinds:
+    """Of the whole objects in some logs. They tell a damaged row from a log's other braces."""
+
+    first_keys: set[str] = field(default_factory=set)
+    keys: set[tuple[str, ...]] = field(default_factory=set)
+
+    def add(self, text: str, value: Any) -> None:
+        if (start := _FIRST_KEY.match(text)) and len(self.first_keys) < _MAX_KINDS:
+            self.first_keys.add(start[1] or "")
+        if value and len(self.keys) < _MAX_KINDS and (keys := _keys(value)):
+            self.keys.add(keys)
+
+    def survey(self, path: Path) -> Iterator[Any]:
+        for _, text, value, stands_alone in _pieces(path):
+            if stands_alone:
+                self.add(text, value)
+                yield value
+
+
+def documents(
+    path: Path, bulk: Collection[str] = (), kinds: Kinds | None = None
+) -> Iterator[tuple[int, Any]]:
+    """Each value with its first line. Large values under the keys in `bulk` may be left out.
+
+    `kinds` are those of this log and its fellows, where they are known already.
+    """
     if not is_json(path):
-        yield from _printed(path)
+        yield from _printed(path, kinds)
         return
     with open_text(path) as file:
         yield from _Stream(file, bulk).documents()
@@ -65,36 +90,30 @@ def syntax_problem(error: json.JSONDecodeError) -> str:
     return f"{error.msg.removesuffix(' at')} at {found!r}"
 
 
-def _printed(path: Path) -> Iterator[tuple[int, Any]]:
+def _printed(path: Path, surveyed: Kinds | None) -> Iterator[tuple[int, Any]]:
     """A log has braces of all sorts: what is broken or follows other text counts only if it is like a row."""
-    whole: set[str] = set()
+    kinds = surveyed or Kinds()
     broken: dict[tuple[str, str], InvalidResult] = {}  # by first key, and its closing quote
-    rows: set[tuple[str, ...]] | None = None  # few logs need this second reading
     for number, text, value, stands_alone in _pieces(path):
         start = _FIRST_KEY.match(text)
         if value is None:
             if start and len(broken) < _MAX_KINDS and not text.startswith(("{'", "[{'")):
                 broken.setdefault((start[1] or "", start[2] or ""), torn(text, number))
         elif stands_alone:
-            if start and len(whole) < _MAX_KINDS:
-                whole.add(start[1] or "")
+            if not surveyed:
+                kinds.add(text, value)
             yield number, value
         else:
-            rows = _kinds_of_row(path) if rows is None else rows
+            if not surveyed:  # Few logs need this second reading.
+                surveyed = kinds
+                deque(kinds.survey(path), maxlen=0)
             keys = _keys(value)
-            if any(row[0] == keys[0] or set(row) <= set(keys) for row in rows):
+            if any(row[0] == keys[0] or set(row) <= set(keys) for row in kinds.keys):
                 yield number, value
+    whole = kinds.first_keys
     for (key, quote), problem in broken.items():
         if key in whole if quote else any(other.startswith(key[:1]) for other in whole):
             raise problem
-
-
-def _kinds_of_row(path: Path) -> set[tuple[str, ...]]:
-    kinds: set[tuple[str, ...]] = set()
-    for _, _, value, stands_alone in _pieces(path):
-        if value and stands_alone and len(kinds) < _MAX_KINDS:
-            kinds.add(_keys(value))
-    return kinds - {()}
 
 
 def _keys(value: Any) -> tuple[str, ...]:
