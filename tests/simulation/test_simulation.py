@@ -21,6 +21,18 @@ def test_no_run_breaks_a_promise(tmp_path, part):
     assert struck.keys() == FAULTS.keys()
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(4036, id="a later attempt begins while an earlier sbatch is in flight"),
+        pytest.param(4972, id="the controller crashes while it preempts a task"),
+        pytest.param(5000, id="a cancel meets an id that a crashed controller gave away"),
+    ],
+)
+def test_a_rare_run_breaks_no_promise(tmp_path, seed):
+    assert Run(tmp_path / "run", seed).play() == []
+
+
 def test_a_seed_replays_its_run(tmp_path):
     def trace(seed):
         run = Run(tmp_path / "run", seed)

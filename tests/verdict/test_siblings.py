@@ -42,6 +42,8 @@ def verdict(*ends, imposed=None):
         ({"depends_on": ["7"], "ended_at": 105}, RETRIED),
         ({"depends_on": ["7"]}, OWN),
         ({"depends_on": ["7_1"], "ended_at": 105}, OWN),
+        ({"exit_code": 143}, ("JobStatusUnknown", "unknown")),
+        ({"exit_code": 15, "logs": ["assertion"]}, OWN),
         ({"state": "CANCELLED"}, RETRIED),
         ({"state": "COMPLETED"}, RETRIED),
         ({"state": "COMPLETED", "step_out_of_memory": True}, ("JobOutOfMemory", "user")),

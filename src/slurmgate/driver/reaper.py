@@ -1,7 +1,9 @@
-"""Cancels, for a driver that is about to exit, the jobs whose ids it has not heard yet."""
+"""Cancels, for a driver that is about to exit, the jobs whose ids it has not heard, or cannot trust."""
 
 from slurmgate.agent.submit.recorder import CALL_PREFIX
 from slurmgate.driver.context import PoolContext
+from slurmgate.driver.core.cancelling import ids_are_in_doubt
+from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.tries import Batch
 from slurmgate.hosts.remote.operations import RECEIPT
 from slurmgate.model.assignment import LaunchMode
@@ -47,7 +49,11 @@ class Reaper:
         """Once for each batch that needs it."""
         context = self._context
         for batch in list(context.state.batches.values()):
-            if context.slurm and batch.name not in self._served and _may_have_unheard_jobs(batch):
+            if (
+                context.slurm
+                and batch.name not in self._served
+                and _may_have_unheard_jobs(context.state, batch)
+            ):
                 # An id from long ago may be a stranger's by now.
                 known = "all" if batch.is_inherited else "\n".join(job.id for job in batch.jobs or ())
                 clusters = " ".join(f"--clusters={name}" for name in sorted(context.slurm.clusters))
@@ -56,11 +62,13 @@ class Reaper:
                 self._served.add(batch.name)
 
 
-def _may_have_unheard_jobs(batch: Batch) -> bool:
+def _may_have_unheard_jobs(state: PoolState, batch: Batch) -> bool:
     going = [
         live for live in batch.tries if live.is_ours and not live.agent.result and not live.slurm.released
     ]
     if batch.shared or not (going or batch.jobs is None):
         return False
     is_unseen = batch.is_inherited and not any(live.slurm.asked for live in going)
-    return batch.jobs is None or batch.mode is LaunchMode.COMMAND or is_unseen
+    return (
+        batch.jobs is None or batch.mode is LaunchMode.COMMAND or is_unseen or ids_are_in_doubt(state, batch)
+    )

@@ -1,9 +1,10 @@
 """Which of a try's several jobs decides it. One job's loss must not hide another's own failure."""
 
+import signal
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from slurmgate.model.record import Error, ErrorType
+from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.verdict.judge import Evidence, Explain, judge
 
 
@@ -50,11 +51,21 @@ def of_the_deciding_job(evidence: Evidence, ends: Sequence[JobEnd], explain: Exp
             lost.append((end, replace(its, imposed=imposed or its.imposed)))
     # A job that was cancelled has often only waited for the one that failed, and a part fails with another.
     lost.sort(key=lambda one: (one[0].state == "CANCELLED", is_alone and one[0].state == "FAILED"))
-    for end, its, error in own:
-        if not any(_came_of(end, error, other) for other, _ in lost if imposed or other.state != "CANCELLED"):
+    for end, its, error in sorted(own, key=lambda one: _was_terminated(one[2])):
+        causes = [other for other, _ in lost if imposed or other.state != "CANCELLED"]
+        if any(_came_of(end, error, other) for other in causes):
+            lost.append((end, replace(its, imposed=imposed)))
+        elif causes and _was_terminated(error):
+            message = f"job {end.id} ended as by SIGTERM, and the cluster lost job {causes[0].id} beside it"
+            return replace(its, imposed=make_error("run", ErrorType.JOB_STATUS_UNKNOWN, message))
+        else:
             return replace(its, imposed=None if imposed and imposed["blame"] == "infra" else imposed)
-        lost.append((end, replace(its, imposed=imposed)))
     return lost[0][1]
+
+
+def _was_terminated(error: Error) -> bool:
+    """A controller that crashes while it preempts a job calls it FAILED. sacct prints codes modulo 128."""
+    return error["cause"] is None and (error["exit_code"] or 0) % 128 == signal.SIGTERM
 
 
 def _own_logs(

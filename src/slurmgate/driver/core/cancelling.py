@@ -10,7 +10,7 @@ from slurmgate.driver.core.events import Cancelled, NodesExcluded, NodesGivenBac
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.states import TryState
-from slurmgate.driver.core.tries import LiveTry
+from slurmgate.driver.core.tries import Batch, LiveTry
 from slurmgate.model.entries import Aborted, Seen
 from slurmgate.model.job_ref import JobRef
 from slurmgate.model.record import ErrorType, make_error
@@ -46,7 +46,9 @@ def cancel_next(state: PoolState, now: float) -> list[Action]:
     # What comes of the stop file would read as a cancellation, once Slurm has forgotten the job.
     ends = [Seen(live.batch.name, [asdict(live.final)]) for live in to_fence if live.final]
     to_stop = [live for live in dict.fromkeys(doomed + to_fence) if not live.abort.told_to_stop]
-    named = {live: jobs for live in doomed if (jobs := _jobs_of(live))}
+    named = {
+        live: jobs for live in doomed if (jobs := _jobs_of(live)) and not ids_are_in_doubt(state, live.batch)
+    }
     actions: list[Action] = [Log(ends)] if ends and not reasons and Party.WORKDIR not in state.outages else []
     actions += [] if to_stop else state.outages.end(Party.WORKDIR)
     if to_stop or named or reasons:
@@ -151,6 +153,11 @@ def _is_to_be_cancelled(live: LiveTry, now: float) -> bool:
     if live.agent.result and not (slurm.requeued or slurm.strange_at is not None or live.was_multiplied):
         return False  # It is about to end by itself.
     return cancelled_at is None or now - cancelled_at > _AGAIN_S
+
+
+def ids_are_in_doubt(state: PoolState, batch: Batch) -> bool:
+    """A controller that is away may have crashed, and give them to other jobs. Its name still finds a job."""
+    return Party.CONTROLLER in state.outages and not batch.mode.known_by_id
 
 
 def _jobs_of(live: LiveTry) -> list[JobRef]:

@@ -12,6 +12,7 @@ from slurmgate.driver.holders import rival_error
 from slurmgate.driver.launch.submitter import INTENT_NAME, JOBS_NAME
 from slurmgate.driver.names import Name, name_of, read_name
 from slurmgate.driver.workdir.folder import tries_folder
+from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.states import Phase
 from slurmgate.outdir.layout import attempt_path, try_name
 from slurmgate.schedulers.base import JobStatus
@@ -31,6 +32,7 @@ class Leftovers:
         self._cancelled_at = -_CANCEL_AGAIN_S
         self._fenced: list[str] = []  # try folders
         self._fenced_at = 0.0
+        self._in_flight: list[str] = []  # batches with no agent to obey the fence, whose sbatch may still run
 
     def fence(self) -> bool:
         """Stops earlier attempts' tries that Slurm may not list: in flight, or on a node that is cut off.
@@ -43,11 +45,19 @@ class Leftovers:
         notes = context.host.read_whole(
             f"{context.places.batch(name.text)}/{INTENT_NAME}" for name in self._earlier_batches()
         )
+        intents = [json.loads(note)["intent"] for note in notes if note]
+        self._in_flight = [
+            context.places.batch(intent["name"])
+            for intent in intents
+            if intent["style"] == LaunchMode.BARE_SCRIPT
+            if any(shard in context.state.shards for shard, _ in intent["tries"])
+            if context.host.receipt(context.places.batch(intent["name"])) is None
+        ]
         self._fenced = [
             "/".join(
                 (tries_folder(root, intent["name"]), attempt_path(shard, intent["attempt"]), try_name(number))
             )
-            for intent in (json.loads(note)["intent"] for note in notes if note)
+            for intent in intents
             for shard, number in intent["tries"]
             if shard in context.state.shards
         ]
@@ -135,6 +145,9 @@ class Leftovers:
     def _may_run_unlisted(self) -> bool:
         if not self._fenced or time.monotonic() - self._fenced_at > FENCE_S:
             return False
+        if self._in_flight:  # One more query, since the job may have come after this one.
+            self._in_flight = [one for one in self._in_flight if self._context.host.receipt(one) is None]
+            return True
         wanted = (f"{folder}/{name}" for folder in self._fenced for name in ("claim", "result.json"))
         found = set(self._context.host.existing(wanted))
         return any(f"{one}/claim" in found and f"{one}/result.json" not in found for one in self._fenced)
