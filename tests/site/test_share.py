@@ -102,6 +102,35 @@ def test_everything_works_without_flock(new_site, project_on):
     slow.run().expect(0)
 
 
+def test_execute_and_sbatch_work_in_place_without_flock(new_site, project_on):
+    site = new_site(flock=False)
+    project = project_on(site, "login")
+    project.job(f"{MARK}; {HOLD}", matrix={"n": [1, 2]}, retry=0)
+    shards = json.loads(project.call("plan", "--manifest", "m.json").expect(0).stdout)["include"]
+    calls = [
+        ("execute", "--manifest", "m.json", "--shard", one["id"], "--out", project.out) for one in shards
+    ]
+    drivers = [project.start(*call) for call in calls]
+    project.await_marks(2)
+    assert "already drives" in project.call(*calls[0]).expect(2).stderr
+    project.release()
+    for driver in drivers:
+        driver.wait().expect(0)
+    assert len(project.marks) == 2
+
+    script = project_on(site, "login")
+    script.write("job.sh", f"#!/bin/sh\necho ran >> {script.marks_file}; GATE={script.gate}; {HOLD}\n")
+    call = ("sbatch", "--out", script.out, "job.sh")
+    running = script.start(*call)
+    script.await_marks(1)
+    assert "already drives" in script.call(*call).expect(2).stderr
+    running.kill()
+    running = script.start(*call)
+    script.release()
+    running.wait().expect(0)
+    assert (site.live_jobs(), script.marks) == ([], ["ran"])
+
+
 def test_finalize_cancels_over_ssh_while_the_workdir_hangs(new_site, project_on):
     site = new_site()
     passwd = site.folder / "etc/passwd"  # No login gets past a home that hangs.
