@@ -1,12 +1,18 @@
+import errno
+import fcntl
+import os
 import subprocess
 import sys
+import threading
 
 import pytest
 from support.doctor import Doctor, finish, start_doctor
 
+from slurmgate.doctor import hangs
 from slurmgate.doctor.findings import Status
 from slurmgate.doctor.probe import MARKER_NAME, Fault, Probe, faults_in
 from slurmgate.doctor.slurm import read_sinfo
+from slurmgate.hosts.remote.operations import Operations
 from slurmgate.model.config import default_pool
 
 
@@ -94,3 +100,35 @@ def test_other_exit_codes_are_not_read_as_faults(code):
 def test_gpus_are_counted_in_every_spelling(gres, gpus):
     [row] = read_sinfo(f"CLUSTER: a\nbatch*|up|3|idle~|{gres}\n")
     assert row == ("batch", True, "up", 3, gpus)
+
+
+def test_an_output_folder_without_locks(doctor, monkeypatch, tmp_path):
+    def no_locks(*_):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, "fcntl", no_locks)
+    assert "--out on a local disk" in doctor().only_failure("output")
+    assert [path.name for path in tmp_path.iterdir()] == ["pools.yaml"]
+
+
+def test_a_work_folder_that_hangs(doctor, monkeypatch):
+    healed = threading.Event()
+    monkeypatch.setattr(hangs, "PATIENCE_S", 1)
+    monkeypatch.setattr(Operations, "existing", lambda *_: healed.wait())
+    found = doctor()
+    healed.set()
+    assert "did not answer" in found.text("FAILED", "work folder")
+
+
+@pytest.mark.parametrize(("late_s", "status"), [(3, Status.OK), (12, Status.WARNING)])
+def test_a_late_file_is_held_against_file_wait(late_s, status):
+    probe = Probe(default_pool("p", "slurm"), "/work/x", "python3", None)
+    assert probe.lateness("n1", late_s).status is status
+
+
+@pytest.mark.parametrize(("disk", "is_shared"), [("nfs4", True), ("lustre", True), ("xfs", False)])
+def test_images_that_are_extracted_to_a_shared_disk(doctor, disk, is_shared):
+    doctor.wrap("apptainer", "echo 1.4")
+    doctor.wrap("df", f"echo Type; echo {disk}")
+    found = doctor(container={"runtime": "apptainer", "options": ["--unsquash"]})
+    assert found.topics("warning") == ["images"] * is_shared

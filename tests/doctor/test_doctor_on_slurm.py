@@ -217,3 +217,14 @@ def test_each_ssh_failure_has_its_own_remedy(doctor, option, python, remedy):
     found = doctor(ssh=["login"], ssh_options=["-o", option, *doctor.pool["ssh_options"]], python=python)
     assert remedy in found.only_failure("ssh")
     assert found.topics("ok") == []
+
+
+@only_over_ssh
+def test_a_refused_login_names_the_master_that_is_not_open(doctor):
+    options = [
+        "-oPubkeyAuthentication=no",
+        "-oControlPath=/tmp/slurmgate-no-master",
+        *doctor.pool["ssh_options"],
+    ]
+    remedy = doctor(ssh=["login"], ssh_options=options).only_failure("ssh")
+    assert "ControlPath /tmp/slurmgate-no-master" in remedy and "-fNM login" in remedy

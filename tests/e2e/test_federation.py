@@ -81,3 +81,15 @@ def test_recover_cancels_what_a_dead_driver_left(federated):
     shutil.rmtree(federated.out)
     federated.call("recover", "--run-id", "lost", "--out", federated.out).expect(0)
     wait_for(lambda: states(federated) == ["CANCELLED"])
+
+
+def test_the_doctor_names_the_sibling_and_its_remedy_keeps_jobs_at_home(federated):
+    federated.cluster.run("scontrol", "update", "partition=main", "state=up")
+    federated.job(WHERE)
+    said = federated.call("doctor").expect(0).stdout
+    assert "may also start on east" in said and "put --clusters=lab in" in said
+
+    federated.job(WHERE, matrix={"n": [1, 2, 3]}, pool={"sbatch": ["--clusters=lab"], "arrays": False})
+    assert "0 failed, 0 not checked, 0 warnings" in federated.call("doctor").expect(0).stdout
+    federated.run().expect(0)
+    assert federated.marks == ["lab"] * 3

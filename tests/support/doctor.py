@@ -14,7 +14,8 @@ from click.testing import CliRunner
 from slurmgate.cli.commands.setup.doctor import command
 
 _FINDING = re.compile(
-    r"^  (ok|warning|FAILED|not checked) +(work folder|\S+) +(.*(?:\n +To mend: .*)?)", re.M
+    r"^  (ok|warning|FAILED|not checked) +(work folder|gpu share|file wait|\S+) +(.*(?:\n +To mend: .*)?)",
+    re.M,
 )
 
 

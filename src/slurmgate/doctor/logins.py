@@ -1,10 +1,12 @@
 """Each login host on its own: failover would hide a broken one until the day it is needed."""
 
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Mapping
 
 from slurmgate.doctor.findings import Report
 from slurmgate.errors import InputError
 from slurmgate.hosts.host import Host, Unreachable
+from slurmgate.hosts.ssh import configured
 from slurmgate.model.config import Pool
 
 _REMEDIES = {
@@ -15,10 +17,15 @@ _REMEDIES = {
     "Could not resolve": "correct the name in the pool's `ssh`, or define it in your SSH configuration",
     "user config": "correct the file after -F in `ssh_options`; a relative path starts at the current folder",
 }
-_OTHERWISE = "check the host's address, port and firewall, and that `ssh HOST true` works without a prompt"
+_OTHERWISE = (
+    "check the host's address, port and firewall, and that `ssh HOST true` works without a prompt; "
+    "a login also hangs while its home's file system does"
+)
 
 
-def reach_logins(pool: Pool, connect: Callable[[Pool], Host], report: Report) -> dict[str, Host]:
+def reach_logins(
+    pool: Pool, connect: Callable[[Pool], Host], environ: Mapping[str, str], report: Report
+) -> dict[str, Host]:
     """Those that answer, by name."""
     reached = {}
     for name in pool["ssh"]:
@@ -28,9 +35,19 @@ def reach_logins(pool: Pool, connect: Callable[[Pool], Host], report: Report) ->
         except InputError as problem:
             report.fail("ssh", f"{name} cannot be tried", str(problem))
         except Unreachable as problem:
-            remedies = (remedy for sign, remedy in _REMEDIES.items() if sign in str(problem))
-            report.fail("ssh", str(problem).removeprefix("ssh "), next(remedies, _OTHERWISE))
+            report.fail("ssh", str(problem).removeprefix("ssh "), _remedy(str(problem), name, pool, environ))
         else:
             report.ok("ssh", f"{name} answers, and has {python}")
             reached[name] = host
     return reached
+
+
+def _remedy(problem: str, name: str, pool: Pool, environ: Mapping[str, str]) -> str:
+    remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in problem), _OTHERWISE)
+    # An open master would have let it in without a key.
+    if "Permission denied" in problem and (
+        path := configured(name, pool["ssh_options"], environ).get("controlpath")
+    ):
+        master = shlex.join(["ssh", *pool["ssh_options"], "-fNM", name])
+        return f"no master is open at your ControlPath {path}: open one with `{master}`, or {remedy}"
+    return remedy

@@ -6,11 +6,16 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
+from slurmgate.agent.interpreter import SHELL
+from slurmgate.doctor import hangs
 from slurmgate.doctor.findings import Report
 from slurmgate.doctor.probe import MARKER_NAME, Fault, Probe, faults_in
-from slurmgate.doctor.trial import TIME_LIMIT_S, NoAnswer, Trial
+from slurmgate.doctor.traits import Traits
+from slurmgate.doctor.trial import STUCK_S, TIME_LIMIT_S, NoAnswer, Trial, is_stuck
+from slurmgate.doctor.wants import Wants
 from slurmgate.driver.workdir.folder import Places
 from slurmgate.hosts.host import Host, Unreachable
 from slurmgate.interrupt import Abandoned, Interrupt
@@ -29,6 +34,7 @@ class Visit:
     wait_s: float
     interrupt: Interrupt
     report: Report
+    wants: Mapping[str, Wants]  # by pool
 
 
 def node_topics(pool: Pool) -> list[str]:
@@ -36,7 +42,9 @@ def node_topics(pool: Pool) -> list[str]:
 
 
 class NodeChecks:
-    def __init__(self, visit: Visit, pool: Pool, hosts: Mapping[str, Host]) -> None:
+    def __init__(
+        self, visit: Visit, pool: Pool, hosts: Mapping[str, Host], overlooks_gpus: bool = False
+    ) -> None:
         self._visit = visit
         self._report = visit.report
         self._pool = pool
@@ -47,20 +55,31 @@ class NodeChecks:
         starts_in = visit.suite_folder if places.in_place else None
         self._probe = Probe(pool, f"{self._work}/{name}", places.python, starts_in)
         self._script = f"{self._probe.folder}/probe.sh"
+        wants = visit.wants[pool["name"]]
+        cache = posixpath.join(starts_in or self._probe.folder, wants.image_cache or places.image_cache)
+        self._traits = Traits(self._work, pool["container"], wants.container_options, cache, overlooks_gpus)
+        for where, host in hosts.items():
+            host.on_overdue = partial(hangs.give_up_after, folder=f"{self._work} on {where}")
 
     def run(self) -> None:
+        try:
+            self._run()
+        except hangs.Hung as hang:
+            self._report.fail("work folder", str(hang), hangs.REMEDY)
+
+    def _run(self) -> None:
         with self._tidying_up():
             if not self._prepare():
                 self._report.skip(node_topics(self._pool)[1:], "there is no work folder")
             elif self._pool["scheduler"] == "local":
-                code = self._host.run(["/bin/sh", self._script], TIME_LIMIT_S).code
+                code = self._host.run([*SHELL, self._script], TIME_LIMIT_S).code
                 self._conclude(HERE, faults_in(code), f"the check ended with exit code {code}")
             else:
                 self._on_a_node()
                 self._on_other_logins()
 
     def _prepare(self) -> bool:
-        script = os.fsencode(self._probe.script())
+        script = os.fsencode(self._probe.script(self._traits.script()))
         try:
             self._host.write({self._script: script, f"{self._probe.folder}/{MARKER_NAME}": b""})
         except OSError as error:
@@ -72,8 +91,14 @@ class NodeChecks:
 
     def _on_a_node(self) -> None:
         trial = Trial(self._host, self._pool, self._visit.wait_s, self._visit.interrupt, self._report)
+        self._host.existing([self._probe.answer])  # As a driver looks too early, which a share may remember.
         outcome = trial.run(self._probe.folder, self._script)
-        if not isinstance(outcome, NoAnswer):
+        if not isinstance(outcome, NoAnswer) and is_stuck(outcome):
+            text = f"job {outcome.job.id} was stuck on {outcome.nodes} for {STUCK_S} s"
+            remedy = f"a file system may hang there: try `ls {self._work}` in a job, and tell the site"
+            self._report.fail("job", text, remedy)
+            self._report.skip(node_topics(self._pool), "the job did not finish")
+        elif not isinstance(outcome, NoAnswer):
             node = outcome.nodes or "no node"
             faults = faults_in(outcome.exit_code) if outcome.state in ("COMPLETED", "FAILED") else None
             if faults is not None:
@@ -92,24 +117,32 @@ class NodeChecks:
             self._report.skip(node_topics(self._pool), "the job did not finish")
             return
         written = not faults & (Fault.UNSEEN | Fault.READ_ONLY)
-        answer = self._await_file(self._host, self._probe.answer) if written else None
+        answer, late_s = self._await_file(self._host, self._probe.answer) if written else (None, 0)
         for finding in self._probe.findings(node, faults, answer):
+            self._report.add(finding)
+        if answer and late_s:
+            self._report.add(self._probe.lateness(node, late_s))
+        for finding in self._traits.findings(node, answer or "", self._host):
             self._report.add(finding)
 
     def _on_other_logins(self) -> None:
         for name, host in self._other_hosts:
-            if self._await_file(host, self._script) is None:
+            if self._await_file(host, self._script)[0] is None:
                 remedy = "failover needs a `workdir` that all login hosts share; else name one host in `ssh`"
                 self._report.fail("work folder", f"{name} does not see {self._work}", remedy)
 
-    def _await_file(self, host: Host, path: str) -> str | None:
-        deadline = time.monotonic() + self._probe.file_wait_s
-        while not (content := host.read_whole([path])[0]):
-            if time.monotonic() > deadline:
-                return None
+    def _await_file(self, host: Host, path: str) -> tuple[str | None, float]:
+        """With how late it was, for one who refreshes it as a driver does."""
+        began, late_s = time.monotonic(), 0.0
+        while True:
+            host.refresh([path])
+            if content := host.read_whole([path])[0]:
+                return os.fsdecode(content), late_s
+            if late_s > self._pool["file_wait_s"]:
+                return None, late_s
             if self._visit.interrupt.wait(0.2):
                 raise Abandoned("read")
-        return os.fsdecode(content)
+            late_s = time.monotonic() - began
 
     @contextmanager
     def _tidying_up(self) -> Iterator[None]:
@@ -122,5 +155,5 @@ class NodeChecks:
             try:
                 self._host.remove([folder])
                 self._host.remove_if_empty(parent for parent in parents if parent not in existing)
-            except (Unreachable, Abandoned, OSError):
+            except (Unreachable, Abandoned, OSError, hangs.Hung):
                 self._report.warn("clean-up", f"{folder} may be left on {self._host_name}", "delete it")

@@ -1,7 +1,7 @@
 """The script that looks around on a node, and what its answer means.
 
-It is plain sh, since Python is in question. Its faults travel in its exit code, since a node that does not
-see the work folder has no other way to tell.
+It is a shell script, since Python is in question. Its faults travel in its exit code, since a node that
+does not see the work folder has no other way to tell.
 """
 
 import math
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import IntFlag
 from pathlib import Path
 
-from slurmgate.agent.interpreter import SEARCH
+from slurmgate.agent.interpreter import SEARCH, SHEBANG
 from slurmgate.doctor.findings import Finding, Status
 from slurmgate.model.config import Pool
 
@@ -65,11 +65,12 @@ class Probe:
     def file_wait_s(self) -> int:
         return min(math.ceil(self.pool["file_wait_s"]), _LONGEST_FILE_WAIT_S)
 
-    def script(self) -> str:
+    def script(self, traits: str = ":") -> str:
+        """What `traits` prints ends the answer."""
         quote, runtime = shlex.quote, self.pool["container"]
         version = "import sys; print(sys.version.split()[0]); sys.exit(sys.version_info < (3, 9))"
         lines = [
-            "#!/bin/sh",
+            SHEBANG,
             f"marker={quote(f'{self.folder}/{MARKER_NAME}')} python={quote(self.python)} faults=0 waited=0",
             "fault() { faults=$((faults | $1)); }",
             "" if self.pool["python"] else _FALL_BACK,
@@ -78,7 +79,8 @@ class Probe:
             f"[ -d {quote(str(self.suite_folder or '/'))} ] || fault {Fault.SUITE_UNSEEN.value}",
             f'until [ -e "$marker" ] || [ $((waited += 1)) -gt {self.file_wait_s} ]; do sleep 1; done',
             f'[ -e "$marker" ] || fault {Fault.UNSEEN.value}',
-            f'printf "%s\\n" "$python" "$version" "$runtime" > {quote(self.answer)} '
+            f'[ ! -e "$marker" ] || traits=$({traits}\n)',
+            f'printf "%s\\n" "$python" "$version" "$runtime" "$traits" > {quote(self.answer)} '
             f"|| fault {Fault.READ_ONLY.value}",
             f"exit $((faults ? {_FAULTS_FROM} + faults : 0))",
         ]
@@ -92,12 +94,21 @@ class Probe:
             remedy = "set the pool's `python` to an interpreter, 3.9 or newer, that all its machines have"
             yield Finding(Status.FAILED, "python", f"{text} on {node}", remedy)
         else:
-            yield Finding(Status.OK, "python", f"{f'{version} ({python})' if version else 'runs'} on {node}")
+            text = f"{f'{version} ({python})' if version else 'runs'} on {node}"
+            instead = f", which cannot use {self.python}" if python not in ("", self.python) else ""
+            yield Finding(Status.OK, "python", text + instead)
         if name := self.pool["container"]:
             if Fault.RUNTIME in faults:
                 yield Finding(Status.FAILED, "container", f"{node} has no {name}", _RUNTIME_REMEDY[name])
             else:
                 yield Finding(Status.OK, "container", f"{runtime or name} on {node}")
+
+    def lateness(self, node: str, late_s: float) -> Finding:
+        wait_s = self.pool["file_wait_s"]
+        text = f"what {node} wrote showed {late_s:.1f} s after its job ended, and `file_wait` is {wait_s:g} s"
+        if late_s < wait_s / 2:
+            return Finding(Status.OK, "file wait", text)
+        return Finding(Status.WARNING, "file wait", text, f"raise it to {math.ceil(3 * late_s)}s")
 
     def _folder_finding(self, node: str, faults: Fault, *, answered: bool) -> Finding:
         work = self.folder.rpartition("/")[0]
@@ -109,7 +120,7 @@ class Probe:
         elif Fault.SUITE_UNSEEN in faults:
             text = f"{node} does not see {self.suite_folder}, where jobs start"
         elif not answered:
-            text = f"what {node} wrote to {work} did not show within {self.file_wait_s} s"
+            text = f"what {node} wrote to {work} did not show within {self.pool['file_wait_s']:g} s"
             remedy = f"raise the pool's `file_wait`, or {remedy}"
         else:
             return Finding(Status.OK, "work folder", f"{node} reads and writes {work}")

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from slurmgate.agent.failures import some
 from slurmgate.agent.submit import sbatch_options
 from slurmgate.doctor.findings import Report
+from slurmgate.doctor.site import NO_GRES, asks_slurm_for_gpus
 from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool
 from slurmgate.reports.text import plural
+from slurmgate.schedulers.slurm.resources import gpus_in
 
 OLDEST_SLURM = (22, 5)
 TOPICS = ("accounting", "partition", "account", "qos")
@@ -123,9 +125,10 @@ class SlurmChecks:
         elif not usable:
             remedy = "`sinfo --list-reasons` says why; choose another `partition`, or tell the site"
             self._report.fail("partition", f"no node of {name} is in service", remedy)
-        elif (claimed := self._pool["gpus_per_node"] or 0) > gpus and self._pool.get("gres", True):
+        elif (claimed := self._pool["gpus_per_node"] or 0) > gpus and asks_slurm_for_gpus(self._pool):
             text = f"the pool claims {plural(claimed, 'GPU')} a node, and those of {name} have at most {gpus}"
-            self._report.fail("partition", text, "correct the pool's `gpus_per_node`, `partition` or `gres`")
+            remedy = "correct the pool's `gpus_per_node` or `partition`" if gpus else NO_GRES
+            self._report.fail("partition", text, remedy)
         else:
             size = f", with up to {plural(gpus, 'GPU')} each" if gpus else ""
             self._report.ok("partition", f"{name} has {plural(usable, 'node')} in service{size}")
@@ -186,7 +189,7 @@ def read_sinfo(text: str) -> list[_Nodes]:
     for line in text.splitlines():
         if match := re.fullmatch(r"([^|*]+)(\*?)\|([^|]*)\|(\d+)\|([^|]*)\|(.*)", line.strip()):
             name, star, availability, count, state, gres = match.groups()
-            gpus = sum(map(int, re.findall(r"(?:^|,)gpu(?::[^:,(]+)*:(\d+)(?=[(,]|$)", gres)))
+            gpus = sum(number for _, number in gpus_in(gres))
             usable = 0 if _UNUSABLE_STATE.match(state) else int(count)
             table.append(_Nodes(name, bool(star), availability, usable, gpus))
     return table

@@ -1,5 +1,6 @@
 """The one job that the doctor submits: a node, a core and a minute at most. It never outlives the check."""
 
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -18,6 +19,10 @@ from slurmgate.schedulers.slurm.replies import can_never_start
 from slurmgate.schedulers.slurm.scheduler import SlurmScheduler
 
 TIME_LIMIT_S = 60
+STUCK_S = 45  # Past its limit, a job that cannot be killed looks like one with a long epilog.
+SMALLEST = Resources(
+    nodes=1, gpus=0, cpus=None, tasks=None, memory_mb=None, exclusive=False, time_s=TIME_LIMIT_S
+)
 _RELEASE_WAIT_S = 30
 _NEEDS_GPU = re.compile(r"MinGRES|\bGPUs?\b", re.IGNORECASE)
 _CHECK_SETTINGS = "correct the pool's `partition`, `account`, `qos`, `exclude` or `sbatch`"
@@ -29,6 +34,11 @@ class NoAnswer:
 
     reason: str
     remedy: str | None = None
+
+
+def is_stuck(outcome: JobStatus) -> bool:
+    """Of what a trial returns: whether the script never came to its end."""
+    return outcome.state in ("TIMEOUT", "RUNNING")
 
 
 class Trial:
@@ -43,18 +53,15 @@ class Trial:
 
     def run(self, folder: str, script: str) -> JobStatus | NoAnswer:
         """Asks for a GPU only where the site takes no job without one."""
-        resources = Resources(
-            nodes=1, gpus=0, cpus=None, tasks=None, memory_mb=None, exclusive=False, time_s=TIME_LIMIT_S
-        )
         # Slurm would fail a job whose output file it cannot open, before the script could say why.
         flags = ["--output=/dev/null", "--chdir=/"]
         flags += ["--nodes=1", f"--time=0:{TIME_LIMIT_S}"]  # once more, to win over the pool's own flags
-        submission = Submission(folder.rpartition("/")[2], folder, script, folder, resources, flags=flags)
+        submission = Submission(folder.rpartition("/")[2], folder, script, folder, SMALLEST, flags=flags)
         with self._releasing(submission.name):
             outcome = self._try(submission)
         if isinstance(outcome, NoAnswer) and _NEEDS_GPU.search(outcome.reason):
             with self._releasing(name := f"{submission.name}-gpu"):
-                outcome = self._try(replace(submission, name=name, resources={**resources, "gpus": 1}))
+                outcome = self._try(replace(submission, name=name, resources={**SMALLEST, "gpus": 1}))
         return outcome
 
     def _try(self, submission: Submission) -> JobStatus | NoAnswer:
@@ -71,7 +78,7 @@ class Trial:
         return self._follow(self._job)
 
     def _follow(self, job: JobRef) -> JobStatus | NoAnswer:
-        began = time.monotonic()
+        began, running_since = time.monotonic(), math.inf
         while True:
             waited = time.monotonic() - began
             if self._interrupt.wait(min(0.2 + waited / 4, 5)):
@@ -87,7 +94,13 @@ class Trial:
                 return status
             if can_never_start(status.reason):
                 return NoAnswer(f"job {job.id} can never start: {status.reason}", _CHECK_SETTINGS)
-            if waited > self._wait_s + (0 if status.phase is Phase.WAITING else TIME_LIMIT_S):
+            is_running = status.state == "RUNNING" and status.reason != "Prolog"  # That may take minutes.
+            running_since = min(running_since, time.monotonic()) if is_running else math.inf
+            if time.monotonic() - running_since > STUCK_S:
+                return status
+            if not is_running and waited > self._wait_s + (
+                0 if status.phase is Phase.WAITING else TIME_LIMIT_S
+            ):
                 state = status.state + (f" ({status.reason})" if status.reason else "")
                 return NoAnswer(f"job {job.id} was still {state} after --wait {self._wait_s:g}")
 

@@ -35,7 +35,7 @@ class Login(NamedTuple):
 
 
 def plan_login(host: str, options: Sequence[str], python: str | None, environ: Mapping[str, str]) -> Login:
-    theirs = _configured(host, options, environ)
+    theirs = configured(host, options, environ)
     ours = {name: value for name, value in _DEFAULTS.items() if theirs.get(name, "0") in ("0", "none")}
     ours |= {name: value for name, value in _ALSO_NEEDED.items() if theirs.get(name, value) != value}
     added = [word for name, value in ours.items() for word in ("-o", f"{name}={value}")]
@@ -46,7 +46,7 @@ def plan_login(host: str, options: Sequence[str], python: str | None, environ: M
     )
 
 
-def _configured(host: str, options: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
+def configured(host: str, options: Sequence[str], environ: Mapping[str, str]) -> dict[str, str]:
     """Empty where ssh cannot say; connecting then shows why."""
     # With BatchMode, Debian's ssh makes up a ServerAliveInterval.
     argv = ["ssh", "-G", "-o", "BatchMode=no", *options, *_NEEDED, "--", host, "true"]

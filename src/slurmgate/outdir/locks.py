@@ -11,6 +11,7 @@ from slurmgate.errors import InputError, StuckError
 from slurmgate.hosts.remote.locking import Span, is_locked, lock
 from slurmgate.outdir.layout import OutFolder
 
+WITHOUT_LOCKS = "put --out on a local disk, and give the pool a `workdir` that the nodes see"
 _FOLDER_BYTE = 0
 _FIRST_SHARD_BYTE = 1
 _TO_THE_END = 0
@@ -84,7 +85,7 @@ def _lock(out: OutFolder, descriptor: int, span: Span, *, wait: bool) -> bool:
     except OSError as error:
         raise InputError(
             f"{out.path}: the output folder needs a file system with locks ({error.strerror}). "
-            "Put --out on a local disk, and give the pool a `workdir` that the nodes see."
+            f"{WITHOUT_LOCKS.capitalize()}."
         ) from None
 
 

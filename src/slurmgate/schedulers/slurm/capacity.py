@@ -28,6 +28,10 @@ class Capacity:
         self._partitions = {one["PartitionName"]: one for one in _records(text, "PartitionName")}
         self._nodes = {one["NodeName"]: one for one in _records(text, "NodeName")}
 
+    @property
+    def has_submit_plugin(self) -> bool:
+        return self.config.get("JobSubmitPlugins", "(null)") != "(null)"
+
     def partitions(self, names: str) -> list[Fields]:
         """Those of a list with commas, or else the default one."""
         return [
@@ -35,6 +39,9 @@ class Capacity:
             for name, one in self._partitions.items()
             if (name in names.split(",") if names else one.get("Default") == "YES")
         ]
+
+    def nodes(self, partition: Fields) -> list[Fields]:
+        return [self._nodes[name] for name in hostlist.expand(partition.get("Nodes")) if name in self._nodes]
 
     def share(self, wish: Wish, partitions: str, excluded: list[str], limit: Share) -> Share | None:
         """It fits wherever the GPUs do. None if no node is known to have them."""
@@ -76,7 +83,7 @@ class Capacity:
         """CPUs, memory, and whether the site would give another amount of each."""
         defaults = dict(re.findall(r"(\w+)=(\d+)", self.config.get("JobDefaults", "")))
         defaults.update(re.findall(r"(\w+)=(\d+)", partition.get("JobDefaults", "")))
-        default_per_cpu, default_per_node = self._memory_setting(partition, "Def")
+        default_per_cpu, default_per_node = self.memory_setting(partition, "Def")
         default_per_gpu = _number(defaults, "DefMemPerGPU")
         selection = partition.get("SelectTypeParameters", "NONE").upper()
         selection = self.config.get("SelectTypeParameters", "").upper() if selection == "NONE" else selection
@@ -108,7 +115,7 @@ class Capacity:
         given = default_per_gpu * wish.gpus or default_per_node or default_per_cpu * unasked
         if not shares_memory:
             return cpus, given, cpus > unasked, False
-        most_per_cpu, most_per_node = self._memory_setting(partition, "Max")
+        most_per_cpu, most_per_node = self.memory_setting(partition, "Max")
         most = most_per_node or most_per_cpu * cpus  # Past it Slurm refuses the job, or adds CPUs.
         most = min(filter(None, (most, limit.memory_mb)), default=0)
         if is_whole and not most:
@@ -117,7 +124,7 @@ class Capacity:
         memory = min(max(memory, given), most or room.memory_mb, room.memory_mb)
         return cpus, memory, cpus > unasked, cpus > unasked or memory > given
 
-    def _memory_setting(self, partition: Fields, kind: str) -> tuple[int, int]:
+    def memory_setting(self, partition: Fields, kind: str) -> tuple[int, int]:
         """Per CPU and per node, of which one at most is set."""
         own, site = (
             (_number(fields, f"{kind}MemPerCPU"), _number(fields, f"{kind}MemPerNode"))

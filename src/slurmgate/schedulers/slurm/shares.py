@@ -8,7 +8,7 @@ from slurmgate.hosts.host import Reply
 from slurmgate.model.config import Pool
 from slurmgate.schedulers.base import Answer, ControllerAway, Submission
 from slurmgate.schedulers.slurm import commands, replies
-from slurmgate.schedulers.slurm.capacity import Capacity
+from slurmgate.schedulers.slurm.capacity import Capacity, Fields
 from slurmgate.schedulers.slurm.limits import SHOW_LIMITS, most_per_node
 from slurmgate.schedulers.slurm.resources import Share, Wish
 
@@ -48,7 +48,7 @@ class Shares:
         wish = Wish(self._pool, submission.resources, submission.flags)
         if submission.own_directives or not (wish.lacks_cpus or wish.lacks_memory):
             return Share(), ""
-        capacity = self._capacity(wish.options.get("clusters", ""))
+        capacity = self.capacity(wish)
         partitions = self._setting("partition", wish, capacity)
         excluded = [*self._pool["exclude"], wish.options.get("exclude", "")]
         share = capacity.share(wish, partitions, excluded, self._limit(wish, capacity, partitions))
@@ -59,8 +59,7 @@ class Shares:
             return Share(), f"{unknown}; {_REMEDY}"
         is_whole = share == capacity.share(wish, partitions, excluded, Share())
         warning = "" if is_whole else _LESS.format("a QOS or association limit")
-        has_plugin = capacity.config.get("JobSubmitPlugins", "(null)") != "(null)"
-        if share == Share() or not (has_plugin or wish.has(*_NARROWING)):
+        if share == Share() or not (capacity.has_submit_plugin or wish.has(*_NARROWING)):
             return share, warning
         key = repr((submission.resources, submission.flags))
         if key not in self._allowed:
@@ -70,7 +69,12 @@ class Shares:
             self._allowed[key] = found[0], found[1] or warning
         return self._allowed[key]
 
-    def _capacity(self, clusters: str) -> Capacity:
+    def partitions(self, wish: Wish) -> list[Fields]:
+        capacity = self.capacity(wish)
+        return capacity.partitions(self._setting("partition", wish, capacity))
+
+    def capacity(self, wish: Wish) -> Capacity:
+        clusters = wish.options.get("clusters", "")
         if clusters not in self._capacities:
             reply = self._run(["sh", "-c", _SHOW, "sh", *([f"--clusters={clusters}"] if clusters else [])])
             if _is_away(reply):
@@ -93,22 +97,22 @@ class Shares:
         return most_per_node(self._limits[cluster], config["own_user"], account, qos, also, wish.nodes)
 
     def _largest_allowed(self, submission: Submission, share: Share) -> tuple[Share, str] | None:
-        refusal = self._refusal(submission, share)
+        refusal = self.refusal(submission, share)
         if not refusal:
             return share, ""
-        if self._refusal(submission, Share()):
+        if self.refusal(submission, Share()):
             return None
         for _ in range(_MOST_HALVINGS):
             share = Share(
                 (share.cpus and share.cpus // 2) or None, (share.memory_mb and share.memory_mb // 2) or None
             )
-            if not self._refusal(submission, share):
+            if not self.refusal(submission, share):
                 break
         else:
             share = Share()
         return share, _LESS.format(refusal)
 
-    def _refusal(self, submission: Submission, share: Share) -> str:
+    def refusal(self, submission: Submission, share: Share) -> str:
         program, *flags = commands.sbatch(self._pool, replace(submission, count=1), share)
         reply = self._run([program, "--test-only", *flags])
         if _is_away(reply):
