@@ -165,15 +165,20 @@ def test_ranks_and_services_in_a_container_that_has_only_bash(tmp_path, submit, 
     assert (facts["version"], facts["image"]) == ("v1", f"{image}@{digest}")
 
 
-def without_controller(job, condition):
-    """Slurm's commands fail while the shell's `condition` holds."""
+def with_programs(job, scripts):
+    """Each comes first on the job's PATH, and finds the real one by its name."""
     (job.root / "bin").mkdir()
-    for name in ("scontrol", "srun"):
-        away = f"if {condition}; then echo 'Unable to contact slurm controller' >&2; exit 1; fi"
-        (job.root / "bin" / name).write_text(f'#!/bin/bash\n{away}\nPATH=${{PATH#*:}} exec {name} "$@"\n')
+    for name, script in scripts.items():
+        (job.root / "bin" / name).write_text(f"#!/bin/bash\nPATH=${{PATH#*:}}\n{script}\n")
         (job.root / "bin" / name).chmod(0o755)
     job.env["PATH"] = f"{job.root}/bin:{job.env['PATH']}"
     return job
+
+
+def without_controller(job, condition):
+    """Slurm's commands fail while the shell's `condition` holds."""
+    away = f"if {condition}; then echo 'Unable to contact slurm controller' >&2; exit 1; fi"
+    return with_programs(job, {name: f'{away}; exec {name} "$@"' for name in ("scontrol", "srun")})
 
 
 def test_a_step_waits_for_the_controller_until_the_jobs_limit(tmp_path, submit):
@@ -195,3 +200,11 @@ def test_a_ranked_server_keeps_its_grace_when_its_shell_dies(tmp_path, submit):
     _, pid, *rest = job.text("server.log").split()
     assert rest == ["saved"]
     eventually(lambda: not is_alive(pid))
+
+
+def test_ranks_that_lose_touch_with_the_first_node_end_themselves(tmp_path, submit):
+    """Their srun's input stops after the first beat."""
+    job = Try(tmp_path, step("cat; echo $$ >>pids; exec tail -f /dev/null", tasks=1), **ON_SLURM)
+    finished(submit(with_programs(job, {"srun": 'exec srun "$@" <<<""'})))
+    assert (job.failure["kind"], "lost touch" in job.failure["message"]) == ("launch", True)
+    eventually(lambda: not any(map(is_alive, job.pids())))

@@ -197,6 +197,16 @@ def test_a_job_that_slurm_has_lost_is_stopped_before_it_is_judged():
     assert is_ripe(core)
 
 
+@pytest.mark.parametrize(("nodes", "waits"), [(["n1"], False), (["n1", "n2"], True)])
+def test_after_a_node_failure_a_result_speaks_for_the_first_node_alone(nodes, waits):
+    core = running()
+    core.result("signal", nodes=nodes), core.query(core.row("NODE_FAIL"))
+    core.tell(events.ToldToStop([core.live])), core.wait(74)
+    assert is_ripe(core) != waits
+    core.wait(1)
+    assert is_ripe(core)
+
+
 def test_no_job_is_lost_while_the_controller_or_the_link_is_away():
     core = running()
     core.query(), core.tell(AWAY), core.wait(600), core.query()

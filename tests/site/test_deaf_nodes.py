@@ -68,7 +68,7 @@ def test_a_job_that_slurm_vouches_for_outlasts_a_long_hang(site, project_on):
     assert any("the share hung" in warning for warning in project.record["warnings"])
 
 
-@pytest.mark.parametrize(("nodes", "tasks", "victim"), [(1, None, 0), (1, 1, 0)])
+@pytest.mark.parametrize(("nodes", "tasks", "victim"), [(1, None, 0), (1, 1, 0), (2, 1, 1)])
 def test_a_node_that_is_cut_off_ends_its_try_before_the_next(new_site, project_on, nodes, tasks, victim):
     site = new_site(conf=QUICK, node_count=nodes + 1)
     project = project_on(site, "ssh")

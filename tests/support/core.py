@@ -72,9 +72,9 @@ class Core:
     def signal(self, *events):
         self.tell(Signalled({f"{self.live.signal}.{event}" for event in events}))
 
-    def result(self, kind=None, files=()):
+    def result(self, kind=None, files=(), nodes=("n1",)):
         result = {"job_id": None, "failure": kind and {"kind": kind}, "files": dict.fromkeys(files, 0)}
-        return self.tell(ResultRead(self.live, result))
+        return self.tell(ResultRead(self.live, {**result, "nodes": nodes}))
 
     def wait(self, seconds):
         """While it looks at the jobs' files once a second."""

@@ -6,6 +6,7 @@ import os
 import sys
 
 from . import interpreter
+from .failures import CUT_OFF_S
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ pass_on() {{
   read -t 0.1 -u "${{COPROC[0]}}"
   (($? > 128)) || return 0
   slurmgate_grace=1000
-  (for p in $([ $1 != TERM ] || marked); do
+  (cd /; for p in $([ $1 != TERM ] || marked); do
     p=${{p//[!0-9]}}; [ $p = "$slurmgate_pid" ] || slurmgate_rest+=" $p"
   done
   kill -$1 $slurmgate_pid $slurmgate_rest)
@@ -49,7 +50,7 @@ trap 'slurmgate_cont=1 slurmgate_woken=1' CONT
 [ "$SLURM_PROCID" != 0 ] || echo "$SLURM_JOB_ID.$SLURM_STEP_ID" >"$SLURMGATE_NOTES.step"
 slurmgate_note=$SLURMGATE_NOTES/$SLURM_PROCID
 echo "$SLURM_PROCID $SLURM_STEP_NUM_TASKS $SLURMD_NODENAME" >"$slurmgate_note"
-(trap - INT QUIT; SLURMGATE_RANK_MARK=$slurmgate_note/ exec {bash}) <&0 &
+{tether}(trap - INT QUIT; SLURMGATE_RANK_MARK=$slurmgate_note/ exec {bash}) <&0 &
 slurmgate_pid=$!
 while slurmgate_woken=; wait $slurmgate_pid; code=$?; ((code > 128 && slurmgate_woken)); do
   kill -0 $slurmgate_pid 2>/dev/null || kill $COPROC_PID 2>/dev/null
@@ -62,6 +63,20 @@ set -C
 exec 2>/dev/null
 how="$code $SLURM_PROCID $SLURMD_NODENAME ${{slurmgate_term:-0}}"
 [ "$status" = 0 ] || echo "$how" >"$SLURMGATE_NOTES.exit"
+"""
+# A rank that hears nothing from `launch.tether` may be on a node that Slurm has given up, with a retry to
+# come. Silence is counted in parts, so that a suspension is only one. The listener is no child, for `wait`.
+# It starts no program, as finding or loading one may wait for the share.
+_TETHER = f"""\
+( (
+  trap '' USR1 USR2; grep() {{ return 127; }}; cd /; exec 8<> <(:)
+  read && missed=0 || exit
+  while ((missed++ < {CUT_OFF_S / 10:.0f})); do read -t 10 && missed=0 || (($? > 128)) || break; done
+  for _ in 1 2 3; do kill -0 $$ || exit; read -t 1 -u 8; done
+  echo adrift >>"$slurmgate_note" &
+  for signal in TERM KILL; do for p in $(marked); do kill -$signal ${{p//[!0-9]}}; done; read -t 3 -u 8; done
+) <&0 & ) &>/dev/null
+exec </dev/null
 """
 # Without cgroups, Slurm loses track of a rank's daemons and srun waits for them to close its output. As in
 # `background`, filters get time to finish. Only programs' names are noted: nothing masks a note.
@@ -138,6 +153,11 @@ class Command:
         return len(self.nodes) * (self.tasks or 1)
 
     @property
+    def is_tethered(self) -> bool:
+        """Whether it runs beyond the reach of the agent's watchdog."""
+        return any(self.nodes)
+
+    @property
     def notes_its_start(self) -> bool:
         """A service shows that it began by staying alive."""
         return bool(self.image) or not self.is_service
@@ -181,7 +201,8 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
     if under_srun:
         preamble += _RANK_VARIABLES if command.tasks else ""
         status = "code ? code : 1" if command.is_service else "code"  # a service must not end at all
-        wrapper = preamble + _RANK.format(bash=_STRICT_BASH, status=status) + _END_LEFTOVERS
+        tether = _TETHER if command.is_tethered else ""
+        wrapper = preamble + _RANK.format(bash=_STRICT_BASH, status=status, tether=tether) + _END_LEFTOVERS
         return ["bash", "-c", wrapper, command.name, command.run]
     preamble += f"{_NOTE_START}\n" if command.image else ""
     if preamble:

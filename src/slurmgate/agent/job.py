@@ -113,11 +113,11 @@ class Job:
         err: Sink | None = None,
         whole_lines: bool = False,
         masker: Masker | None = None,
-        keeps_input: bool = False,
+        stdin: int | None = None,
     ) -> Child:
         streams = [Stream(sink, masker or self.masker, whole_lines) for sink in (out, err) if sink]
         try:
-            return self.loop.spawn(argv, {**self.environ, **env}, *streams, keeps_input=keeps_input)
+            return self.loop.spawn(argv, {**self.environ, **env}, *streams, stdin=stdin)
         except OSError as error:
             message = f"cannot start {argv[0]}: {error.strerror}"
             raise Ended("agent", message, node=self.allocation.here) from None

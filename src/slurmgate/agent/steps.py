@@ -197,9 +197,7 @@ class Run:
         env = self.launcher.variables(step["name"], step["env"])
         # Where both go to one file, one pipe keeps their order.
         err = None if os.path.sameopenfile(1, 2) else lambda data: log.write(data, 2)
-        job.loop.forward_to = job.spawn(
-            script["argv"], env, lambda data: log.write(data, 1), err, keeps_input=True
-        )
+        job.loop.forward_to = job.spawn(script["argv"], env, lambda data: log.write(data, 1), err, stdin=0)
         self.launcher.name_groups(step["name"], [job.loop.forward_to])
         return Task(job, [job.loop.forward_to])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from ..commands import srun_argv
 from ..failures import Ended
 from ..process.clock import HANG_S, NEVER
 
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
     from ..job import Job
 
 TRUSTED_S = 2.0  # an answer this fresh, or the job's own start, spares the question
-PAUSE_S = 2.0
+PAUSE_S = 1.0
+SETTLE_S = 60.0
 _AWAY = (b"Unable to contact slurm controller", b"Socket timed out")
 
 
@@ -22,8 +24,12 @@ def await_controller(job: Job) -> None:
     if began - job.controller_heard_at < TRUSTED_S:
         return
     outages.append((began, NEVER))
+    settled_at = began
     try:
         while _is_away(job):
+            _pause(job)
+            settled_at = time.monotonic() + SETTLE_S
+        while time.monotonic() < settled_at and not _starts_steps(job):
             _pause(job)
     finally:
         outages.pop()
@@ -34,14 +40,25 @@ def await_controller(job: Job) -> None:
 
 def _is_away(job: Job) -> bool:
     """Any other trouble is for srun to report."""
-    said = bytearray()
-    argv = ["scontrol", "show", "job", job.environ.get("SLURM_JOB_ID", "")]
+    _, complaint = _run(job, ["scontrol", "show", "job", job.environ.get("SLURM_JOB_ID", "")])
+    return any(words in complaint for words in _AWAY)
+
+
+def _starts_steps(job: Job) -> bool:
+    """Until the nodes have registered with it again, it refuses them, and may say that memory is short."""
+    code, _ = _run(job, [*srun_argv("trial", job.allocation.nodes, 1, 1), "--immediate=2", "true"])
+    return not code
+
+
+def _run(job: Job, argv: list[str]) -> tuple[int | None, bytearray]:
+    """Its code, if it could be started, and its errors."""
+    errors = bytearray()
     try:
-        child = job.spawn(argv, {}, lambda data: None, said.extend)
+        child = job.spawn(argv, {"SLURMGATE_OUT": job.out}, lambda data: None, errors.extend)
     except Ended:
-        return False
+        return None, errors
     job.wait(lambda: child.code is not None)
-    return any(words in said for words in _AWAY)
+    return child.code, errors
 
 
 def _pause(job: Job) -> None:

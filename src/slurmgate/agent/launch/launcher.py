@@ -162,6 +162,7 @@ class Launcher:
         from ..sizing import sized_srun, task_variables
         from .notes import Notes
         from .srun import SrunOutput, SrunTask
+        from .tether import start_tether
 
         job, tasks = self.job, command.tasks or 1
         own["SLURMGATE_NOTES"] = path = self._new_notes()
@@ -183,7 +184,12 @@ class Launcher:
             masker = SplitAwareMasker(masker)
         output = SrunOutput(err or out)
         out, err = (out, output.feed) if err else (output.feed, None)
-        child = job.spawn(argv, env, out, err, masker=masker)
+        tether = start_tether(job) if command.is_tethered else None
+        try:
+            child = job.spawn(argv, env, out, err, masker=masker, stdin=tether)
+        finally:
+            if tether:
+                os.close(tether)
         self.name_groups(command.name, [child])
         notes = Notes(path, nodes, tasks, may_resize(flags))
         self._sruns.append(SrunTask(job, child, output, bool(command.tasks), path, notes))

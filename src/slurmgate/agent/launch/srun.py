@@ -87,6 +87,8 @@ def conclude(
         # While srun lives, the others may only be slow to start.
         ranks = [rank for rank in unstarted if rank in refused or code is not None]
         return lost(ranks, "could not be launched")
+    if adrift := [rank for rank, note in sorted(notes.by_rank.items()) if note.is_adrift]:
+        return lost(adrift, "lost touch with the job's first node")
     if first and not first.was_terminated:
         remark = f", when {notes.name(unstarted)} had not started" if unstarted else ""
         return in_rank(first.code, first.node, first.rank, remark)

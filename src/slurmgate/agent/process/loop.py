@@ -76,15 +76,17 @@ class Loop:
         out: Stream,
         err: Stream | None = None,
         *,
-        keeps_input: bool = False,
+        stdin: int | None = None,
     ) -> Child:
         streams = [out, err] if err else [out]
         actions: list[tuple[int | str, ...]] = [
             (os.POSIX_SPAWN_DUP2, out.child_fd, 1),
             (os.POSIX_SPAWN_DUP2, (err or out).child_fd, 2),
         ]
-        if not keeps_input:
+        if stdin is None:
             actions.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
+        elif stdin:
+            actions.append((os.POSIX_SPAWN_DUP2, stdin, 0))
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         try:
             pid = os.posix_spawnp(

@@ -76,9 +76,11 @@ def how_it_was_lost(state: PoolState, live: LiveTry) -> str | None:
 
 def needs_fence(state: PoolState, live: LiveTry) -> bool:
     """Its workload may run on unknown to Slurm, and must end before a retry."""
-    if not live.has_agent or live.agent.result or live.slurm.over_at is None or not state.is_slurm:
+    if not live.has_agent or live.slurm.over_at is None or not state.is_slurm:
         return False
     final, error = live.final, live.abort.error
+    if live.agent.result:  # The agent speaks for its own node alone.
+        return final is not None and final.state == "NODE_FAIL" and len(live.agent.result["nodes"]) > 1
     is_lost = error is not None and error["type"] == ErrorType.JOB_LOST
     return is_lost or (final is not None and final.state in ("NODE_FAIL", "PREEMPTED"))
 
@@ -108,6 +110,8 @@ def _is_ripe(state: PoolState, live: LiveTry, now: float) -> bool:
     if slurm.awaits_accounting and _asked_for(live, pool, now) < _FIRST_SECONDS_S:
         return False
     if live.agent.result and (abort.error or not is_missing(live)):
+        if needs_fence(state, live) and not state.stopping:
+            return abort.told_to_stop and live.waited_s >= FENCE_S
         return _result_is_ripe(live, pool, now)
     if slurm.over_at is None or (needs_fence(state, live) and not abort.told_to_stop):
         return False
