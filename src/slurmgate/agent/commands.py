@@ -80,6 +80,7 @@ exec </dev/null
 """
 # Without cgroups, Slurm loses track of a rank's daemons and srun waits for them to close its output. As in
 # `background`, filters get time to finish. Only programs' names are noted: nothing masks a note.
+# Slurm's TERM may end the script a moment before it reaches this wrapper.
 _END_LEFTOVERS = f"""\
 async='SigIgn:????????????????[67ef]'
 look() {{
@@ -95,6 +96,7 @@ end() {{
   for p in $2; do read -r name </proc/$p/comm && killed+="$1 $name"$'\\n'; done
   kill -TERM $2 && sleep 0.2
 }}
+((code && !slurmgate_term)) && look && sleep 0.2
 if [ -n "$slurmgate_term" ] && ((code)); then
   read -r slurmgate_grace <"$SLURMGATE_NOTES.grace"
   while look && slurmgate_clock && ((slurmgate_now - slurmgate_since < slurmgate_grace)); do sleep 0.1; done
