@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import slurmgate
+from simulator.faults import FAULTS
 
 SOURCE = Path(slurmgate.__file__).parent
 MOST_FAULTS = 30_000
@@ -22,6 +23,7 @@ class Bug(NamedTuple):
     file: str
     right: str
     wrong: str
+    only: str | None = None  # the one kind of fault to strike with, where the bug is too rare among all
 
 
 BUGS = [
@@ -68,10 +70,10 @@ BUGS = [
         "if False:",
     ),
     Bug(
-        "a second start after a crash is blamed on the user",
-        "driver/core/deadlines.py",
-        'return "started the job a second time"',
-        "return None",
+        "a job that a crash has lost is blamed on the user",
+        "driver/core/cancelling.py",
+        "return ErrorType.JOB_LOST,",
+        "return ErrorType.JOB_FAILED,",
     ),
     Bug(
         "the wait in the queue is measured by the wall clock",
@@ -84,6 +86,7 @@ BUGS = [
         "outdir/ledger.py",
         "end = self._drop_torn_line(descriptor, end)",
         "pass",
+        only="kill_driver",
     ),
 ]
 
@@ -94,6 +97,7 @@ def hunt(bug):
         path = shutil.copytree(SOURCE, Path(folder, "slurmgate")) / bug.file
         path.write_text(path.read_text().replace(bug.right, bug.wrong))
         argv = [sys.executable, "-m", "simulator", "--faults", str(MOST_FAULTS), "--stop-at-first"]
+        argv += [f"--without={kind}" for kind in FAULTS if bug.only not in (None, kind)]
         env = os.environ | {"PYTHONPATH": f"{folder}:{Path(__file__).parent.parent}"}
         said = subprocess.run(argv, env=env, stdout=subprocess.PIPE, text=True, check=False).stdout
     return next((line for line in said.splitlines() if line.startswith("seed ")), None)
