@@ -53,6 +53,8 @@ def test_what_looks_secret(name, value, expected):
         str,
         repr,
         shlex.quote,
+        lambda text: text.replace('"', '""'),
+        lambda text: text.replace("'", "''"),
         json.dumps,
         lambda text: json.dumps(text, ensure_ascii=False),
         urllib.parse.quote,

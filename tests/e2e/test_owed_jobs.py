@@ -101,6 +101,16 @@ def test_a_submit_command_that_is_interrupted_between_its_jobs_is_no_pass(slurm)
     assert slurm.error["type"] == "Interrupted"
 
 
+def test_each_task_of_a_submit_command_has_its_own_results_file(slurm):
+    script(
+        slurm,
+        """#SBATCH -a 1-2%1\n\necho '{"metrics": {"v": '$SLURM_ARRAY_TASK_ID'}}' > $SLURMGATE_RESULTS""",
+    )
+    submit(slurm, one="sbatch job.sh")
+    slurm.run().expect(0)
+    assert sorted(one["value"] for one in slurm.record["metrics"] if one["name"] == "v") == [1, 2]
+
+
 def test_a_lost_job_does_not_buy_its_failed_sibling_a_retry(slurm):
     script(slurm, "#SBATCH -w n2\n\necho own >> $MARKS; exit 3", "own.sh")
     script(slurm, f"#SBATCH -w n1\n\necho lost >> $MARKS; {HOLD}", "lost.sh")

@@ -97,6 +97,18 @@ def test_a_job_whose_node_still_held_its_id_is_lost_and_not_cancelled(slurm):
     assert (slurm.error["type"], slurm.error["blame"]) == ("JobLost", "infra")
 
 
+def test_an_array_is_lost_with_the_task_that_has_its_id(slurm):
+    slurm.wrap("squeue", 'real "$@" | sed "/_1\\x1f/s/CANCELLED\\(\\x1f[^\\x1f]*\\x1f\\)/&n4/"')
+    keys = {"matrix": {"n": [0, 1]}, "sbatch": ["--nodelist=n1"], "exclusive": True, "retry": NO_RETRY}
+    slurm.job(f"{MARK}; sleep 100", **keys)
+    running = slurm.start_run()
+    slurm.await_marks(1)
+    slurm.cluster.run("scontrol", "update", "nodename=n4", "state=drain", "reason=Duplicate jobid")
+    slurm.cluster.run("scancel", slurm.cluster.live_jobs()[0].partition("_")[0])
+    running.wait().expect(75)
+    assert [record["error"]["type"] for record in slurm.records()] == ["JobLost"] * 2
+
+
 def test_an_agent_that_is_killed_is_no_pass(slurm):
     slurm.job("kill -KILL $PPID; sleep 5")
     slurm.run().expect(1)

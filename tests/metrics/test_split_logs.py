@@ -1,9 +1,12 @@
 """A result counts the same wherever it was printed, and whatever came before it."""
 
+import json
 import random
 
 import pytest
-from support.metrics import check, config, judge, source
+from support.metrics import check, config, judge, source, write
+
+from slurmgate.metrics.evaluate import evaluate
 
 GOOD = ['{"op": "a", "dtype": "fp8", "tps": 20}', '{"op": "b", "dtype": "bf16", "tps": 30}']
 HARMLESS = ["loading {a, b}", '{"batch": 8}', '{"note": "warm"}']
@@ -85,3 +88,72 @@ def test_a_blank_line_inside_a_table_of_one_column_is_a_blank_cell(tmp_path, tex
     shard = config(metrics=[source(format="csv", file="r.csv")], checks=[check("tps", min=10)])
     error = judge(tmp_path, shard, {"out/r.csv": text}).error
     assert (error and error["line_number"]) == line
+
+
+ROW = {"op": "a", "tps": 20}
+LIST = json.dumps([ROW, ROW], indent=2)
+
+
+@pytest.mark.parametrize(
+    ("log", "fails"),
+    [
+        (LIST, False),
+        (f"Results: {LIST}\ndone", False),
+        (f"[\n{GOOD[0]},\n{GOOD[1]}]", False),
+        (f"int main() {{\n  return 0;\n{GOOD[0]}", False),
+        ("Results: " + json.dumps({"status": "ok", "sizes": [1, 2], "rows": [ROW]}, indent=2), False),
+        (json.dumps([ROW, None, ROW], indent=2), True),
+        (LIST[: LIST.rindex("{")], True),
+        ("Results: " + json.dumps({"status": "failed", "rows": [ROW]}, indent=2), True),
+        ("Results: " + json.dumps({"rows": [ROW], "status": "failed"}, indent=4), True),
+        ("Results: " + json.dumps({"rows": [ROW, None]}, indent=2), True),
+        (json.dumps({**ROW, "status": "Status.FAILED"}), True),
+        (json.dumps({**ROW, "status": "\N{CROSS MARK} FAILED"}), True),
+        (json.dumps({**ROW, "failed": [{"op": "b"}]}), True),
+        (json.dumps({**ROW, "failed": []}), False),
+    ],
+)
+def test_what_lies_around_the_rows_counts(tmp_path, log, fails):
+    assert bool(judged(tmp_path, log + "\n", checks=[check("tps", min=10)]).error) == fails
+
+
+@pytest.mark.parametrize(
+    ("name", "metric"), [("run.log", "tps"), ("out/r.json", "tps"), ("out/r.json", "rows.tps")]
+)
+@pytest.mark.parametrize("first", [2, 20])
+def test_a_whole_row_is_judged_wherever_the_next_is_cut(tmp_path, name, metric, first):
+    rows = [{"op": "a", "tps": first}, {"op": "b", "tps": 250}]
+    text = json.dumps(rows if metric == "tps" else {"rows": rows})
+    text = "\n".join(map(json.dumps, rows)) if name == "run.log" else text
+    read = source(format="json", file=name.removeprefix("out/"))
+    shard = config(metrics=[read], checks=[check(metric, min=10)])
+    for end in range(text.index("}") + 1, len(text)):
+        found = judge(tmp_path, shard, {name: text[:end]}, failure={"kind": "signal"})
+        assert (bool(found.settled_check), found.admissions) == (first == 2, []), text[:end]
+
+
+@pytest.mark.parametrize(("log", "stands"), [("tps=20\ntps=N/A\ntps=2\n", True), ("tps=20\ntps=1e", False)])
+def test_text_for_a_number_stands_against_a_retry_if_its_line_is_whole(tmp_path, log, stands):
+    shard = config(metrics=[source(regex=r"tps=(?P<tps>\S+)")], checks=[check("tps", min=10)])
+    assert bool(judge(tmp_path, shard, {"run.log": log}, failure={"kind": "signal"}).admissions) == stands
+
+
+@pytest.mark.parametrize(("file", "stands"), [("a.log", True), (None, False)])
+def test_a_short_count_stands_once_its_only_log_is_finished(tmp_path, file, stands):
+    read = source(regex=r"tps=(?P<tps>\S+)", file=file)
+    shard = config(steps=("a", "b"), metrics=[read], checks=[check("tps", count=2)])
+    steps = [{"name": "a", "status": "passed"}]
+    result = {"duration_s": 2.0, "failure": {"kind": "signal"}, "steps": steps, "nodes": ["n1"]}
+    found = evaluate(shard, [write(tmp_path, {"a.log": "tps=20\n"})], result, suite_folder=None, gate=None)
+    assert bool(found.settled_check) == stands
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"results/run-0.jsonl/mine.jsonl": '{"status": "failed"}\n'},
+        {"results/run-0.jsonl": '{"status": "skipped", "metrics": {"tps": 20}}\n'},
+    ],
+)
+def test_result_lines_that_were_misplaced_or_skipped_are_invalid(tmp_path, files):
+    assert judge(tmp_path, config(checks=[check("tps")]), files).error["type"] == "ResultInvalid"

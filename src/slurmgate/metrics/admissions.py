@@ -20,6 +20,9 @@ _MESSAGES = frozenset(("error", "errors", "exception"))
 _WITH_REASON = re.compile(
     r"([a-z_]+)(?:[:,;!.]| ?\(| -)(?! *0(?!\w))|(failed|crashed|killed|aborted)[ _][a-z]"
 )
+_DECORATION = re.compile(
+    r"^(?:\w*(?:status|state|result|outcome)\.|[^\x00-\x7f\w]+\s*)"
+)  # an enum's name, an emoji
 _WRAPPERS = frozenset(("run", "job", "benchmark", "summary", "result", "results", "metrics", "status"))
 _LEVELS = frozenset(("level", "levelname", "log.level", "severity"))
 _NO_MESSAGE = frozenset(("", "-", "none", "null", "n/a", "na", "no", "false", "ok", "success", "no error"))
@@ -56,12 +59,15 @@ def admitted_skip(row: Mapping[str, Any]) -> str | None:
 def _says_failed(key: str, value: object) -> bool:
     if key in _MESSAGES and isinstance(value, dict | list):
         return any(isinstance(part, str | dict) and _says_failed(key, part) for part in _wording(value))
+    if key == "failed" and isinstance(value, list):
+        return any(isinstance(item, str | dict) and item for item in value)
     if not isinstance(value, str | bool):
         return False
     word = str(value).strip().lower()
     if key in _MESSAGES:
         return word[:1].isalpha() and word not in _NO_MESSAGE and to_number(word) is None
     if key in _STATES:
+        word = _DECORATION.sub("", word)
         word = re.sub(r"^out[ _-]?of[ _-]?memory", "oom", re.sub(r"^timed?[ _-]?out", "timeout", word))
         reasoned = _WITH_REASON.match(word)
         state = (reasoned[1] or reasoned[2]) if reasoned else word

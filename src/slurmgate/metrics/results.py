@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from slurmgate.metrics.admissions import admitted_failure
+from slurmgate.metrics.admissions import admitted_failure, admitted_skip
 from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.values import Admitted, InvalidResult, labels_of, make_metric, shorten, to_number
 from slurmgate.model.record import Metric
@@ -84,7 +84,14 @@ def objection(answer: Mapping[str, Any], results: Path) -> str | None:
 def line_with_row(line: Mapping[str, Any], number: int) -> Iterator[Metric | Row]:
     metrics = line_metrics(line, number)
     names = frozenset(metric["name"] for metric in metrics)
-    yield Row(number, names, labels_of(line), Excuse.ANY_NUMBER, "the line")
+    yield Row(
+        number,
+        names,
+        labels_of(line),
+        Excuse.ANY_NUMBER,
+        "the line",
+        failure=admitted_skip(line) if metrics else None,
+    )
     yield from metrics
 
 

@@ -161,6 +161,11 @@ class Collector:
             gaps.add(name, row)
         self._reject_gaps(gaps, folder="")
 
+    def is_complete(self, metric: str, finished: set[str]) -> bool:
+        """Whether it came from logs that sources name one by one, and those are all finished."""
+        sources = [source for source in self._config["metrics"] if _may_give(source, metric)]
+        return metric in self.files and all(source["file"] in finished for source in sources)
+
     def admit_failed_rows(self, measured: set[str]) -> None:
         """Where the first rows failed, no row has the metric that shows them to be results."""
         self.admitted += [
@@ -384,6 +389,10 @@ def _names_of(test: str, *, is_case: bool) -> list[str]:
     """A case's test may be named after it, or have it as its parameter."""
     name = test.rsplit(" #", 1)[0]
     return [name, name.rpartition("::")[2], *re.findall(r"\[(.*)\]$", name)] if is_case else [name]
+
+
+def _may_give(source: MetricSource, metric: str) -> bool:
+    return f"<{metric}>" in source["regex"] if source["regex"] is not None else source["format"] != "junit"
 
 
 def _owes_numbers(source: MetricSource, name: str) -> bool:

@@ -1,9 +1,11 @@
 """The part of a log that shows a failure."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
+from slurmgate.agent.secrets.masking import SNIFF_BYTES
 from slurmgate.model.record import Error, ErrorType
 
 Excerpt = list[tuple[int, str]]  # numbered lines
@@ -11,6 +13,7 @@ Excerpt = list[tuple[int, str]]  # numbered lines
 MAX_EXCERPTS = 1000
 ALWAYS_READ = 20
 BYTES_TO_READ = 200 * 2**20  # numbering a line takes reading the log up to it
+_AGENTS_LOG = re.compile(r"([^/]+/)?[^/]+\.log")
 
 
 def log_excerpt(error: Error, folder: Path | None) -> Excerpt:
@@ -46,6 +49,10 @@ def _log(error: Error, folder: Path | None) -> Path | None:
     try:
         path = (folder / evidence).resolve()
         # A report is published, so a record or a link must not pull this machine's files into it.
-        return path if path.is_relative_to(folder.resolve()) and path.is_file() else None
+        if not (path.is_relative_to(folder.resolve()) and path.is_file()):
+            return None
+        with path.open("rb") as file:  # The agent masks all of its logs, but no binary file.
+            is_unmasked = b"\0" in file.read(SNIFF_BYTES) and not _AGENTS_LOG.fullmatch(evidence)
+        return None if is_unmasked else path
     except (OSError, ValueError, RuntimeError):  # unreadable, a name with NUL, a loop of links
         return None

@@ -106,9 +106,7 @@ def reservations(evidence: Evidence, look: LastLook) -> list[str]:
 
 def _without_an_end(look: LastLook) -> Error | None:
     if look.refused_by_node:
-        message = (
-            "the job's node still held its id, as it can after a crash of the controller, and refused it"
-        )
+        message = "a node still held its id, as it can after a crash of the controller, and refused it"
         return make_error("queue_wait", ErrorType.JOB_LOST, message)
     if look.without_end:
         message = (

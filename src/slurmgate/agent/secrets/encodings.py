@@ -46,6 +46,8 @@ def _quoted(raw: bytes) -> set[bytes]:
         raw,
         raw.replace(b"'", b"'\\''"),  # set -x
         raw.replace(b"'", b"'\"'\"'"),  # shlex.quote
+        raw.replace(b'"', b'""'),  # CSV
+        raw.replace(b"'", b"''"),  # YAML, SQL
         as_repr,  # $'...', and Python's repr
         _escaped(raw, b"\\'", octal=True),  # $'...' in the C locale
         _escaped(raw, b"\\"),

@@ -20,6 +20,11 @@ _SESSION = "session."
 _BEFORE_COMMANDS = (
     r"""#![^\n]*[/ ](ba|da|k|z)?sh([ \t][^\n]*)?\n([ \t]*(#[^\n]*)?\n)*[ \t]*(?=[^\s#'"]|"\$)"""
 )
+# A results file for each job, as one may overwrite it, and NFS loses appends from several nodes.
+_OWN_RESULTS = (
+    "{ case ${SLURMGATE_RESULTS-} in */results/*-*.jsonl) "
+    "SLURMGATE_RESULTS=${SLURMGATE_RESULTS%-*}-${SLURM_JOB_ID-0}.jsonl;; esac; } 2>/dev/null"
+)
 _THIS_JOB = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
 _REQUEUE_BY_PATH = re.compile(r"^(?![ \t]*#).*(/scontrol|\$\{?SCONTROL\w*\}?)[\"']? +req", re.MULTILINE)
 _SCONTROL = """\
@@ -71,7 +76,7 @@ def noting_session(batch: str, owner: str = _THIS_JOB) -> str:
 def with_session_noted(script: str, batch: str) -> str:
     """On the line of its first command, so that every line keeps its number."""
     head = re.match(_BEFORE_COMMANDS, script)
-    return f"{head[0]}{noting_session(batch)}; {script[head.end() :]}" if head else script
+    return f"{head[0]}{noting_session(batch)}; {_OWN_RESULTS}; {script[head.end() :]}" if head else script
 
 
 def noted_sessions(names: Iterable[str]) -> list[tuple[str, str]]:

@@ -29,15 +29,23 @@ def take_last_look(context: PoolContext, tries: Sequence[LiveTry]) -> None:
     )
     absent = paths.difference(context.host.existing(paths) if paths else ())
     # Slurm 22.05 lists a job that its node refused as CANCELLED, and only the node that it drains says why.
+    # The last task of an array has the array's id, so all are cancelled with it.
     cancelled = {
-        live: hostlist.expand(final.nodes)
+        live: nodes
         for live in tries
-        if (final := live.final) and final.state == "CANCELLED" and final.nodes
-        if not live.abort.error and not (live.has_agent and live.started)
+        if live.final and live.final.state == "CANCELLED" and not live.abort.error
+        if (nodes := _never_ran_on(live) + _never_ran_on(live.batch.tries[-1]))
     }
     drained = read_duplicate_id_nodes(context.slurm.node_table()) if cancelled else set()
     for live in tries:
         context.tell(LookedAt(live, Looked(absent, not drained.isdisjoint(cancelled.get(live, ())))))
+
+
+def _never_ran_on(live: LiveTry) -> list[str]:
+    final = live.final
+    if final and final.state == "CANCELLED" and final.nodes and not (live.has_agent and live.started):
+        return hostlist.expand(final.nodes)
+    return []
 
 
 def find_outputs(context: PoolContext, live: LiveTry) -> None:

@@ -13,7 +13,7 @@ from slurmgate.metrics.formats.rows import is_label, row_failure, step_key, step
 from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.reading.documents import Kinds, documents, is_json
 from slurmgate.metrics.results import line_with_row
-from slurmgate.metrics.values import Admitted, InvalidResult, Labels, make_metric, to_number
+from slurmgate.metrics.values import Admitted, InvalidResult, Labels, graver, make_metric, to_number
 from slurmgate.model.config import Check
 from slurmgate.model.record import Metric
 
@@ -49,12 +49,14 @@ class _Source:
         return self._metrics(path, numeric)
 
     def _metrics(self, path: Path, numeric: Collection[str]) -> Iterator[Metric | Row]:
+        are_rows = path.suffix in (".jsonl", ".ndjson")
         has_fellows = path in self._logs and any(log != path for log in self._speaking)
-        found = documents(path, kinds=self._kinds if has_fellows else None)
+        found = documents(path, kinds=self._kinds if has_fellows else None, salvage=not are_rows)
         if not is_json(path):
             elsewhere = self._result_keys if has_fellows else set()
             found = _heeding_failures(found, elsewhere, is_last=self._speaking[-1:] == [path])
-        are_rows = path.suffix in (".jsonl", ".ndjson")
+        damage: list[InvalidResult] = []
+        found = _until_damage(found, damage)
         start = list(islice(found, 0 if are_rows else 2))
         are_rows |= len(start) > 1
         for number, document in chain(start, found):
@@ -67,6 +69,8 @@ class _Source:
                 yield from self._lone_object(reader, document, is_row=has_fellows)
                 if is_json(path) and (failure := admitted_failure(document)):
                     raise Admitted(f"the result calls itself failed: {failure}", number, document)
+        if damage:
+            raise damage[0]
 
     def _lone_object(
         self, reader: "_Document", value: dict[str, Any], *, is_row: bool
@@ -96,7 +100,8 @@ def _heeding_failures(
     keys: set[str] = set()  # of the objects that hold results
     failures: dict[frozenset[str], InvalidResult] = {}  # by their keys
     last_word: dict[frozenset[str], InvalidResult] = {}
-    for number, document in found:
+    damage: list[InvalidResult] = []
+    for number, document in _until_damage(found, damage):
         last_word = {}
         for item in _objects(document):
             if failure := admitted_failure(item):
@@ -110,7 +115,17 @@ def _heeding_failures(
     every = keys | elsewhere
     for own, problem in (failures | (last_word if keys or is_last else {})).items():
         if every and every & own <= FIELDS:
-            raise problem
+            raise graver(damage[0], problem) if damage else problem
+    if damage:
+        raise damage[0]
+
+
+def _until_damage(found: Iterable[tuple[int, Any]], damage: list[InvalidResult]) -> Iterator[tuple[int, Any]]:
+    """What came before it is judged first, since damage may be the infrastructure's doing."""
+    try:
+        yield from found
+    except InvalidResult as problem:
+        damage.append(problem)
 
 
 def _objects(document: Any) -> list[dict[str, Any]]:

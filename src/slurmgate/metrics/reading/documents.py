@@ -4,14 +4,15 @@ import json
 import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
-from slurmgate.metrics.reading.text import is_echo, lines, open_text
+from slurmgate.metrics.reading.indented import BARE_ROW, WINDOW, candidates
+from slurmgate.metrics.reading.text import open_text
 from slurmgate.metrics.values import InvalidResult, shorten, torn
 
-WINDOW = 2**21  # a value up to this size is decoded in one go
 MAX_KEPT = 2**25  # characters of one document, less its bulk
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
@@ -20,7 +21,6 @@ _FIRST_KEY = re.compile(r'\s*\[?\{(?:\s*$|[^"]*"([^"]*)("?))')
 _FIRST_WHOLE_KEY = re.compile(r'\[?\{"[^"]*":')
 _LINE_START = re.compile(r"\s*(?=\[?\{)")
 _WITHIN_LINE = re.compile(r'(?=\[?\{")')
-_MEMBER = re.compile(r'\s*"')  # of a larger object
 _BAR_END = re.compile(r"(?:/s|s/\w+)(?:,[^\]]*)?\]$")  # tqdm leaves its line open
 _MAX_KINDS = 1000
 _DECODER = json.JSONDecoder()
@@ -56,17 +56,18 @@ class Kinds:
 
 
 def documents(
-    path: Path, bulk: Collection[str] = (), kinds: Kinds | None = None
+    path: Path, bulk: Collection[str] = (), kinds: Kinds | None = None, *, salvage: bool = False
 ) -> Iterator[tuple[int, Any]]:
     """Each value with its first line. Large values under the keys in `bulk` may be left out.
 
     `kinds` are those of this log and its fellows, where they are known already.
+    With `salvage`, what is whole of a damaged value comes before the error.
     """
     if not is_json(path):
         yield from _printed(path, kinds)
         return
     with open_text(path) as file:
-        yield from _Stream(file, bulk).documents()
+        yield from _Stream(file, bulk).documents(salvage=salvage)
 
 
 def objects(path: Path, bulk: Collection[str] = ()) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -117,12 +118,14 @@ def _printed(path: Path, surveyed: Kinds | None) -> Iterator[tuple[int, Any]]:
 
 
 def _keys(value: Any) -> tuple[str, ...]:
-    return tuple(value[0] if isinstance(value, list) else value)
+    return tuple((value[0] if isinstance(value, list) else value) or ())
 
 
 def _pieces(path: Path) -> Iterator[tuple[int, str, Any, bool]]:
     """The line, how the value begins, the value or None, and whether no other text leads up to it."""
-    for number, text in _candidates(path):
+    for number, text in candidates(path):
+        if text == BARE_ROW:
+            yield number, text, [None], True
         end, start = 0, _LINE_START.match(text) or _WITHIN_LINE.search(text)
         while start:
             at = start.end()
@@ -140,33 +143,32 @@ def _pieces(path: Path) -> Iterator[tuple[int, str, Any, bool]]:
             start = _WITHIN_LINE.search(text, end)
 
 
-def _candidates(path: Path) -> Iterator[tuple[int, str]]:
-    """Lines with an object, and objects indented from a `{` down to the `}` below it."""
-    held: dict[str, _Indented] = {}  # by rank
-    for line in lines(path):
-        text, block = line.text.removesuffix(","), held.get(line.rank)
-        if block and (line.text == block.lines[0] or line.text.startswith('{"') or block.size >= WINDOW):
-            yield block.number, "".join(held.pop(line.rank).lines)
-            block = None
-        if block:
-            block.lines.append(line.text)
-            block.size += len(line.text)
-            if text == block.lines[0][:-1] + "}":
-                yield block.number, "".join(held.pop(line.rank).lines)
-        elif line.text.lstrip() == "{":
-            held[line.rank] = _Indented(line.number, [line.text])
-        elif text.lstrip().startswith(("{", "[{")) or (
-            '{"' in text and not _MEMBER.match(text) and not is_echo(text)
-        ):
-            yield line.number, text
-    yield from ((block.number, "".join(block.lines)) for block in held.values())
+def _whole_part(text: str, at: int) -> Any:
+    """Of the object or list that is damaged further on: its whole members, and no part of a row."""
+    is_object = text[at] == "{"
+    members: list[tuple[Any, Any]] = []
+    with suppress(ValueError, IndexError, RecursionError):
+        while not members or text[at] == ",":
+            key, at = None, _after_space(text, at + 1)
+            if is_object:
+                key, at = _DECODER.raw_decode(text, at)
+                at = _after_space(text, _after_space(text, at) + 1)
+            try:
+                value, end = _DECODER.raw_decode(text, at)
+            except ValueError:
+                members += [(key, _whole_part(text, at))] if is_object and text[at] in "[{" else []
+                break
+            at = _after_space(text, end)
+            if isinstance(value, dict | list | str) or text[at] in ",]}":  # A number may have lost digits.
+                members.append((key, value))
+            else:
+                break
+    return {str(key): value for key, value in members} if is_object else [value for _, value in members]
 
 
-@dataclass
-class _Indented:
-    number: int
-    lines: list[str]
-    size: int = 0
+def _after_space(text: str, at: int) -> int:
+    space = _SPACE.match(text, at)
+    return space.end() if space else at
 
 
 class _Stream:
@@ -178,10 +180,15 @@ class _Stream:
         self._line, self._counted = 1, 0
         self._kept = 0
 
-    def documents(self) -> Iterator[tuple[int, Any]]:
-        while self._peek():
-            self._kept = 0
-            yield self._line_at(self._at), self._value(keep=True)
+    def documents(self, *, salvage: bool) -> Iterator[tuple[int, Any]]:
+        while opener := self._peek():
+            self._kept, number, text, at = 0, self._line_at(self._at), self._text, self._at
+            try:
+                yield number, self._value(keep=True)
+            except InvalidResult:
+                if salvage and opener in "[{" and (part := _whole_part(text, at)):
+                    yield number, part
+                raise
 
     def _value(self, *, keep: bool) -> Any:
         opener = self._peek()
@@ -224,8 +231,7 @@ class _Stream:
     def _peek(self) -> str:
         """The next character that is not a space, with a full window behind it."""
         while True:
-            space = _SPACE.match(self._text, self._at)
-            self._at = space.end() if space else self._at
+            self._at = _after_space(self._text, self._at)
             if self._ended or len(self._text) - self._at >= WINDOW:
                 return self._text[self._at : self._at + 1]
             chunk = self._file.read(WINDOW)

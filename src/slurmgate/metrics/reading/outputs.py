@@ -109,6 +109,8 @@ class Outputs:
                 yield name
             elif deep and entry.is_dir(follow_symlinks=False):
                 yield from self._walk(f"{name}/", deep=True)
+            elif name.endswith(".jsonl") and entry.is_dir():  # $SLURMGATE_RESULTS was taken for a folder.
+                yield name
 
 
 def takes_every_log(glob: str) -> bool:

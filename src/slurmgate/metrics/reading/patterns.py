@@ -14,7 +14,7 @@ from slurmgate.agent.logs.windows import Window, windows_of
 from slurmgate.metrics.reading import text as texts
 from slurmgate.metrics.reading.spelled_out import Compiled
 from slurmgate.metrics.units import AFTER_NUMBER
-from slurmgate.metrics.values import InvalidResult, make_metric, shorten, text_label, to_number
+from slurmgate.metrics.values import Admitted, InvalidResult, make_metric, shorten, text_label, to_number
 from slurmgate.model.record import Metric
 
 LABEL_PREFIX = "label_"
@@ -48,7 +48,7 @@ def read_pattern(pattern: str, path: Path, *, killed: bool = False) -> Iterator[
             if window is not seen:
                 seen, may_echo = window, "+ " in window.text
             if not (may_echo and _is_echoed(match, window)):
-                yield from _metrics(match, window)
+                yield from _of_a_whole_line(match, window)
     except (re.error, regex.error) as error:
         raise InvalidResult(f"the regex {shorten(pattern)!r} cannot be used: {error}") from None
     except TimeoutError:
@@ -138,6 +138,18 @@ def _is_echoed(match: "regex.Match[str]", window: Window) -> bool:
     numbers = [name for name, text in match.groupdict().items() if text and not name.startswith(LABEL_PREFIX)]
     starts = [start_of(match.start(group), match[group]) for group in numbers or (0,)]
     return any(texts.is_echo("".join(window.line_at(at))) for at in starts)
+
+
+def _of_a_whole_line(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
+    """What a finished line gets wrong is the workload's own doing, however the try ended."""
+    try:
+        yield from _metrics(match, window)
+    except InvalidResult as problem:
+        if match.string.find("\n", match.end() - 1) < 0 or "\0" in match[0]:
+            raise
+        raise Admitted(
+            str(problem), problem.line_number, {"line": "".join(window.line_at(match.start()))}
+        ) from None
 
 
 def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
