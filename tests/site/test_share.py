@@ -87,6 +87,39 @@ def test_stale_caches_cut_no_log_of_a_batch_script(stale, project_on, directive)
     assert logs == ["first\nlast\n"] * (3 if directive else 1)
 
 
+def test_stale_caches_hide_from_fail_on_nothing_that_another_node_wrote(stale, project_on):
+    project = project_on(stale, "login")
+    project.write("old.txt", "loss is nan\n")
+    files = {  # what is watched, and what the second node writes
+        "new-folder": ("logs/train.txt", "logs/train.txt"),
+        "whole-folder": ("all", "all/deep/train.txt"),
+        "any-depth": ("runs/**/*.txt", "runs/a/b/train.txt"),
+        "new-file": ("train.txt", "train.txt"),
+        "appended": ("early.txt", "early.txt"),
+        "in-out": ("kept/train.txt", "$SLURMGATE_OUT/kept/train.txt"),
+        "healthy": ("fine/*.txt", "fine/train.txt"),
+    }
+    jobs = {
+        name: {
+            "nodes": 2,
+            "tasks": 1,
+            "retry": 0,
+            "fail_on": [{"regex": "loss is nan", "file": one} for one in (watched, "old.txt")],
+            "run": f'[ $RANK = 1 ] || exit 0; sleep 1; mkdir -p "$(dirname {path})"; '
+            f"echo loss is {1 if name == 'healthy' else 'nan'} >> {path}",
+        }
+        for name, (watched, path) in files.items()
+    }
+    project.write("early.txt", "start\n")
+    project.suite("\n".join(f"{name}: {json.dumps(job)}" for name, job in jobs.items()))
+    project.run().expect(1)
+    records = {one["job"]: one for one in project.records()}
+    healthy = records.pop("healthy")
+    assert (healthy["error"], healthy["warnings"]) == (None, [])
+    said = {name: one["error"] and one["error"]["line"] for name, one in records.items()}
+    assert said == dict.fromkeys(files.keys() - {"healthy"}, "loss is nan")
+
+
 def test_everything_works_without_flock(new_site, project_on):
     site = new_site(flock=False)
     project = project_on(site, "login")

@@ -106,7 +106,9 @@ class Run:
         if workload["fail_on"]:
             from .fail_on.patterns import Patterns
 
-            self._patterns = Patterns(job)
+            self._patterns = Patterns(
+                job, spans_hosts=len(job.allocation.nodes) > 1 or self._is_submit_command
+            )
             job.after_stop.append(self._match_once_more)
         if workload["services"]:
             from .services.replicas import Services

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from slurmgate.agent import share_cache
 from slurmgate.agent.interpreter import IS_NEW_ENOUGH, SEARCH, shell_argv
 from slurmgate.errors import InputError
 from slurmgate.hosts.host import Unreachable
@@ -80,10 +81,14 @@ def _remote_command(python: str | None) -> str:
 
 def _relay_program() -> bytes:
     folder = Path(relay.__file__).parent
-    files = ("locking.py", "operations.py", "relay.py")
-    sources = [(folder / name).read_text(encoding="utf-8") for name in files]
+    files = [
+        Path(share_cache.__file__),
+        *(folder / name for name in ("locking.py", "operations.py", "relay.py")),
+    ]
+    sources = [file.read_text(encoding="utf-8") for file in files]
     program = (  # All are one module there, in which the operations find what they import.
         "import sys\nsys.modules['slurmgate.hosts.remote.locking'] = module = type(sys)('slurmgate_relay')\n"
+        f"sys.modules[{share_cache.__name__!r}] = module\n"
         f"names = vars(module)\nfor source in {sources!r}: exec(source, names)\n"
         "names['serve'](names['Operations'](names['login_environment']()))\n"
     ).encode()

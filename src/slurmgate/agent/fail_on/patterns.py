@@ -48,11 +48,12 @@ class _Helper:
 
 
 class Patterns:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, spans_hosts: bool) -> None:
         self._job = job
         self._rules = dict(enumerate(job.workload["fail_on"]))
         self.found: Ended | None = None
-        self._watcher = Watcher(job, [f"{one.name}.log" for one in commands_of(job.workload)], self._rules)
+        logs = [f"{one.name}.log" for one in commands_of(job.workload)]
+        self._watcher = Watcher(job, logs, self._rules, spans_hosts)
         self._helpers = [_Helper(job, self._watcher, set(self._rules), SHARED_BUDGET_S)]
         # Each is withdrawn when its file turns up, so that it holds however the job ends.
         self._warnings = {

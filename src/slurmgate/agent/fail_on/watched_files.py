@@ -8,7 +8,9 @@ import re
 import zlib
 from fnmatch import fnmatchcase
 
+from .. import disk
 from ..logs.tailing import Tail, chunks
+from ..share_cache import renew
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,15 +27,49 @@ _ROTATED = re.compile(r"(?:\.\d{1,4}|[.-]\d{4}-?\d\d-?\d\d[\d_T:-]*|\.old)\Z")
 
 def files_matching(folder: str, pattern: str) -> Iterator[str]:
     """With the names that rotation gives them: a file may come and go between two looks."""
-    is_folder = not glob.has_magic(pattern) and os.path.isdir(os.path.join(folder, pattern))
-    if is_folder or pattern.endswith("/"):
-        pattern = os.path.join(pattern, "**")
+    pattern = _naming_files(folder, pattern)
     name = os.path.basename(pattern)
-    wider = pattern if pattern.endswith("*") else pattern + "*"
-    for path in glob.iglob(os.path.join(glob.escape(folder), wider), recursive=True):
+    for path in glob.iglob(os.path.join(glob.escape(folder), _widened(pattern)), recursive=True):
         found = os.path.basename(path)
         if (fnmatchcase(found, name) or fnmatchcase(_ROTATED.sub("", found), name)) and os.path.isfile(path):
             yield os.path.normpath(path)
+
+
+def renew_matching(folder: str, pattern: str) -> None:
+    """So that `files_matching` finds, at its full size, all that another host has written."""
+    top = "/" if os.path.isabs(pattern) else folder
+    if not glob.has_magic(pattern):  # It may name a folder that is not seen yet.
+        _renew_along(top, pattern.split("/"))
+    _renew_along(top, _widened(_naming_files(folder, pattern)).split("/"))
+
+
+def _renew_along(path: str, parts: list[str]) -> None:
+    """From the top down, as a host forgets that a name was absent once it sees the folder change."""
+    renew(path)
+    if os.path.islink(path):
+        renew(os.path.realpath(path))
+    if not (parts and os.path.isdir(path)):
+        return
+    part, rest = parts[0], parts[1:]
+    if not glob.has_magic(part):
+        _renew_along(os.path.join(path, part), rest)
+        return
+    if part == "**" and rest:
+        _renew_along(path, rest)
+    for name in disk.names(path):
+        below = os.path.join(path, name)
+        is_hidden = name.startswith(".") and not part.startswith(".")
+        if fnmatchcase(name, part) and not is_hidden and not (rest and os.path.isfile(below)):
+            _renew_along(below, parts if part == "**" else rest)
+
+
+def _naming_files(folder: str, pattern: str) -> str:
+    is_folder = not glob.has_magic(pattern) and os.path.isdir(os.path.join(folder, pattern))
+    return os.path.join(pattern, "**") if is_folder or pattern.endswith("/") else pattern
+
+
+def _widened(pattern: str) -> str:
+    return pattern if pattern.endswith("*") else pattern + "*"
 
 
 class Leftovers:

@@ -34,10 +34,11 @@ class _TooSlow(Exception):
 
 
 class Watcher:
-    def __init__(self, job: Job, logs: list[str], rules: dict[int, FailPattern]) -> None:
+    def __init__(self, job: Job, logs: list[str], rules: dict[int, FailPattern], spans_hosts: bool) -> None:
         """Made before the workload starts, so that what an earlier run left in a file does not count."""
         self._job = job
         self._rules = rules
+        self._spans_hosts = spans_hosts
         self._patterns = {index: Pattern(rule["regex"]) for index, rule in rules.items()}
         self._budget_s = 0.0
         self._globs = {index: glob_parts(rule["file"]) for index, rule in rules.items() if rule["file"]}
@@ -55,7 +56,7 @@ class Watcher:
             from .watched_files import Leftovers
 
             self._leftovers = Leftovers()
-            self._find_files()
+            self._find_files(afresh=True)
             for path in self._tails:
                 if not path.startswith(job.path("")):
                     self._leftovers.add(path)
@@ -76,7 +77,7 @@ class Watcher:
                 return
             if asked or time.monotonic() >= self._list_at:
                 waiting = self.without_a_file()
-                self._find_files()
+                self._find_files(afresh=asked)
                 for index in waiting - self.without_a_file():
                     _tell({"news": "has a file", "rule": index})
             has_waited = self._match_news is not None
@@ -95,17 +96,21 @@ class Watcher:
             if asked:
                 _tell({"news": "caught up"})
 
-    def _find_files(self) -> None:
+    def _find_files(self, afresh: bool) -> None:
+        """A look that decides is `afresh`: the share's caches may hide what another host wrote."""
         if self._leftovers is None:
             return
-        from .watched_files import WatchedFile, files_matching
+        from .watched_files import WatchedFile, files_matching, renew_matching
 
         began = time.thread_time()
         job = self._job
         for index in self._patterns.keys() & self._globs.keys():
             parts, slash = self._globs[index], "/" * (self._rules[index]["file"] or "").endswith("/")
+            pattern = "/".join(parts) + slash if any(parts) else "**"
             for folder in [job.out, job.launch["cwd"]] + [job.folder] * (parts[0] == "out"):
-                for path in files_matching(folder, "/".join(parts) + slash if any(parts) else "**"):
+                if afresh and self._spans_hosts:
+                    renew_matching(folder, pattern)
+                for path in files_matching(folder, pattern):
                     # The run's output folder often lies in the working folder, with other jobs' logs.
                     if not _IN_A_TRY.search(path, len(folder)) or path.startswith(job.path("")):
                         if path not in self._tails:

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from slurmgate.agent.share_cache import find_again, renew
 from slurmgate.hosts.remote.locking import is_being_written, try_lock
 
 RECEIPT = "receipt"
@@ -143,11 +144,11 @@ class Operations:
     def refresh(self, paths: list[str]) -> None:
         """Has this host forget what it has cached of each file, or of a folder and all that it holds."""
         for path in paths:
-            _find_again(path)
-            _renew(path)
+            find_again(path)
+            renew(path)
             for folder, folders, files in os.walk(path):
                 for name in (*folders, *files):
-                    _renew(os.path.join(folder, name))
+                    renew(os.path.join(folder, name))
 
     def sizes(self, folders: list[str], deep: bool) -> list[dict[str, int]]:
         """Each folder's files. Links are never followed."""
@@ -272,27 +273,6 @@ def _read(path: str, offset: int, length: int) -> bytes | None:
         return os.pread(descriptor, max(0, min(length, facts.st_size - offset)), offset)
     finally:
         os.close(descriptor)
-
-
-def _find_again(path: str) -> None:
-    """A name that was looked for too early stays absent, until its folder is seen to have changed."""
-    folder = os.path.dirname(path)
-    if folder != path and not os.path.lexists(path):
-        _find_again(folder)
-        _renew(folder)
-
-
-def _renew(path: str) -> None:
-    """Opening a file renews its size on most mounts. The reply to a change does so on the others."""
-    with contextlib.suppress(OSError):
-        if not os.path.lexists(path):
-            os.link(os.path.dirname(path), path)  # It always fails, but has the server asked for the name.
-    with contextlib.suppress(OSError):
-        facts = os.lstat(path)
-        if stat.S_ISREG(facts.st_mode) or stat.S_ISDIR(facts.st_mode):
-            os.close(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK))
-            if facts.st_uid == os.geteuid():
-                os.lchown(path, facts.st_uid, -1)
 
 
 def _walk(folder: str, prefix: str, deep: bool) -> Iterator[tuple[str, int]]:
