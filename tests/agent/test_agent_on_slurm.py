@@ -191,6 +191,18 @@ def test_a_step_waits_for_the_controller_until_the_jobs_limit(tmp_path, submit):
     assert (finished(late).failure["kind"], late.text()) == ("controller", "")
 
 
+def test_a_step_waits_until_a_restarted_controller_has_heard_from_the_node(tmp_path, submit):
+    job = Try(
+        tmp_path, step("sleep 2; touch new", "a"), step("echo ran", tasks=1), launching={"scheduler": "slurm"}
+    )
+    programs = {
+        "scontrol": 'scontrol "$@" | sed "s/SlurmdStartTime=.*/SlurmdStartTime=None/"',
+        "srun": '! rm new 2>/dev/null && exec srun "$@"',
+    }
+    submit(with_programs(job, programs), "-N1")
+    assert (finished(job).failure, job.text()) == (None, "ran\n")
+
+
 def test_a_ranked_server_keeps_its_grace_when_its_shell_dies(tmp_path, submit):
     handler = "lambda *_: (time.sleep(1.6), print('saved'))"
     script = f"import signal, time; signal.signal(15, {handler}); print('up', os.getpid()); time.sleep(300)"
@@ -200,6 +212,21 @@ def test_a_ranked_server_keeps_its_grace_when_its_shell_dies(tmp_path, submit):
     _, pid, *rest = job.text("server.log").split()
     assert rest == ["saved"]
     eventually(lambda: not is_alive(pid))
+
+
+def test_own_steps_and_ranks_get_one_term_each_with_a_later_job_pending(tmp_path, submit, cluster):
+    script = (
+        "import signal as s; s.pthread_sigmask(s.SIG_BLOCK, [15]); print('up'); s.sigwait([15]); "
+        "print('twice' if s.sigtimedwait([15], 0.5) else 'once')"
+    )
+    run, up = f'$PYTHON -Sc "{script}"', ("log", "up")
+    servers = [service(f"srun --overlap {run}", name=name, ready=up) for name in "ab"]
+    servers.append(service(run, name="c", ready=up, tasks=1))
+    job = Try(tmp_path, "sbatch --hold --wrap true", services=servers, launching={"scheduler": "slurm"})
+    submit(with_programs(job, {"scancel": f'exec scancel -v "$@" 2>>{tmp_path}/sent'}), "-N1")
+    assert finished(job).failure is None
+    assert ["once" in job.text(f"{name}.log").split() for name in "abc"] == [True] * 3
+    assert (tmp_path / "sent").read_text().count("Signal 15 to step") == 3
 
 
 def test_ranks_that_lose_touch_with_the_first_node_end_themselves(tmp_path, submit):

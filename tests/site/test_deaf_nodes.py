@@ -39,6 +39,27 @@ def test_the_limit_holds_while_the_share_hangs(site, project_on, tasks):
     assert (blames(project), project.record["tries"][0]["error"]["cause"]) == (["infra", None], "filesystem")
 
 
+@pytest.mark.parametrize("limit", ["time", "stall"])
+def test_a_hang_on_the_second_node_alone_is_not_the_workloads_fault(site, project_on, limit):
+    project = project_on(site, "ssh")
+    project.job(f"cd /; {MARK}; {HOLD}", nodes=2, tasks=1, retry=0, **{limit: "8s"})
+    running, [_, second] = begin(site, project, ranks=2)
+    site.hang(second)
+    project.release()
+    wait_for(lambda: site.run("squeue", "-h", "-o", "%T").strip() != "RUNNING")
+    site.heal(second)
+    running.wait()
+    assert (project.error["blame"], project.error["cause"]) == ("infra", "filesystem")
+    assert f"the share hung on {second}" in project.error["message"]
+
+
+def test_two_sound_nodes_that_run_out_of_time_are_the_workloads_fault(site, project_on):
+    project = project_on(site, "ssh")
+    project.job(HOLD, nodes=2, tasks=1, time="3s", retry=ONCE_MORE)
+    project.start_run().wait().expect(1)
+    assert blames(project) == ["user"]
+
+
 def test_a_cancellation_reaches_the_workload_while_the_share_hangs(new_site, project_on):
     site = new_site(conf=QUICK)
     project = project_on(site, "ssh")

@@ -44,6 +44,22 @@ def test_everything_gets_one_term_and_its_grace(new_site, project_on, cgroups):
     assert {name: words(project, name) for name in jobs} == {name: ["saved", "term", "up"] for name in jobs}
 
 
+@pytest.mark.parametrize("cgroups", [True, False])
+def test_a_workloads_own_srun_and_a_service_beside_ranks_get_theirs_too(new_site, project_on, cgroups):
+    project = project_on(new_site(cgroups=cgroups), "ssh")
+    project.write("work.py", WORK)
+    own, up = "srun --overlap python3 work.py", {"ready": {"log": "up"}}
+    ranks = {"run": "echo up; sleep 300", "nodes": 2, **up}
+    jobs = {
+        "limit": {"time": "6s", "run": f"{own} | cat; {MARK}"},
+        "endown": {"services": {"s": {"run": own, **up}}, "run": "true"},
+        "endbeside": {"nodes": 2, "services": {"r": ranks, "s": {"run": RUN, **up}}, "run": "true"},
+    }
+    project.suite("\n".join(f"{name}: {json.dumps(job)}" for name, job in jobs.items()))
+    project.start_run().wait().expect(1)
+    assert project.marks == sorted(f"{name} {word}" for name in jobs for word in ("saved", "term", "up"))
+
+
 def test_a_scripts_trap_gets_the_term_and_passes_it_on_itself(site, project_on):
     project = project_on(site, "login")
     project.write("work.py", WORK)
@@ -93,3 +109,17 @@ def test_a_step_waits_for_the_controller(site, project_on):
     running.wait().expect(0)
     assert (len(project.marks), len(project.record["tries"])) == (3, 1)
     assert any("controller" in warning for warning in project.record["warnings"])
+
+
+def test_a_step_waits_for_a_controller_that_has_only_just_come_back(site, project_on):
+    project = project_on(site, "ssh")
+    steps = {"a": f"{MARK}; sleep 2; {HOLD}", "b": {"run": MARK, "tasks": 1}}
+    project.suite(f"one: {json.dumps({'steps': steps, 'retry': 0})}")
+    running = project.start_run()
+    project.await_marks(1)
+    site.sh("ctl", "sleep 2")
+    site.stop("slurmctld")
+    site.start("slurmctld")
+    project.release()
+    running.wait().expect(0)
+    assert len(project.marks) == 2

@@ -65,7 +65,14 @@ class Run:
         except Ended as ended:
             if ended.failure["kind"] in ("exit", "service", "cases"):
                 self._look_for_earlier_cause(ended)
+            elif ended.failure["kind"] in ("time_limit", "stall") and self._has_other_nodes():
+                from .launch.other_shares import rule_out_hang
+
+                rule_out_hang(self.job, ended)
             raise
+
+    def _has_other_nodes(self) -> bool:
+        return self.job.allocation.on_slurm and len(self.job.allocation.nodes) > 1
 
     def finished_files(self) -> list[str]:
         if not (self.job.failure and self._left_by_passed_steps):

@@ -16,6 +16,7 @@ TRUSTED_S = 2.0  # an answer this fresh, or the job's own start, spares the ques
 PAUSE_S = 1.0
 SETTLE_S = 60.0
 _AWAY = (b"Unable to contact slurm controller", b"Socket timed out")
+_UNREGISTERED = b"SlurmdStartTime=None"  # of a node, from the controller's restart until it has heard of it
 
 
 def await_controller(job: Job) -> None:
@@ -24,11 +25,12 @@ def await_controller(job: Job) -> None:
     if began - job.controller_heard_at < TRUSTED_S:
         return
     outages.append((began, NEVER))
-    settled_at = began
+    was_away = False
     try:
-        while _is_away(job):
+        while (nodes := _show_nodes(job)) is None:
+            was_away = True
             _pause(job)
-            settled_at = time.monotonic() + SETTLE_S
+        settled_at = time.monotonic() + (SETTLE_S if was_away or _UNREGISTERED in nodes else 0)
         while time.monotonic() < settled_at and not _starts_steps(job):
             _pause(job)
     finally:
@@ -38,10 +40,11 @@ def await_controller(job: Job) -> None:
     job.controller_heard_at = time.monotonic()
 
 
-def _is_away(job: Job) -> bool:
-    """Any other trouble is for srun to report."""
-    _, complaint = _run(job, ["scontrol", "show", "job", job.environ.get("SLURM_JOB_ID", "")])
-    return any(words in complaint for words in _AWAY)
+def _show_nodes(job: Job) -> bytearray | None:
+    """None if the controller is away. Any other trouble is for srun to report."""
+    _, said = _run(job, ["scontrol", "show", "node", ",".join(job.allocation.nodes)])
+    # A node's own lines may quote such words, as the reason why it was once drained.
+    return None if b"NodeName=" not in said and any(words in said for words in _AWAY) else said
 
 
 def _starts_steps(job: Job) -> bool:
@@ -51,14 +54,14 @@ def _starts_steps(job: Job) -> bool:
 
 
 def _run(job: Job, argv: list[str]) -> tuple[int | None, bytearray]:
-    """Its code, if it could be started, and its errors."""
-    errors = bytearray()
+    """Its code, if it could be started, and its output."""
+    said = bytearray()
     try:
-        child = job.spawn(argv, {"SLURMGATE_OUT": job.out}, lambda data: None, errors.extend)
+        child = job.spawn(argv, {"SLURMGATE_OUT": job.out}, said.extend)
     except Ended:
-        return None, errors
+        return None, said
     job.wait(lambda: child.code is not None)
-    return child.code, errors
+    return child.code, said
 
 
 def _pause(job: Job) -> None:

@@ -6,7 +6,8 @@ import os
 
 from .. import disk
 from ..commands import bash_argv, may_resize
-from ..process.output import Stream
+from ..process import processes
+from ..process.loop import RELAY_S
 from ..secrets.secrecy import NOT_SECRETS_VARIABLE
 from .tasks import GRACE_S, NotedTask, Task
 
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from .srun import SrunTask
 
 SRUN_GRACE_S = 10.0
-RELAY_S = 0.5  # for TERM to reach the ranks, and their end to reach srun
 
 
 class Launcher:
@@ -122,6 +122,8 @@ class Launcher:
     def stop(self, task: Task) -> None:
         sruns = [srun for srun in self._sruns if srun is task]
         self._warn_ranks(sruns, GRACE_S)
+        groups = {child.pid for child in task.children}
+        self._warn_own_steps(processes.find_trees(lambda pid, parent, group: group in groups))
         # srun killed outright would leave its ranks running beside whatever starts next.
         self.job.loop.stop(task.children, SRUN_GRACE_S if sruns else GRACE_S)
 
@@ -131,7 +133,11 @@ class Launcher:
             srun.output.is_being_stopped = not (job.failure or srun.is_gone())
         warn = not job.has_had_term()
         job.loop.watchdog.tell("warned")
-        grace_s = self._warn_ranks(self._sruns, grace_s) if warn else job.pass_term_on(grace_s)
+        if warn:
+            self._warn_ranks(self._sruns, grace_s)
+            self._warn_own_steps(job.loop.workload())
+        else:
+            grace_s = job.pass_term_on(grace_s)
         try:
             if self._background or job.loop.workload():
                 self.background.stop(grace_s, warn)
@@ -140,23 +146,31 @@ class Launcher:
         for path, _ in disk.files_below(job.path("ranks")) if self._noted else ():
             disk.remove(path)
 
-    def _warn_ranks(self, tasks: Sequence[SrunTask], grace_s: float) -> float:
-        """srun answers TERM by killing its ranks, so they get theirs from scancel. Returns the grace left."""
+    def _warn_ranks(self, tasks: Sequence[SrunTask], grace_s: float) -> None:
+        """srun answers TERM by killing its ranks, so they get theirs from scancel, and their grace."""
         running = {step: task for task in tasks if (step := task.running_step())}
         if not running:
-            return grace_s
+            return
+        from .step_signals import send_term
+
         for task in running.values() if grace_s > GRACE_S else ():
             task.allow(grace_s)
-        env = {name: value for name, value in self.job.environ.items() if not name.startswith("SCANCEL_")}
         try:
-            unheard = Stream(lambda data: None, self.job.masker)
-            self.job.loop.spawn(["scancel", "--signal=TERM", *running], env, unheard)
+            send_term(self.job, list(running))
         except OSError:
-            return grace_s
+            return
         self.job.loop.wait(
             lambda: all(task.children[0].code is not None for task in running.values()), grace_s + RELAY_S
         )
-        return grace_s / 2
+
+    def _warn_own_steps(self, ending: set[int]) -> None:
+        sruns = set(filter(processes.is_srun, ending))
+        if sruns and self.job.allocation.on_slurm:
+            ours = {task.children[0].pid for task in self._sruns}
+            if sruns := sruns - processes.find_trees(lambda pid, parent, group: pid in ours):
+                from .step_signals import warn_own_steps
+
+                warn_own_steps(self.job, sruns)
 
     def _start_with_srun(self, command: Command, own: dict[str, str], out: Sink, err: Sink | None) -> Task:
         from ..sizing import sized_srun, task_variables

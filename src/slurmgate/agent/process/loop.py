@@ -23,6 +23,8 @@ else:
 
 TICK_S = 0.5
 KILL_WAIT_S = 0.7
+RELAY_S = 0.5  # for TERM to reach the ranks, and their end to reach srun
+SRUN_END_S = 3.0
 CONT_TO_TERM_S = 1.0
 TERM_LOOKS, TERM_LOOK_S = 20, 0.01
 ENDING_SIGNALS = (SIGHUP, SIGINT, SIGQUIT, SIGTERM)
@@ -54,6 +56,7 @@ class Loop:
         self._beat_at = -NEVER
         self.forwarded: set[int] = set()
         self.forward_to: Child | None = None  # gets USR1 and USR2
+        self.relays: set[int] = set()  # sruns whose tasks get their TERM from scancel, and that scancel
         self.orphan_codes: dict[int, int | None] = {}  # for the processes that are entered here
         self._children: dict[int, Child] = {}
         self._forks: list[Child] = []
@@ -223,8 +226,10 @@ class Loop:
     def stop_found(self, find: Callable[[], set[int]], grace_s: float, warn: bool = True) -> None:
         found = find()
         if warn:
-            processes.send(found, SIGTERM)
+            processes.send(found - self.relays, SIGTERM)
             processes.send(found, signal.SIGCONT)
+        if found & self.relays:
+            found, grace_s = self._see_relays_out(find, grace_s), SRUN_END_S
         kill_at = time.monotonic() + grace_s
         pause = 0.002
         while found and time.monotonic() < kill_at + KILL_WAIT_S:
@@ -234,6 +239,15 @@ class Loop:
             pause = min(pause * 2, 0.05)
             found = find()
         self._reap()
+
+    def _see_relays_out(self, find: Callable[[], set[int]], grace_s: float) -> set[int]:
+        """Returns what outlives the grace. An srun that is killed outright leaves its tasks running."""
+        until = time.monotonic() + grace_s + RELAY_S
+        while (found := find()) and time.monotonic() < until:
+            self.wait(lambda: False, 0.05)
+        processes.send(found - self.relays, SIGKILL)
+        processes.send(found & self.relays, SIGTERM)
+        return found
 
     def _take_over(self, streams: list[Stream]) -> None:
         for stream in streams:
