@@ -1,5 +1,7 @@
 """A job gets the machine that it asked for. The lab's nodes have 16 CPUs and 8 GPUs."""
 
+import json
+
 SEES = "echo $SLURMGATE_SHARD sees $CUDA_VISIBLE_DEVICES >> $MARKS"
 
 
@@ -46,10 +48,36 @@ def test_a_limit_below_the_share_does_not_keep_the_job_from_running(slurm):
 
 
 def test_gpus_that_slurm_does_not_count_come_with_the_whole_node(slurm):
-    slurm.job('[ "$CUDA_VISIBLE_DEVICES $SLURM_CPUS_ON_NODE" = "0,1,2 16" ]', {"gres": False}, gpus=3)
+    steps = {
+        "plain": '[ "$CUDA_VISIBLE_DEVICES $SLURM_CPUS_ON_NODE" = "0,1,2 16" ]',
+        "ranked": {"tasks": 2, "run": '[ "$CUDA_VISIBLE_DEVICES" = 0,1,2 ]'},
+    }
+    slurm.suite(f"one: {json.dumps({'gpus': 3, 'steps': steps})}", gres=False)
     calls = slurm.count_calls("sbatch")
     slurm.run().expect(0)
     assert "--exclusive" in calls()[0] and "--gres" not in calls()[0]
+    assert slurm.record["resources"]["memory_mb"] == 4000
+
+
+def test_a_job_with_fewer_gpus_than_planned_does_not_pass(slurm):
+    slurm.suite("""
+        enough: &served
+          gpus: 4
+          sbatch: [--gres=gpu:4]
+          services:
+            s: {gpus: 2, replicas: 2, tasks: 1, run: 'echo up; exec sleep 100', ready: {log: up}}
+          run: 'true'
+        half: {<<: *served, sbatch: [--gres=gpu:2]}
+        narrowed: {<<: *served, srun: [--gres=gpu:2]}
+        none: {gpus: 1, sbatch: [--gres=none], run: 'true'}
+        """)
+    slurm.run().expect(1)
+    errors = {record["job"]: record["error"] for record in slurm.records()}
+    assert errors["enough"] is None
+    assert "needs 4 GPUs a node and was given 2" in errors["half"]["message"]
+    assert "needs 1 GPU a node and was given 0" in errors["none"]["message"]
+    [log] = slurm.out.glob("shards/narrowed-*/*/try-1/s-1.log")
+    assert errors["narrowed"] and "s-1 needs 4 GPUs on its node" in log.read_text()
 
 
 def test_ranks_meet_on_the_node_of_rank_0_whatever_order_slurm_has(slurm):

@@ -86,6 +86,15 @@ def test_gpus_that_slurm_does_not_count(new_site, project_on):
     assert "has /dev/kfd" in examine(project).text("warning", "gpus")
     for way_out in ({"gres": False}, {"sbatch": ["--gres=none"]}):
         assert examine(project, jobs, gpus_per_node=4, **way_out).code == 0
+        ranks = project_on(site, "login" if "gres" in way_out else "ssh")
+        ranks.job(
+            '[ "$CUDA_VISIBLE_DEVICES" = "$seen" ]',
+            way_out,
+            gpus=2,
+            tasks=1,
+            env={"seen": "0,1" * ("gres" in way_out)},
+        )
+        ranks.run().expect(0)
 
 
 def test_pyxis_and_its_settings(new_site, project_on):

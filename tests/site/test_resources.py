@@ -39,3 +39,25 @@ def test_a_hint_for_one_thread_leaves_each_rank_its_cores(new_site, project_on):
         """)
     project.run().expect(0)
     assert project.marks == ["2"] * 4
+
+
+def test_ranks_may_open_the_gpus_that_slurm_was_not_asked_for(site, project_on):
+    project = project_on(site, "login")
+    opened = "$(for gpu in /run/gpus/*; do cat $gpu 2>&1 | grep -q permitted || echo; done | wc -l)"
+    run = f"set +o pipefail; echo $CUDA_VISIBLE_DEVICES {opened} >> $MARKS"
+    project.job(run, {"gres": False}, gpus=2, nodes=2, tasks=1)
+    project.run().expect(0)
+    assert project.marks == ["0,1 2"] * 2
+
+
+def test_the_memory_on_record_is_what_slurm_gave(site, project_on):
+    project = project_on(site, "login")
+    project.suite("""
+        exclusive: {gpus: 1, exclusive: true, run: 'true'}
+        all: {memory: 0, run: 'true'}
+        flag: {sbatch: [--mem=0], run: 'true'}
+        part: {memory: 300M, run: 'true'}
+        """)
+    project.run().expect(0)
+    held = {record["job"]: record["resources"]["memory_mb"] for record in project.records()}
+    assert held == {"exclusive": 2000, "all": 2000, "flag": 2000, "part": 300}

@@ -27,6 +27,7 @@ class Allocation:
         )  # The list is by name, and Slurm's order need not be.
         self.places: dict[str, int] = {}  # in the order in which srun deals out ranks, where that is known
         self.task_counts: dict[str, str] = {}  # the job's, which would clash with those of slurmgate's sruns
+        self.names_gpus = False  # whether CUDA_VISIBLE_DEVICES is slurmgate's doing, and not Slurm's
         self.job_id = _slurm_job_id(environ) if on_slurm else environ.get("SLURMGATE_JOB_ID")
         counts = slurm.get("SLURM_JOB_CPUS_PER_NODE", "1").split(",")  # such as 72(x2),36
         self.cpus_per_node = min(int(count.partition("(")[0]) for count in counts)
@@ -37,8 +38,12 @@ class Allocation:
 
     def fit(self, environ: dict[str, str], asked: Asked) -> None:
         """Makes the environment say what was asked for, where Slurm's says how it was asked."""
+        # A whole node's GPUs reach a step only if it asks for them, and a cgroup keeps it from the rest.
+        if gpus := min(asked["unrequested_gpus"], int(environ.get("SLURM_GPUS_ON_NODE", 0))):
+            environ["SLURM_GRES"] = f"gpu:{gpus}"
         if asked["gpus"]:
             if not asked["gres"]:
+                self.names_gpus = True
                 environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, range(asked["gpus"])))
             for name in filter(environ.get, GPU_LISTS):  # A whole node comes with all its GPUs.
                 environ[name] = ",".join(environ[name].split(",")[: asked["gpus"]])

@@ -117,6 +117,11 @@ _SIZING_FLAGS = ("--nt", "--nod", "--dist", "--exclude", "--rel")
 _SIZING_LETTERS = tuple("nNwFmxr")
 _SWITCH_LETTERS = "EHlOQsuvXZ"
 
+# srun unsets the list in a step that Slurm has given no GPUs, as on a pool with `gres: false`.
+_RESTORE_GPUS = (
+    '[ -z "${SLURMGATE_GPUS+set}" ] || export CUDA_VISIBLE_DEVICES=$SLURMGATE_GPUS; unset SLURMGATE_GPUS\n'
+)
+
 # Runs on the replica's node, since each node numbers the allocation's GPUs in its own way. On AMD, the
 # other variables count within the GPUs that ROCR_VISIBLE_DEVICES leaves.
 _PICK_GPUS = """\
@@ -125,6 +130,11 @@ pick() {{
   for i in {indexes}; do [ -z "$1" ] || i=${{all[i]}}; mine+=("$i"); done
   echo "${{mine[*]}}"
 }}
+slurmgate_gpus=${{ROCR_VISIBLE_DEVICES:-${{CUDA_VISIBLE_DEVICES:-$HIP_VISIBLE_DEVICES}}}}
+slurmgate_commas=${{slurmgate_gpus//[!,]}}
+if [ -n "$slurmgate_gpus" ] && ((${{#slurmgate_commas}} + 1 < {needed})); then
+  echo "$0 needs {needed} GPUs on its node and was given only $slurmgate_gpus" >&2; exit 1
+fi
 export CUDA_VISIBLE_DEVICES=$(pick "${{CUDA_VISIBLE_DEVICES:-$HIP_VISIBLE_DEVICES}}")
 [ -z "$HIP_VISIBLE_DEVICES" ] || HIP_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES
 if [ -n "$ROCR_VISIBLE_DEVICES" ]; then
@@ -196,10 +206,13 @@ def commands_of(workload: Workload) -> list[Command]:
 
 
 def bash_argv(command: Command, under_srun: bool) -> list[str]:
-    preamble = ""
+    preamble = _RESTORE_GPUS if under_srun else ""
     if command.gpus is not None:
+        # The suite's srun flags may deal a replica's GPUs out among its ranks.
+        needed = (min if (command.tasks or 1) > 1 else max)(command.gpus, default=-1) + 1
         renumbered = ",".join(map(str, range(len(command.gpus))))
-        preamble = _PICK_GPUS.format(indexes=" ".join(map(str, command.gpus)), renumbered=renumbered)
+        indexes = " ".join(map(str, command.gpus))
+        preamble += _PICK_GPUS.format(indexes=indexes, renumbered=renumbered, needed=needed)
     if under_srun:
         preamble += _RANK_VARIABLES if command.tasks else ""
         status = "code ? code : 1" if command.is_service else "code"  # a service must not end at all

@@ -140,6 +140,8 @@ class Asked(TypedDict):
     gpus: int  # per node; 0 leaves it all that Slurm gives
     gres: bool  # whether Slurm counts them
     cpus_by_share: bool  # any --cpus-per-task was slurmgate's own
+    unrequested_gpus: int  # per node: the job's `gpus`, if Slurm was asked for none
+    all_memory: bool  # it asked for whole nodes, or for all of their memory
 
 
 class _OptionalLaunch(TypedDict, total=False):

@@ -101,6 +101,7 @@ class Run:
         job, workload = self.job, self.job.workload
         self._refuse_too_few_nodes()
         self.holdings = None if self._is_submit_command else holdings.measure(job)
+        self._refuse_too_few_gpus()
         survey.survey_nodes(self.launcher, self.environment)
         if workload["container"]:
             from .launch.images import Images
@@ -134,6 +135,15 @@ class Run:
                     f"{command.name} needs {needed} nodes and the job was given {given}: "
                     "an `sbatch` flag overrides its `nodes`",
                 )
+
+    def _refuse_too_few_gpus(self) -> None:
+        needed = 0 if self.job.launch["script"] else self.job.workload["resources"]["gpus"]
+        if needed and (given := holdings.counted_gpus(self.job)) is not None and given < needed:
+            raise Ended(
+                "exit",
+                f"the job needs {needed} GPU{'s' * (needed > 1)} a node and was given {given}: "
+                "an `sbatch` flag overrides its `gpus`",
+            )
 
     def _run_step(self, step: Step, result: StepResult) -> None:
         job, power = self.job, self.job.workload["power"]

@@ -183,6 +183,8 @@ class Launcher:
         os.mkdir(path)
         own = {**task_variables(command, job.workload, job.allocation.task_counts), **own}
         variables = self.variables(command.name, own)
+        if job.allocation.names_gpus:
+            variables["SLURMGATE_GPUS"] = {**job.environ, **variables}["CUDA_VISIBLE_DEVICES"]
         flags, prefix, env = self._in_image(command, variables)
         environ = {**job.environ, **variables}
         nodes = [job.allocation.nodes[index] for index in command.nodes]

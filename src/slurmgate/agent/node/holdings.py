@@ -29,9 +29,29 @@ def measure(job: Job) -> Holdings:
         or _number(slurm, "SLURM_MEM_PER_CPU") * cpus
         or _number(slurm, "SLURM_MEM_PER_GPU") * gpus
     )
+    asked = job.launch.get("asked")
+    # No variable tells of all the node's memory. A job without GPUs is spared the question unless it said so.
+    if slurm and not given_mb and (gpus or (asked and asked["all_memory"])):
+        from . import declared
+
+        given_mb = declared.memory_mb(job)
     machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     memory_mb = min(filter(None, [given_mb << 20, machine, *_memory_limits()])) >> 20
     return {"cpus": cpus, "usable_cpus": usable, "memory_mb": memory_mb, "gpus": gpus}
+
+
+def counted_gpus(job: Job) -> int | None:
+    """Those that Slurm has given the job here. None where it is not Slurm that counts them."""
+    if not job.allocation.on_slurm:
+        return None
+    if given := _number(job.environ, "SLURM_GPUS_ON_NODE"):
+        return given
+    asked = job.launch.get("asked")
+    if not (asked and asked["gres"] and asked["unrequested_gpus"]):
+        return None
+    from . import declared
+
+    return 0 if declared.has_gpus(job) else None
 
 
 def _memory_limits() -> list[int]:

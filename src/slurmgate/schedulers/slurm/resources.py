@@ -93,7 +93,19 @@ class Wish:
 
     def asked(self) -> Asked:
         is_exact = self.resources["gpus"] and not self.has("gpus", "gpus-per-socket", "tres-per-task")
-        return Asked(gpus=self.gpus if is_exact else 0, gres=self._has_gres, cpus_by_share=self.lacks_cpus)
+        is_requested = (
+            (self._has_gres and self.gpus)
+            or any(name.startswith("gpus") or name == "tres-per-task" for name in self.options)
+            or re.search("gpu|shard|mps", self.options.get("gres", ""))
+        )
+        memory_mb = megabytes(self.options["mem"]) if self.has("mem") else self.resources["memory_mb"]
+        return Asked(
+            gpus=self.gpus if is_exact else 0,
+            gres=self._has_gres,
+            cpus_by_share=self.lacks_cpus,
+            unrequested_gpus=0 if is_requested else self.resources["gpus"],
+            all_memory=self.is_exclusive or memory_mb == 0,
+        )
 
     def _gpus(self) -> tuple[str, int]:
         if "gres" in self.options and self._has_gres:
