@@ -62,6 +62,16 @@ def test_a_partition_that_is_down(doctor, cluster):
     assert "main is down" in doctor().only_failure("partition")
 
 
+@pytest.mark.parametrize("state", ["down", "inactive"])
+def test_one_partition_of_a_list_will_do(doctor, cluster, state):
+    cluster.run("scontrol", "update", "partitionname=urgent", f"state={state}")
+    found = doctor(partition="urgent,main")
+    assert found.code == 0 and "python" in found.topics("ok")
+    assert "which leaves main" in found.text("warning", "partition")
+    cluster.run("scontrol", "update", "partitionname=main", "state=down")
+    assert doctor(partition="urgent,main").topics("FAILED") == ["partition"] * 2
+
+
 def test_a_partition_without_a_node_in_service(doctor, cluster):
     cluster.run("scontrol", "update", "nodename=n[1-4]", "state=drain", "reason=test")
     assert "no node of main" in doctor().only_failure("partition")

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from slurmgate.agent.failures import some
 from slurmgate.agent.submit import sbatch_options
-from slurmgate.doctor.findings import Report
+from slurmgate.doctor.findings import Finding, Report, Status
 from slurmgate.doctor.site import NO_GRES, asks_slurm_for_gpus
 from slurmgate.hosts.host import Host, Reply
 from slurmgate.model.config import Pool
@@ -111,27 +112,33 @@ class SlurmChecks:
         choose = f"set the pool's `partition` to one of: {some(sorted({row.partition for row in table}), 20)}"
         if not names:
             self._report.warn("partition", "the cluster has no default partition", choose)
+        rows = {name: [row for row in table if row.partition == name] for name in names}
+        found = {name: self._partition(name, rows[name]) for name in names if rows[name]}
+        fit = [name for name, finding in found.items() if finding.status is Status.OK]
         for name in names:
-            if rows := [row for row in table if row.partition == name]:
-                self._partition(name, rows)
-            else:
+            if name not in found:  # sbatch refuses the whole list
                 self._report.fail("partition", f"there is no partition {name}", choose)
+            elif fit and name not in fit:  # Slurm starts a job in any that can take it.
+                text = f"{found[name].text}, which leaves {some(fit, 20)}"
+                self._report.add(replace(found[name], status=Status.WARNING, text=text))
+            else:
+                self._report.add(found[name])
 
-    def _partition(self, name: str, rows: list[_Nodes]) -> None:
+    def _partition(self, name: str, rows: list[_Nodes]) -> Finding:
         usable, gpus = sum(row.usable for row in rows), max(row.gpus for row in rows)
         if rows[0].availability != "up":
+            text = f"{name} is {rows[0].availability}"
             remedy = "choose another `partition`, or ask the site when it returns"
-            self._report.fail("partition", f"{name} is {rows[0].availability}", remedy)
         elif not usable:
+            text = f"no node of {name} is in service"
             remedy = "`sinfo --list-reasons` says why; choose another `partition`, or tell the site"
-            self._report.fail("partition", f"no node of {name} is in service", remedy)
         elif (claimed := self._pool["gpus_per_node"] or 0) > gpus and asks_slurm_for_gpus(self._pool):
             text = f"the pool claims {plural(claimed, 'GPU')} a node, and those of {name} have at most {gpus}"
             remedy = "correct the pool's `gpus_per_node` or `partition`" if gpus else NO_GRES
-            self._report.fail("partition", text, remedy)
         else:
             size = f", with up to {plural(gpus, 'GPU')} each" if gpus else ""
-            self._report.ok("partition", f"{name} has {plural(usable, 'node')} in service{size}")
+            return Finding(Status.OK, "partition", f"{name} has {plural(usable, 'node')} in service{size}")
+        return Finding(Status.FAILED, "partition", text, remedy)
 
     def _association(self, config: Mapping[str, str]) -> None:
         user, account, qos = (
