@@ -317,7 +317,7 @@ def test_a_dry_run_shows_the_commands_and_the_cost_and_reaches_nothing(local):
         "sbatch ",
         "--array=0-1",
         "--gres=gpu:8",
-        "#!/bin/sh",
+        "#!/bin/bash",
         "srun ",
         "train --size $size",
         "HF_TOKEN=***",
