@@ -111,6 +111,30 @@ def test_each_task_of_a_submit_command_has_its_own_results_file(slurm):
     assert sorted(one["value"] for one in slurm.record["metrics"] if one["name"] == "v") == [1, 2]
 
 
+def test_each_job_of_a_submit_command_owes_its_numbers_wherever_it_writes(slurm):
+    line = """echo '{"metrics": {"v": 1}}' > $SLURMGATE_RESULTS"""
+    script(slurm, f"#SBATCH -a 1-2\n\n[ $SLURM_ARRAY_TASK_ID = $1 ] || {line}")
+    printed = {"metrics": [{"regex": r"v=(?P<v>\d)", "file": "run*.log"}]}
+    jobs = {
+        "healthy": {"submit": "sbatch job.sh none"},
+        "silent": {"submit": "sbatch job.sh 2"},
+        "same": {
+            "submit": "sbatch -o d.out --wrap 'echo v=1'; sbatch -o ./d.out --wrap 'echo v=1'",
+            **printed,
+        },
+        "null": {"submit": "sbatch --wrap 'echo v=1'; sbatch -o /dev/null --wrap true", **printed},
+    }
+    checks = {"checks": [{"metric": "v", "min": 1}]}
+    slurm.suite("\n".join(f"{name}: {json.dumps(job | checks)}" for name, job in jobs.items()))
+    slurm.run()
+    assert {job: error and error["type"] for job, error in errors(slurm).items()} == {
+        "healthy": None,
+        "silent": "ResultInvalid",
+        "same": "JobStatusUnknown",
+        "null": "ResultInvalid",
+    }
+
+
 def test_a_lost_job_does_not_buy_its_failed_sibling_a_retry(slurm):
     script(slurm, "#SBATCH -w n2\n\necho own >> $MARKS; exit 3", "own.sh")
     script(slurm, f"#SBATCH -w n1\n\necho lost >> $MARKS; {HOLD}", "lost.sh")

@@ -154,6 +154,62 @@ def test_each_job_owes_the_metric(tmp_path, jobs, second, error, warns):
     assert bool(found.warnings) == warns
 
 
+@pytest.mark.parametrize(
+    ("jobs", "file", "error", "warns"),
+    [
+        (("7_0", "7_1"), None, "the task 7_1 gives no lat", False),
+        (("7", "8"), "run*.log", "job 8 has no output file", True),
+        (("7", "8"), None, "", True),
+    ],
+)
+def test_a_job_that_throws_its_output_away_still_owes(tmp_path, jobs, file, error, warns):
+    folder = write(tmp_path / "try-1", {"run.log": "lat=2\n"})
+    logs = {jobs[0]: ["run.log"], jobs[1]: []}
+    shard = config(metrics=[source(regex=REGEX, file=file)], checks=LAT, steps=())
+    found = evaluate(shard, [folder], None, suite_folder=None, gate=None, duration_s=1, job_logs=logs)
+    assert agrees(found.error["message"] if found.error else "", error)
+    assert bool(found.warnings) == warns
+
+
+@pytest.mark.parametrize(
+    ("writers", "error"),
+    [(["7_0", "7_1"], ""), (["0"], ""), (["7_0"], "results/submit-7_1.jsonl: the task 7_1 gives no lat")],
+)
+def test_each_task_owes_its_result_lines(tmp_path, writers, error):
+    line = json_lines({"metrics": {"lat": 2}})
+    folder = write(tmp_path / "try-1", {f"results/submit-{job}.jsonl": line for job in writers})
+    logs = {"7_0": ["run.log"], "7_1": ["run-2.log"]}
+    shard = config(checks=LAT, steps=())
+    found = evaluate(shard, [folder], None, suite_folder=None, gate=None, duration_s=1, job_logs=logs)
+    assert agrees(found.error["message"] if found.error else "", error)
+
+
+SERVED = {"completed": 9, "failed": 0, "output_throughput": 5.0, "max_concurrency": 4}
+
+
+@pytest.mark.parametrize(
+    ("format_name", "name", "result"),
+    [
+        ("serving", "run.log", SERVED),
+        ("serving", "r.jsonl", SERVED),
+        ("llama-bench", "run.log", {"n_prompt": 0, "n_gen": 8, "avg_ts": 5.0}),
+        ("lm-eval", "r.jsonl", {"results": {"gsm8k": {"acc,none": 0.6}}}),
+        ("aiperf", "r.jsonl", {"request_throughput": {"unit": "requests/sec", "avg": 5.0}}),
+    ],
+)
+@pytest.mark.parametrize("status", ["ok", "failed"])
+def test_a_failure_in_place_of_a_tools_result(tmp_path, format_name, name, result, status):
+    text = json_lines(result, {"max_concurrency": 8, "status": status})
+    found, error = parse(tmp_path, format_name, text, name)
+    assert found
+    assert agrees(str(error or ""), "calls itself failed" if status == "failed" else "")
+
+
+@pytest.mark.parametrize("remark", [{"error": "model is loading"}, {"level": "warn", "error": "will retry"}])
+def test_a_remark_ahead_of_a_tools_result(tmp_path, remark):
+    assert parse(tmp_path, "serving", json_lines(remark, SERVED), "run.log")[1] is None
+
+
 def accuracy(samples):
     return [check("acc", expect=0.5, hypothesis={"samples": samples, "sigma": 0.5, "alpha": 0.05})]
 

@@ -149,6 +149,28 @@ def test_a_short_count_stands_once_its_only_log_is_finished(tmp_path, file, stan
 
 
 @pytest.mark.parametrize(
+    ("read", "name", "text", "is_bad"),
+    [
+        ({"regex": r"tps=(?P<tps>\S+)"}, "a.log", "nothing\n", True),
+        ({"regex": r"tps=(?P<tps>\S+)"}, "a.log", "tps=20\ntps=21\n", False),
+        ({"format": "json"}, "a.log", '{"op": "a", "tps": 20}\n{"op": "b", "tps": 21}\n', False),
+        ({"format": "json"}, "a.log", '{"op": "a", "tps": 20}\n{"op": "b", "tps": 21}\n{"op": "c"}\n', True),
+        ({"format": "json"}, "a.log", '{"op": "a", "tps": 20}\n{"op": "b", "tps": 21}\n{"op": \n', True),
+        ({"format": "csv"}, "out/r.csv", "op,tps\na,20\nb,21\nc,\n", True),
+        ({"format": "csv"}, "out/r.csv", "", False),
+    ],
+)
+@pytest.mark.parametrize("status", ["passed", "failed"])
+def test_what_a_passed_step_left_invalid_stands_against_a_retry(tmp_path, read, name, text, is_bad, status):
+    metrics = [source(**read, file=name.removeprefix("out/"))]
+    shard = config(steps=("a", "b"), metrics=metrics, checks=[check("tps", count=2)])
+    result = {"duration_s": 2.0, "failure": {"kind": "signal"}, "steps": [{"name": "a", "status": status}]}
+    result |= {"nodes": ["n1"], "finished_files": ["out/r.csv"] if status == "passed" else []}
+    found = evaluate(shard, [write(tmp_path, {name: text})], result, suite_folder=None, gate=None)
+    assert bool(found.admissions or found.settled_check) == (is_bad and status == "passed")
+
+
+@pytest.mark.parametrize(
     "files",
     [
         {"results/run-0.jsonl/mine.jsonl": '{"status": "failed"}\n'},

@@ -40,7 +40,7 @@ DEBUG = "node1:100:100 [0] NCCL INFO Connected all trees\n"
         ("serving", FAILED_ROW, FAILED_ROW + "\nINFO: idle\nTotal failed requests: 0", None),
         ("serving", "Mean TPOT", "Benchmarking with concurrency 9\nMean TPOT", "is cut off"),
         ("serving-json", '"failed": 0', '"failed": null', "its count of failed requests is no number"),
-        ("serving-json", "", '{"error": "the server died"}\n', "r.jsonl:4: the run is invalid: error is"),
+        ("serving-json", "", '{"error": "the server died"}\n', "r.jsonl:4: the result calls itself failed"),
         ("trtllm-bench", "", "= REQUEST DETAILS\nNumber of requests: 40\n", "is cut off"),
         ("trtllm-bench", "2500.0", "2500.0[TRT-LLM] [I] idle", "r.log:10: the row is cut off or torn"),
         (

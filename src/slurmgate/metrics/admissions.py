@@ -26,6 +26,7 @@ _DECORATION = re.compile(
 _WRAPPERS = frozenset(("run", "job", "benchmark", "summary", "result", "results", "metrics", "status"))
 _LEVELS = frozenset(("level", "levelname", "log.level", "severity"))
 _NO_MESSAGE = frozenset(("", "-", "none", "null", "n/a", "na", "no", "false", "ok", "success", "no error"))
+_STARTING = re.compile(r"\b(?:loading|starting|not ready)\W*$", re.IGNORECASE)  # a polled server's reply
 FIELDS = _STATES | _MUST_BE_TRUE | _MUST_BE_FALSE | _MESSAGES
 ROW_FIELDS = FIELDS | {"skipped"}
 
@@ -42,6 +43,10 @@ def admitted_failure(row: Mapping[str, Any]) -> str | None:
 
 def is_loggers(keys: Iterable[str]) -> bool:
     return not _LEVELS.isdisjoint(map(str.lower, keys))
+
+
+def is_starting(reply: Mapping[str, Any]) -> bool:
+    return reply.keys() == {"error"} and bool(_STARTING.search(str(reply["error"])))
 
 
 def is_bad_state(word: str) -> bool:

@@ -19,6 +19,7 @@ from slurmgate.metrics.cases import (
     wrong_answers,
 )
 from slurmgate.metrics.checks import Checker, RegressionGate
+from slurmgate.metrics.each_job import require_of_each_job
 from slurmgate.metrics.formats import find_format
 from slurmgate.metrics.reading.outputs import Outputs
 from slurmgate.metrics.reduce import reduced
@@ -37,7 +38,7 @@ from slurmgate.model.record import (
 
 
 class Admission(NamedTuple):
-    """A result that says itself that it is bad."""
+    """A result that says itself that it is bad, or is invalid although it was finished."""
 
     error: Error
     words: str  # in which it may say why
@@ -81,11 +82,11 @@ def evaluate(
     steps = [step["name"] for step in config["workload"]["steps"]]
     outputs = Outputs(tries[-1], steps)
     killed = result["failure"] is not None if result else duration_s is None
-    collector = Collector(config, outputs, killed=killed)
+    finished, rules = _finished_files(result), config["workload"]["cases"]
+    restarted = {f"{rules['step']}.log"} if rules else set()  # The step passes although a start crashed.
+    collector = Collector(config, outputs, killed=killed, finished=finished - restarted)
     collector.read_results()
-    earlier = (
-        [Outputs(folder, steps) for folder in still_counting(tries)] if config["workload"]["cases"] else []
-    )
+    earlier = [Outputs(folder, steps) for folder in still_counting(tries)] if rules else []
     for one in earlier:
         before = Collector(config, one, killed=True)
         before.read_results()
@@ -98,7 +99,7 @@ def evaluate(
             if how := _how_partial(source, collector.rejections > rejections):
                 partial.update({metric["name"]: how for metric in collector.metrics[known:]})
     if not killed:
-        collector.require_of_each_job(job_logs)
+        require_of_each_job(collector, job_logs, config["metrics"])
     answered, case_error = _judge_cases(config, tries, outputs, collector)
     of_ranks = answered.of_other_ranks if answered else {}
 
@@ -127,7 +128,6 @@ def evaluate(
     case_ids = {case["id"] for case in case_results}
     checks = Checker(config, metrics, collector.better, suite_folder, gate, case_ids).run()
     collector.warnings += _toothless(checks)
-    finished = _finished_files(result)
     unfinished = {name for name, files in collector.files.items() if not files <= finished}
     settled = [
         check
@@ -144,7 +144,6 @@ def evaluate(
             check["reason"] = f"{name.partition('/')[2]}: {check['reason']}"
             checks.append(check)
             settled.append(check)
-    rules = config["workload"]["cases"]
     if rules and killed:
         collector.admitted += wrong_answers(tries[-1], rules["step"])
     crashes = crashed(tries) if rules and case_error else set()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -33,7 +33,10 @@ def invalid_error(message: str, evidence: str | None = None, line_number: int | 
 class Collector:
     """Keeps every number that it can read, and the first problem."""
 
-    def __init__(self, config: ShardConfig, outputs: Outputs, *, killed: bool) -> None:
+    def __init__(
+        self, config: ShardConfig, outputs: Outputs, *, killed: bool, finished: Collection[str] = ()
+    ) -> None:
+        """What ended the try cannot have damaged the `finished` files."""
         self.metrics: list[Metric] = []
         self.warnings: list[str] = []
         self.error: Error | None = None
@@ -43,10 +46,12 @@ class Collector:
         self._config = config
         self._outputs = outputs
         self._killed = killed
+        self._finished = finished
         self._declared_better: dict[str, Better] = {}
         self._only: set[str] | None = None
         self.files: dict[str, set[str]] = {}  # by metric: those that a source read it from
-        self._searched: set[str] = set()  # the files that a source was given
+        self.checked_results: dict[str, set[str]] = {}  # by file of result lines: its checked metrics
+        self.searched: set[str] = set()  # the files that a source was given
         self._reports: set[str] = set()  # those that were read as tests
         self._logs: dict[str, str] = {}  # by metric: the last log that it was read from
         self._nulls: dict[tuple[str, LabelKey], tuple[str, int | None]] = {}  # where checked ones stand
@@ -56,7 +61,6 @@ class Collector:
     def read_results(self) -> None:
         has_cases = self._config["workload"]["cases"] is not None
         gaps = Gaps(self._config["checks"])
-        checked: dict[str, set[str]] = {}  # by file
         names = self._outputs.result_files()
 
         def lines(name: str) -> Iterator[Metric | Row | Admitted]:
@@ -65,21 +69,24 @@ class Collector:
         for name in names:
             found = _Found()
             self._keep(self._guarded(self._noted(lines(name), name, {}, gaps, found), name))
-            checked[name] = found.names & self._checked
+            self.checked_results[name] = found.names & self._checked
         if problem := self._outputs.unreadable.get("results/"):
             self.reject_file("results/", problem)
         self._reject_gaps(gaps)
         if len(names) > 1 and not has_cases:
-            self._judge_empty_results(checked)
+            self._judge_empty_results(self.checked_results)
 
     def read_source(self, source: MetricSource) -> None:
         names = self._files_of(source)
-        self._searched.update(names)
+        self.searched.update(names)
         metrics = self._read_files(source, names)
         if source["reduce"]:
             metrics = self._guarded(reduced(metrics, source["reduce"]), None)
         if not self._keep(self._as_declared(metrics, source)) and names:
-            self.reject(f"{_title(source)} found nothing in {some(names, 6)}", names[0])
+            reason = f"{_title(source)} found nothing in {some(names, 6)}"
+            self.reject(reason, names[0])
+            if source["file"] in self._finished:
+                self.admitted.append((names[0], Admitted(reason)))
 
     def read_tests(self) -> list[CaseResult] | None:
         """The tests of the JUnit reports, or None where there is no report."""
@@ -132,28 +139,6 @@ class Collector:
         failed = [case for case in beside.cases if case["status"] == "error"]
         return [case for case in failed if known.isdisjoint(_names_of(case["id"], is_case=bool(answers)))]
 
-    def require_of_each_job(self, logs: Mapping[str, Sequence[str]]) -> None:
-        """Tasks of an array run one script, so they owe the same. Another job may only build."""
-        given = {
-            job: {metric for metric, files in self.files.items() if not files.isdisjoint(names)}
-            for job, names in logs.items()
-            if not self._searched.isdisjoint(names)
-        }
-        reporting = [job for job in given if given[job]]
-        silent = []
-        for job, metrics in given.items():
-            fellows = [other for other in reporting if other.partition("_")[0] == job.partition("_")[0]]
-            if fuller := next((other for other in fellows if given[other] > metrics), None):
-                reason = f"the task {job} gives no {min(given[fuller] - metrics)}, which {fuller} gives"
-                self.reject(f"{logs[job][0]}: {reason}", logs[job][0])
-            elif reporting and not metrics:
-                silent.append(f"{job} ({logs[job][0]})")
-        if silent:
-            self.warnings.append(
-                f"job {some(silent, 5)} gave no checked metric, though job {reporting[0]} did. "
-                "If every job has to, give the source `file: 'run*.log'`"
-            )
-
     def require_checked_metrics(self, answers: Iterable[tuple[str, Row]]) -> None:
         """Of each `ok` case, where another has them."""
         gaps = Gaps(self._config["checks"])
@@ -164,7 +149,9 @@ class Collector:
     def is_complete(self, metric: str, finished: set[str]) -> bool:
         """Whether it came from logs that sources name one by one, and those are all finished."""
         sources = [source for source in self._config["metrics"] if _may_give(source, metric)]
-        return metric in self.files and all(source["file"] in finished for source in sources)
+        # A format does not say which metrics it gives, so one that it lacks may come from result lines.
+        is_theirs = metric in self.files or any(source["regex"] is not None for source in sources)
+        return is_theirs and all(source["file"] in finished for source in sources)
 
     def admit_failed_rows(self, measured: set[str]) -> None:
         """Where the first rows failed, no row has the metric that shows them to be results."""
@@ -199,11 +186,18 @@ class Collector:
     def reject_file(
         self, name: str | None, problem: InvalidResult | OSError, folder: str | None = None
     ) -> None:
-        if name and isinstance(problem, Admitted) and len(self.admitted) < MAX_VALUES:
-            self.admitted.append((name, problem))
         if isinstance(problem, OSError):
             problem = InvalidResult(f"cannot be read: {problem.strerror}")
+        elif name and len(self.admitted) < MAX_VALUES:
+            if isinstance(problem, Admitted):
+                self.admitted.append((name, problem))
+            # A later step may yet fill a file that is empty, but it mends no line.
+            elif self._is_closed(name) or (name in self._finished and problem.line_number):
+                self.admitted.append((name, Admitted(str(problem), problem.line_number)))
         self.reject(problem.at(name) if name else str(problem), name, problem.line_number, folder)
+
+    def _is_closed(self, name: str | None) -> bool:
+        return name is not None and name in self._finished and not name.startswith(OUT)
 
     def _reject_gaps(self, gaps: Gaps, folder: str | None = None) -> None:
         self._failed_rows += gaps.failures()
@@ -282,10 +276,8 @@ class Collector:
                 continue
             if not found.names:
                 what = "it is empty" if _is_empty(self._outputs.folder / name) else "it has no result"
-                self.reject(
-                    f"{name}: {what}; {_title(source)} needs numbers from every file that `file` matches",
-                    name,
-                )
+                reason = f"{what}; {_title(source)} needs numbers from every file that `file` matches"
+                self.reject_file(name, InvalidResult(reason))
             elif format is None or format.same_names:
                 row = Row(None, frozenset(found.names), {}, Excuse.OTHER_CHECKED_METRIC, FILE)
                 files.add(name, row, frozenset(found.covered))
@@ -297,7 +289,7 @@ class Collector:
         if source["regex"] is not None:
             from slurmgate.metrics.reading.patterns import read_pattern
 
-            yield from read_pattern(source["regex"], path, killed=self._killed)
+            yield from read_pattern(source["regex"], path, killed=self._killed and not self._is_closed(name))
             return
         if format is None:
             raise InvalidResult(f"the format {source['format']} is not installed")
@@ -346,7 +338,7 @@ class Collector:
         try:
             yield from metrics
         except (InvalidResult, OSError) as problem:
-            if not (self._killed and isinstance(problem, CutOff)):
+            if self._is_closed(name) or not (self._killed and isinstance(problem, CutOff)):
                 self.reject_file(name, problem)
 
     def _as_declared(self, metrics: Iterable[Metric], source: MetricSource) -> Iterator[Metric]:

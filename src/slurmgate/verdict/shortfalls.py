@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from posixpath import normpath
 
 from slurmgate.agent.failures import some
 from slurmgate.agent.logs.globs import fits, glob_parts
@@ -129,7 +130,7 @@ def _gap_in_outputs(look: LastLook) -> str | None:
     writers = Counter(path for paths in look.outputs.values() for path in paths or ())
     if len(writers) > MOST_LOGS:
         return f"the jobs have {len(writers)} output files, and only {MOST_LOGS} are read"
-    if shared := [path for path, count in writers.items() if count > 1]:
+    if shared := [path for path, count in Counter(map(normpath, writers.elements())).items() if count > 1]:
         return f"several jobs wrote to {shared[0]}, so that some output may be lost. {_OWN_NAME}"
     if absent := writers.keys() & look.absent_outputs:
         return f"the output file {min(absent)} is not there"

@@ -20,12 +20,12 @@ _SESSION = "session."
 _BEFORE_COMMANDS = (
     r"""#![^\n]*[/ ](ba|da|k|z)?sh([ \t][^\n]*)?\n([ \t]*(#[^\n]*)?\n)*[ \t]*(?=[^\s#'"]|"\$)"""
 )
+_THIS_JOB = "${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID-0}}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
 # A results file for each job, as one may overwrite it, and NFS loses appends from several nodes.
 _OWN_RESULTS = (
     "{ case ${SLURMGATE_RESULTS-} in */results/*-*.jsonl) "
-    "SLURMGATE_RESULTS=${SLURMGATE_RESULTS%-*}-${SLURM_JOB_ID-0}.jsonl;; esac; } 2>/dev/null"
+    f"SLURMGATE_RESULTS=${{SLURMGATE_RESULTS%-*}}-{_THIS_JOB}.jsonl;; esac; }} 2>/dev/null"
 )
-_THIS_JOB = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
 _REQUEUE_BY_PATH = re.compile(r"^(?![ \t]*#).*(/scontrol|\$\{?SCONTROL\w*\}?)[\"']? +req", re.MULTILINE)
 _SCONTROL = """\
 #!/bin/sh

@@ -3,12 +3,14 @@
 import csv
 import re
 from collections.abc import Iterator, Mapping
+from itertools import starmap
 from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurmgate.metrics.formats.load_test import Run, serving_format
-from slurmgate.metrics.reading.documents import dig, is_json, objects
+from slurmgate.metrics.formats.rows import tool_results
+from slurmgate.metrics.reading.documents import dig, is_json
 from slurmgate.metrics.reading.text import Line, printed_lines
 from slurmgate.metrics.values import FailedRequests, InvalidResult, shorten, to_number, torn
 
@@ -74,14 +76,16 @@ class _Table(NamedTuple):
 
 def _runs(path: Path) -> Iterator[Run]:
     if is_json(path):
-        exports = objects(path)
-        yield from (
-            run for number, export in exports if (run := _saved_run(number, export)).values or run.flaw
-        )
+        yield from starmap(_saved_run, tool_results(path, _is_export))
     elif path.suffix.lower() == ".csv":
         yield from _csv_run(path)
     else:
         yield from _printed_runs(path)
+
+
+def _is_export(export: dict[str, Any]) -> bool:
+    run = _saved_run(0, export)
+    return bool(run.values or run.flaw)
 
 
 def _saved_run(number: int, export: dict[str, Any]) -> Run:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from slurmgate.metrics.formats.load_test import Run, serving_format
-from slurmgate.metrics.reading.documents import dig, objects
+from slurmgate.metrics.formats.rows import tool_results
+from slurmgate.metrics.reading.documents import dig
 from slurmgate.metrics.values import InvalidResult, to_label
 
 _VALUES = {
@@ -25,7 +26,7 @@ _LATENCIES = {
 
 
 def _runs(path: Path) -> Iterator[Run]:
-    for number, report in objects(path, bulk=("requests",)):
+    for number, report in tool_results(path, lambda item: "benchmarks" in item, ("requests",)):
         benchmarks = report.get("benchmarks") or []
         yield from (_run(number, benchmark) for benchmark in benchmarks)
         if benchmarks and len(benchmarks) < (planned := _planned(benchmarks[-1])):

@@ -1,13 +1,12 @@
 """Any JSON or JSON Lines: every number is a metric, named by its keys."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slurmgate.metrics.admissions import FIELDS, admitted_failure, is_loggers
+from slurmgate.metrics.admissions import FIELDS, admitted_failure, is_loggers, is_starting
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, row_failure, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
@@ -18,7 +17,6 @@ from slurmgate.model.config import Check
 from slurmgate.model.record import Metric
 
 _MAX_NAMES = 100_000
-_STARTING = re.compile(r"\b(?:loading|starting|not ready)\W*$", re.IGNORECASE)  # a polled server's reply
 
 
 class _Source:
@@ -106,7 +104,7 @@ def _heeding_failures(
         for item in _objects(document):
             if failure := admitted_failure(item):
                 reason = f"the result calls itself failed: {failure}"
-                if is_loggers(item) or (not keys and _is_starting(item)):
+                if is_loggers(item) or (not keys and is_starting(item)):
                     last_word[frozenset(item)] = InvalidResult(reason, number)
                 elif len(failures) < _MAX_NAMES:
                     failures.setdefault(frozenset(item), Admitted(reason, number, item))
@@ -142,10 +140,6 @@ def _note_result(item: dict[str, Any], keys: set[str]) -> None:
         and not admitted_failure(item)
     ):
         keys.update(item)
-
-
-def _is_starting(reply: dict[str, Any]) -> bool:
-    return reply.keys() == {"error"} and bool(_STARTING.search(str(reply["error"])))
 
 
 def _has_number(value: object) -> bool:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from slurmgate.metrics.formats import Format
+from slurmgate.metrics.formats.rows import tool_results
 from slurmgate.metrics.formats.varying import drop_constant_labels
-from slurmgate.metrics.reading.documents import is_json, objects
+from slurmgate.metrics.reading.documents import is_json
 from slurmgate.metrics.reading.text import printed_lines
 from slurmgate.metrics.values import CutOff, InvalidResult, make_metric, text_label, to_label, to_number, torn
 from slurmgate.model.record import Metric
@@ -32,8 +33,8 @@ def _metrics(path: Path) -> Iterator[Metric]:
         found = True
         yield metric
     if not found:
-        saved = (fields for _, fields in objects(path))
-        yield from (_from_fields(fields) for fields in saved if "avg_ts" in fields or "n_gen" in fields)
+        saved = tool_results(path, lambda fields: "avg_ts" in fields or "n_gen" in fields)
+        yield from (_from_fields(fields) for _, fields in saved)
     if problems:
         raise problems[0]
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from slurmgate.metrics.formats import Format
+from slurmgate.metrics.formats.rows import tool_results
 from slurmgate.metrics.owed import Row
-from slurmgate.metrics.reading.documents import dig, is_json, objects
+from slurmgate.metrics.reading.documents import dig, is_json
 from slurmgate.metrics.reading.text import Line, printed_lines
 from slurmgate.metrics.values import CutOff, InvalidResult, make_metric, to_number, torn
 from slurmgate.model.config import Better
@@ -44,7 +45,7 @@ def _parse(path: Path) -> Iterator[Metric | Row]:
 
 
 def _saved(path: Path) -> Iterator[Metric | Row]:
-    for number, report in objects(path, bulk=("samples", "configs")):
+    for number, report in tool_results(path, lambda item: "results" in item, ("samples", "configs")):
         for task, scores in (report.get("results") or {}).items():
             for key, value in scores.items():
                 name, _, filter = key.partition(",")

@@ -1,11 +1,13 @@
-"""Which fields of a JSON or CSV row say what its numbers are about."""
+"""What a JSON or CSV row says of its numbers: what they are about, and whether they are good."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
-from slurmgate.metrics.admissions import admitted_failure, admitted_skip
-from slurmgate.metrics.values import Labels, to_number
+from slurmgate.metrics.admissions import admitted_failure, admitted_skip, is_loggers, is_starting
+from slurmgate.metrics.reading.documents import is_json, objects
+from slurmgate.metrics.values import Admitted, Labels, to_number
 
 STEP_KEYS = ("step", "global_step")
 # A date, a time or a message differs in every run, and as a label would keep runs from being compared.
@@ -23,6 +25,25 @@ def step_key(row: Mapping[str, Any]) -> str | None:
 def row_failure(row: Mapping[str, Any]) -> str | None:
     """A benchmark that was skipped reports zeros. A training step that was skipped still has its loss."""
     return admitted_failure(row) or (None if step_key(row) or "epoch" in row else admitted_skip(row))
+
+
+def tool_results(
+    path: Path, is_result: Callable[[dict[str, Any]], object], bulk: Collection[str] = ()
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects that a tool wrote. A script may have put one that calls itself failed in place of one."""
+    problem = None
+    has_results, is_log = False, not is_json(path)
+    for number, item in objects(path, bulk):
+        if is_result(item):
+            has_results = True
+            yield number, item
+        elif not problem and (failure := admitted_failure(item)):
+            is_remark = is_log and (is_loggers(item) or (not has_results and is_starting(item)))
+            problem = (
+                None if is_remark else Admitted(f"the result calls itself failed: {failure}", number, item)
+            )
+    if problem and (has_results or not is_log):
+        raise problem
 
 
 def step_label(value: object) -> Labels:

@@ -8,8 +8,9 @@ from typing import Any
 
 from slurmgate.metrics.admissions import admitted_failure
 from slurmgate.metrics.formats.load_test import ANNOUNCEMENT, LATENCY, UNITS, Run, serving_format
+from slurmgate.metrics.formats.rows import tool_results
 from slurmgate.metrics.owed import Doubt
-from slurmgate.metrics.reading.documents import is_json, objects
+from slurmgate.metrics.reading.documents import is_json
 from slurmgate.metrics.reading.text import Line, printed_lines
 from slurmgate.metrics.values import CutOff, to_number, torn
 
@@ -82,16 +83,13 @@ def _runs(path: Path, logs: Sequence[Path]) -> Iterator[Run]:
 
 def _saved_runs(path: Path, logs: Sequence[Path]) -> Iterator[Run]:
     printed: list[Run] | None = None
-    for number, result in objects(path, _PER_REQUEST):
-        if _is_result(result):
-            run = _saved_run(number, result)
-            if run.requested is None and "failed" not in run.values:
-                if printed is None:
-                    printed = [each for log in logs for each in _printed_runs(log, [])]
-                run.requested = _requested(run, printed, path.name)
-            yield run
-        elif is_json(path) and (failure := _admitted(result)):
-            yield Run(number, flaw=failure)
+    for number, result in tool_results(path, _is_result, _PER_REQUEST):
+        run = _saved_run(number, result)
+        if run.requested is None and "failed" not in run.values:
+            if printed is None:
+                printed = [each for log in logs for each in _printed_runs(log, [])]
+            run.requested = _requested(run, printed, path.name)
+        yield run
 
 
 def _requested(run: Run, printed: list[Run], file_name: str) -> float | None:

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from slurmgate.metrics.formats.load_test import Run, serving_format
-from slurmgate.metrics.reading.documents import dig, is_json, objects
+from slurmgate.metrics.formats.rows import tool_results
+from slurmgate.metrics.reading.documents import dig, is_json
 from slurmgate.metrics.reading.text import Line, printed_lines
 from slurmgate.metrics.values import to_number, torn
 
@@ -40,7 +41,8 @@ _STATISTICS = {"minimum": "min", "maximum": "max", "average": "mean", "p50": "me
 
 def _runs(path: Path) -> Iterator[Run]:
     if is_json(path):
-        yield from (_saved_run(number, report) for number, report in objects(path) if "performance" in report)
+        reports = tool_results(path, lambda report: "performance" in report)
+        yield from (_saved_run(number, report) for number, report in reports)
         return
     runs: dict[str, Run] = {}
     sections: dict[str, str] = {}

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from slurmgate.schedulers.slurm.commands import OUTPUT_FIELDS, SEPARATOR
@@ -40,7 +41,7 @@ def read_outputs(text: str) -> dict[str, list[OutputFile]]:
         default, shown = "slurm-%A_%a.out" if is_task else "slurm-%j.out", f"{folder}/slurm-{job}.out"
         out = default if patterns[0] in ("", shown) else patterns[0]
         error = out if patterns[1] in ("", shown) else patterns[1]
-        paths = (posixpath.join(folder, pattern) for pattern in dict.fromkeys((out, error)))
+        paths = dict.fromkeys(str(PurePosixPath(folder, pattern)) for pattern in (out, error))
         outputs[name] = [_filled_in(path, values, is_task) for path in paths if path != "/dev/null"]
     return outputs
 
