@@ -114,9 +114,20 @@ def test_each_task_of_a_submit_command_has_its_own_results_file(slurm):
 def test_each_job_of_a_submit_command_owes_its_numbers_wherever_it_writes(slurm):
     line = """echo '{"metrics": {"v": 1}}' > $SLURMGATE_RESULTS"""
     script(slurm, f"#SBATCH -a 1-2\n\n[ $SLURM_ARRAY_TASK_ID = $1 ] || {line}")
+    slurm.write(
+        "job.py",
+        "#!/usr/bin/env python3\n#SBATCH -a 1-2\nimport os, sys\n"
+        "if os.environ['SLURM_ARRAY_TASK_ID'] != sys.argv[1]:\n"
+        """    open(os.environ['SLURMGATE_RESULTS'], 'a').write('{"metrics": {"v": 1}}')\n""",
+    )
     printed = {"metrics": [{"regex": r"v=(?P<v>\d)", "file": "run*.log"}]}
     jobs = {
-        "healthy": {"submit": "sbatch job.sh none"},
+        "healthy": {"submit": "sbatch job.sh none; sbatch job.py none"},
+        "python": {"submit": "sbatch job.py 2"},
+        "empty": {
+            "submit": "sbatch -a 1-2 --wrap '[ $SLURM_ARRAY_TASK_ID = 2 ] || echo v=1'",
+            "metrics": [{"regex": r"v=(?P<v>\d)"}],
+        },
         "silent": {"submit": "sbatch job.sh 2"},
         "same": {
             "submit": "sbatch -o d.out --wrap 'echo v=1'; sbatch -o ./d.out --wrap 'echo v=1'",
@@ -129,6 +140,8 @@ def test_each_job_of_a_submit_command_owes_its_numbers_wherever_it_writes(slurm)
     slurm.run()
     assert {job: error and error["type"] for job, error in errors(slurm).items()} == {
         "healthy": None,
+        "python": "ResultInvalid",
+        "empty": "ResultInvalid",
         "silent": "ResultInvalid",
         "same": "JobStatusUnknown",
         "null": "ResultInvalid",

@@ -67,6 +67,11 @@ JOBS = {
         "user",
     ),
     "log": ({"run": first_try(f"{pytest_log(STALE, 'assert 0')}; exit 1")}, "test_1 failed", "user"),
+    "log-in-a-file": (
+        {"run": first_try(f"{pytest_log('assert 0')} > $SLURMGATE_OUT/t.txt; {echo(STALE)}; exit 1")},
+        "test_0 failed",
+        "user",
+    ),
     "log-twin": ({"run": first_try(f"{pytest_log(STALE, STALE)}; exit 1")}, None, None),
     "assertion": (
         {"run": first_try(f"{echo(*TRACE, PORT, *TRACE, 'AssertionError: 3 != 4')}; exit 1")},

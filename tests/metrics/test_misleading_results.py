@@ -158,13 +158,14 @@ def test_each_job_owes_the_metric(tmp_path, jobs, second, error, warns):
     ("jobs", "file", "error", "warns"),
     [
         (("7_0", "7_1"), None, "the task 7_1 gives no lat", False),
-        (("7", "8"), "run*.log", "job 8 has no output file", True),
+        (("7", "8"), "run*.log", "job 8 left no output", True),
         (("7", "8"), None, "", True),
     ],
 )
-def test_a_job_that_throws_its_output_away_still_owes(tmp_path, jobs, file, error, warns):
+@pytest.mark.parametrize("uncollected", [[], ["run-2.log"]])
+def test_a_job_without_output_still_owes(tmp_path, jobs, file, error, warns, uncollected):
     folder = write(tmp_path / "try-1", {"run.log": "lat=2\n"})
-    logs = {jobs[0]: ["run.log"], jobs[1]: []}
+    logs = {jobs[0]: ["run.log"], jobs[1]: uncollected}
     shard = config(metrics=[source(regex=REGEX, file=file)], checks=LAT, steps=())
     found = evaluate(shard, [folder], None, suite_folder=None, gate=None, duration_s=1, job_logs=logs)
     assert agrees(found.error["message"] if found.error else "", error)
@@ -173,7 +174,7 @@ def test_a_job_that_throws_its_output_away_still_owes(tmp_path, jobs, file, erro
 
 @pytest.mark.parametrize(
     ("writers", "error"),
-    [(["7_0", "7_1"], ""), (["0"], ""), (["7_0"], "results/submit-7_1.jsonl: the task 7_1 gives no lat")],
+    [(["7_0", "7_1"], ""), (["0"], ""), (["7_0"], "the task 7_1 gives no lat")],
 )
 def test_each_task_owes_its_result_lines(tmp_path, writers, error):
     line = json_lines({"metrics": {"lat": 2}})
@@ -182,6 +183,70 @@ def test_each_task_owes_its_result_lines(tmp_path, writers, error):
     shard = config(checks=LAT, steps=())
     found = evaluate(shard, [folder], None, suite_folder=None, gate=None, duration_s=1, job_logs=logs)
     assert agrees(found.error["message"] if found.error else "", error)
+
+
+@pytest.mark.parametrize(
+    ("second", "warns"),
+    [("a 1\nb 1\n", False), ("a 1\n", True), ("c 1\n", False), ("a 1\nb 1\nc 1\n", False)],
+)
+@pytest.mark.parametrize("are_tasks", [False, True])
+def test_a_fellow_that_lacks_what_a_check_chooses(tmp_path, second, warns, are_tasks):
+    folder = write(tmp_path / "try-1", {"run.log": "a 1\nb 1\n", "run-2.log": second})
+    logs = {"7_0": ["run.log"], "7_1": ["run-2.log"]} if are_tasks else {}
+    read = source(regex=r"(?P<label_op>\w) (?P<lat>\d)", file=None if are_tasks else "run*.log")
+    shard = config(metrics=[read], checks=[check("lat", where={"op": op}) for op in "ab"], steps=())
+    found = evaluate(shard, [folder], None, suite_folder=None, gate=None, duration_s=1, job_logs=logs)
+    assert found.error is None
+    assert agrees("".join(found.warnings), "lacks lat (op=b)" if warns else "")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "differ"),
+    [
+        ("859Mi", "66Gi", True),
+        ("9 GBytes/sec", "940 MBytes/sec", True),
+        ("9 GBytes/sec", "9 GB/s", False),
+        ("95 GB/s", "95 Gb/s", True),
+        ("950M", "1.5GB", True),
+        ("2G", "1.5GB", False),
+        ("950", "1.5k", True),
+        ("1.5k", "950", True),
+        ("950", "15 ms", False),
+    ],
+)
+def test_spellings_of_a_scale(tmp_path, first, second, differ):
+    assert bool(problem(tmp_path, f"lat={first}\nlat={second}\n", regex=REGEX)) == differ
+
+
+@pytest.mark.parametrize(("checks", "differ"), [(LAT, True), ([check("lat")], False)])
+def test_one_bound_over_sources_in_two_units(tmp_path, checks, differ):
+    shard = config(metrics=[source(regex=rf"{key}=(?P<lat>\d+)") for key in "ab"], checks=checks)
+    assert bool(judge(tmp_path, shard, {"run.log": "a=950 ms\nb=15 s\n"}).error) == differ
+
+
+@pytest.mark.parametrize("status", ["ok", "failed"])
+def test_a_failure_among_the_labels_of_a_result_line(tmp_path, status):
+    line = json_lines({"metrics": {"lat": 0}, "labels": {"status": status}})
+    assert bool(judge(tmp_path, config(checks=LAT), {"results/run-0.jsonl": line}).error) == (status != "ok")
+
+
+@pytest.mark.parametrize(("body", "fails"), [("", False), ("<skipped/>", True)])
+def test_a_skip_is_no_rerun(tmp_path, body, fails):
+    report = '<testsuite><testcase name="a"/><testcase name="b">{}</testcase></testsuite>'
+    files = {"out/first.xml": report.format("<failure/>"), "out/last.xml": report.format(body)}
+    assert (
+        bool(judge(tmp_path, config(metrics=[source(format="junit", file="last.xml")]), files).error) == fails
+    )
+
+
+@pytest.mark.parametrize(
+    "start", ["", "Starting initial single prompt test run\nStarting main benchmark run\n"]
+)
+@pytest.mark.parametrize("runs", ["++", "+-", "-+"])
+def test_a_client_that_dies_after_printing_its_arguments(tmp_path, start, runs):
+    arguments = "Namespace(num_prompts=100, request_rate=inf)\n"
+    log = "".join(arguments + (start + serving_block() if run == "+" else "Traceback\n") for run in runs)
+    assert agrees(str(parse(tmp_path, "serving", log)[1] or ""), "has no result" if "-" in runs else "")
 
 
 SERVED = {"completed": 9, "failed": 0, "output_throughput": 5.0, "max_concurrency": 4}

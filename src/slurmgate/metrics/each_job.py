@@ -8,15 +8,20 @@ from slurmgate.metrics.reading.outputs import takes_every_log
 from slurmgate.metrics.sources import Collector
 from slurmgate.model.config import MetricSource
 
+_Files = Mapping[str, Sequence[str]]  # by job
 
-def require_of_each_job(
-    collector: Collector, logs: Mapping[str, Sequence[str]], sources: Sequence[MetricSource]
-) -> None:
-    """`logs` are each job's. One that writes to /dev/null has none."""
-    if any(map(_asks_every_output, sources)):
-        for job in (job for job in logs if not logs[job]):
-            collector.reject(f"job {job} has no output file, and `file` needs numbers from every output")
-    read = {job: names for job, names in logs.items() if not names or collector.searched.intersection(names)}
+
+def require_of_each_job(collector: Collector, logs: _Files, sources: Sequence[MetricSource]) -> None:
+    """A job that writes to /dev/null has no `logs`, and an empty one was not collected."""
+    globs = [source["file"] or "*.log" for source in sources]
+    if any(not takes_every_log(glob) and _fit(["run.log", "run-2.log"], glob) for glob in globs):
+        for job in (job for job in logs if collector.searched.isdisjoint(logs[job])):
+            collector.reject(f"job {job} left no output, and `file` needs numbers from every output")
+    read = {
+        job: names
+        for job, names in logs.items()
+        if not names or any(_fit([name], glob) for name in names for glob in globs)
+    }
     printed = {
         job: {metric for metric, files in collector.files.items() if not files.isdisjoint(names)}
         for job, names in read.items()
@@ -25,11 +30,14 @@ def require_of_each_job(
     results = {job: [f"results/submit-{job.removesuffix('+0')}.jsonl"] for job in logs}
     written = {job: collector.checked_results.get(names[0], set()) for job, names in results.items()}
     _compare(collector, written, results, "give the check a `count`")
+    for array in sorted({job.partition("_")[0] for job in logs if "_" in job}):
+        tasks = (job for job in logs if job.startswith(f"{array}_"))
+        collector.warnings += collector.coverage.uneven(
+            {f"the task {job}": [*logs[job], *results[job]] for job in tasks}
+        )
 
 
-def _compare(
-    collector: Collector, given: Mapping[str, set[str]], files: Mapping[str, Sequence[str]], remedy: str
-) -> None:
+def _compare(collector: Collector, given: Mapping[str, set[str]], files: _Files, remedy: str) -> None:
     reporting = [job for job in given if given[job]]
     arrays: dict[str, dict[frozenset[str], str]] = {}  # a task for each set of metrics
     for job in reporting:
@@ -37,12 +45,12 @@ def _compare(
     silent = []
     for job, metrics in given.items():
         fellows = arrays.get(job.partition("_")[0], {})
-        name = next(iter(files[job]), None)
+        name = next(filter(collector.searched.__contains__, files[job]), None)
         if fuller := next((others for others in fellows if others > metrics), None):
             reason = f"the task {job} gives no {min(fuller - metrics)}, which {fellows[fuller]} gives"
-            collector.reject(f"{name}: {reason}" if name else f"{reason}; it has no output file", name)
+            collector.reject(f"{name}: {reason}" if name else f"{reason}; it wrote nothing", name)
         elif reporting and not metrics:
-            silent.append(f"{job} ({name or 'no output file'})")
+            silent.append(f"{job} ({name})" if name else job)
     if silent:
         collector.warnings.append(
             f"job {some(silent, 5)} gave no checked metric, though job {reporting[0]} did. "
@@ -50,8 +58,5 @@ def _compare(
         )
 
 
-def _asks_every_output(source: MetricSource) -> bool:
-    glob = source["file"] or "*.log"
-    return not takes_every_log(glob) and all(
-        fits([name], glob_parts(glob)) for name in ("run.log", "run-2.log")
-    )
+def _fit(names: Sequence[str], glob: str) -> bool:
+    return all(fits([name], glob_parts(glob)) for name in names)

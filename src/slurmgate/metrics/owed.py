@@ -3,9 +3,9 @@
 A check judges the values that are there. This is what misses the ones that are not.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
-from itertools import filterfalse
+from itertools import filterfalse, permutations
 from typing import NamedTuple
 
 from slurmgate.metrics.admissions import ROW_FIELDS, is_loggers
@@ -158,3 +158,34 @@ def _admitted(row: Row) -> Admitted:
 
 def place(file: str, line_number: int | None) -> str:
     return f"{file}:{line_number}" if line_number else file
+
+
+class Coverage:
+    """Which checks' `where` each file has values for."""
+
+    def __init__(self, checks: Sequence[Check]) -> None:
+        self._checks = checks
+        self._chosen: dict[str, list[int]] = {}  # by metric: its checks with a `where` and no `count`
+        for index, check in enumerate(checks):
+            if check["where"] and check["count"] is None:
+                self._chosen.setdefault(check["metric"], []).append(index)
+        self._kinds: dict[str, set[tuple[str, frozenset[int]]]] = {}  # by file
+
+    def add(self, file: str, metric: str, labels: Labels) -> None:
+        if indexes := self._chosen.get(metric):
+            covering = frozenset(index for index in indexes if matches(labels, self._checks[index]["where"]))
+            self._kinds.setdefault(file, set()).add((metric, covering))
+
+    def uneven(self, fellows: Mapping[str, Sequence[str]]) -> list[str]:
+        """A warning where one has only some of another's values. It may be meant to measure less."""
+        shapes: dict[frozenset[tuple[str, frozenset[int]]], str] = {}
+        for title, files in fellows.items():
+            shapes.setdefault(frozenset().union(*(self._kinds.get(file, ()) for file in files)), title)
+        for own, others in permutations(filter(None, shapes), 2):
+            if own < others and (lacking := [index for _, covering in others - own for index in covering]):
+                check = self._checks[min(lacking)]
+                return [
+                    f"{shapes[own]} lacks {describe(check['metric'], check['where'])}, "
+                    f"which {shapes[others]} has. If each has to have it, give that check a `count`"
+                ]
+        return []

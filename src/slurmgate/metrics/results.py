@@ -90,7 +90,7 @@ def line_with_row(line: Mapping[str, Any], number: int) -> Iterator[Metric | Row
         labels_of(line),
         Excuse.ANY_NUMBER,
         "the line",
-        failure=admitted_skip(line) if metrics else None,
+        failure=admitted_failure(line.get("labels") or {}) or (admitted_skip(line) if metrics else None),
     )
     yield from metrics
 

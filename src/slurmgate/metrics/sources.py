@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from slurmgate.agent.failures import some
 from slurmgate.metrics.derived import serving_gpus, with_derived
 from slurmgate.metrics.formats import Format, direction, find_format
-from slurmgate.metrics.owed import FILE, Excuse, Gaps, Row, place
+from slurmgate.metrics.owed import FILE, Coverage, Excuse, Gaps, Row, place
 from slurmgate.metrics.reading.outputs import OUT, Outputs, takes_every_log
 from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.results import read_results
@@ -51,7 +51,9 @@ class Collector:
         self._only: set[str] | None = None
         self.files: dict[str, set[str]] = {}  # by metric: those that a source read it from
         self.checked_results: dict[str, set[str]] = {}  # by file of result lines: its checked metrics
-        self.searched: set[str] = set()  # the files that a source was given
+        self.searched: set[str] = set()  # the files that were read
+        self.coverage = Coverage(config["checks"])
+        self._units = Units(config["checks"])
         self._reports: set[str] = set()  # those that were read as tests
         self._logs: dict[str, str] = {}  # by metric: the last log that it was read from
         self._nulls: dict[tuple[str, LabelKey], tuple[str, int | None]] = {}  # where checked ones stand
@@ -62,6 +64,7 @@ class Collector:
         has_cases = self._config["workload"]["cases"] is not None
         gaps = Gaps(self._config["checks"])
         names = self._outputs.result_files()
+        self.searched.update(names)
 
         def lines(name: str) -> Iterator[Metric | Row | Admitted]:
             yield from read_results(self._outputs.path(name), killed=self._killed, has_cases=has_cases)
@@ -135,7 +138,8 @@ class Collector:
         for name in (name for name in names if name not in self._reports):
             with suppress(InvalidResult, OSError):
                 beside.read(self._outputs.path(name))
-        known = {case["id"] for case in (*tests, *answers)} | {case["name"] for case in answers}
+        ran = [test for test in tests if test["status"] != "unsupported"]
+        known = {case["id"] for case in (*ran, *answers)} | {case["name"] for case in answers}
         failed = [case for case in beside.cases if case["status"] == "error"]
         return [case for case in failed if known.isdisjoint(_names_of(case["id"], is_case=bool(answers)))]
 
@@ -252,7 +256,7 @@ class Collector:
             logs = [self._outputs.folder / log for log in self._outputs.step_logs() if log in names]
             format = replace(format, parse=format.for_source(logs, self._config["checks"]))
         gaps, files = Gaps(self._config["checks"]), Gaps(self._config["checks"])
-        units = Units(source, self._config["checks"])
+        self._units.begin(source)
         for name in names:
             labels: Labels = {}
             if source["format"] == "tensorboard" and len(folders) > 1:
@@ -265,7 +269,7 @@ class Collector:
                 metric["labels"] |= labels
                 if metric["name"] in self._checked:
                     self.files.setdefault(metric["name"], set()).add(name)
-                    if problem := units.problem(metric):
+                    if problem := self._units.problem(metric):
                         self.reject_file(name, problem)
                 if source["regex"] is not None:  # What follows a number is only held against it.
                     metric["unit"] = None
@@ -283,6 +287,9 @@ class Collector:
                 files.add(name, row, frozenset(found.covered))
         self._reject_gaps(gaps)
         self._reject_gaps(files)
+        if len(names) > 1 and (format is None or format.same_names):
+            owing = {name: [name] for name in names if _owes_numbers(source, name)}
+            self.warnings += self.coverage.uneven(owing)
 
     def _read_file(self, source: MetricSource, format: Format | None, name: str) -> Iterator[Metric | Row]:
         path = self._outputs.path(name)
@@ -314,6 +321,8 @@ class Collector:
                 found.names.add(item["name"])
             if len(found.covered) < len(self._checked):
                 found.covered |= gaps.covering(labels | item["labels"])
+            if is_checked:
+                self.coverage.add(name, item["name"], labels | item["labels"])
             if is_checked and item["value"] is None and len(self._nulls) < MAX_VALUES:
                 for without in (None, "step"):  # `reduce` takes the step away
                     key = item["name"], label_key(labels | item["labels"], without)

@@ -17,7 +17,6 @@ _TIMES = (
     "h hours",
     "it",  # tqdm changes between it/s and s/it
 )
-_SIZES = ("bytes B", "kB KB", "MB", "GB", "TB", "KiB", "MiB", "GiB", "TiB")
 _PREFIXES = ("k K", "M", "G", "T", "P")
 
 
@@ -27,11 +26,11 @@ def _scales(spellings: str) -> list[str]:
     ]
 
 
+_BARE = (*_scales(""), *_scales("i"))  # as in `900M`, `1.2G/s` and `66Gi`
 _KINDS = (
     _TIMES,
-    _SIZES,
-    _scales(""),  # as in `900M` and `1.2G/s`
-    ("bit bits bps", *_scales("bit bits bps b")),
+    _BARE,
+    ("bytes Bytes B", *_scales("B Bytes bytes"), *_scales("iB"), "bit bits bps", *_scales("bit bits bps b")),
     _scales("FLOPS FLOPs FLOP Flops Flop flops flop"),
     ("Hz", *_scales("Hz")),
     ("mW", "W", "kW"),
@@ -48,19 +47,23 @@ AFTER_NUMBER = re.compile(rf" ?({_FIRST_PART}|{_PLAIN})")
 
 
 class Units:
-    """Of one `csv` or `regex` source. The other formats fix their units themselves."""
+    """Of `csv` and `regex` sources. The other formats fix their units themselves."""
 
-    def __init__(self, source: MetricSource, checks: Sequence[Check]) -> None:
+    def __init__(self, checks: Sequence[Check]) -> None:
         self._checks = checks
+        self._bounded: dict[int, str] = {}  # by check with a fixed bound: its first unit in any source
+
+    def begin(self, source: MetricSource) -> None:
         self._source = source
         self._first: dict[int, str | None] = {}  # by check
+        self._without_unit: set[int] = set()  # the checks of a number with no word behind it
         pattern = source["regex"] or ""
         # One `unit` cannot be meant for all of a pattern's numbers.
         self._declared = source["unit"] if len(re.findall(r"\(\?P<(?!label_)", pattern)) < 2 else None
 
     def problem(self, metric: Metric) -> InvalidResult | None:
         is_csv, unit = self._source["format"] == "csv", metric["unit"]
-        if metric["value"] is None or not (is_csv or (unit and self._source["regex"])):
+        if metric["value"] is None or not (is_csv or self._source["regex"]):
             return None
         for index, check in enumerate(self._checks):
             if check["metric"] != metric["name"]:
@@ -68,13 +71,23 @@ class Units:
             if not matches(self._source["labels"] | metric["labels"], check["where"]):
                 continue
             own = unit or self._declared
-            first = self._first.setdefault(index, own)
+            if own or is_csv:
+                first = self._first.setdefault(index, own)
+            else:
+                first = self._first.get(index)
+                self._without_unit.add(index)
+            if own and any(check[key] is not None for key in ("min", "max", "expect")):
+                self._bounded.setdefault(index, own)
             if _differ(unit, self._declared):
                 other = f"its source's `unit` is {self._declared}"
             elif _differ(own, first) or (
                 is_csv and _KNOWN.get(own or "", own) != _KNOWN.get(first or "", first)
             ):
                 other = f"an earlier value is in {first or 'none'}"
+            elif index in self._without_unit and _is_bare(own or first):
+                other = f"an earlier value is in {'none' if own else first}"
+            elif _differ(own, self._bounded.get(index)):
+                other = f"an earlier value is in {self._bounded[index]}"
             else:
                 continue
             value = f"{describe(metric['name'], metric['labels'])} is {metric['value']} {own or 'of no unit'}"
@@ -85,4 +98,12 @@ class Units:
 def _differ(one: str | None, other: str | None) -> bool:
     """Whether both are of one kind, such as times, on different scales."""
     left, right = (_KNOWN.get((unit or "").partition("/")[0]) for unit in (one, other))
-    return bool(left and right and left[0] == right[0] and left != right)
+    if not (left and right) or left == right:
+        return False
+    if left[0] != right[0] and (_is_bare(one) or _is_bare(other)):
+        return _TIMES not in (_KINDS[left[0]], _KINDS[right[0]]) and left[1][0] != right[1][0]
+    return left[0] == right[0]
+
+
+def _is_bare(unit: str | None) -> bool:
+    return _KNOWN.get((unit or "").partition("/")[0], (0, ""))[1] in _BARE

@@ -25,6 +25,7 @@ _BLAMED_BY_LOG = (
     ErrorType.SERVICE_FAILED,
 )
 _ENDED_BY_ITSELF = (ErrorType.JOB_FAILED, ErrorType.CASE_FAILED)
+_LOG_SUFFIXES = (".log", ".out", ".txt")
 _MOST_EXPLAINED = 200
 _LONGEST_OUTPUT = 1 << 20  # of a start that crashed, in bytes from its end
 _OWN_SIGNAL = re.compile(r"\(SIG(?:ABRT|SEGV|FPE|ILL)\)")
@@ -166,13 +167,15 @@ def _instead(error: Error, own: Error, *, is_certain: bool) -> Error:
 
 
 def _reported(folder: Path, error: Error, *, assertions: bool) -> Iterator[tuple[str, FailedTest]]:
-    for log in sorted(folder.glob("*.log")):
-        is_cited = error["evidence"] == f"{folder.name}/{log.name}"
+    redirected = (path for path in folder.glob("out/**/*") if path.suffix in _LOG_SUFFIXES)
+    for log in (*sorted(folder.glob("*.log")), *sorted(redirected)):
+        name = log.relative_to(folder).as_posix()
+        is_cited = error["evidence"] == f"{folder.name}/{name}"
         for test in failed_tests(log):
             # An assertion before the cited line is one that the job survived.
             follows = is_cited and test.line.number > (error["line_number"] or 0)
             if test.name or (assertions and follows and error["cause"] not in _HARDWARE):
-                yield log.name, test
+                yield name, test
 
 
 def _explain_text(text: str, signatures: Sequence[CustomSignature]) -> Finding | None:

@@ -35,7 +35,14 @@ from ..process import processes
 from ..secrets.masking import Masker
 from ..secrets.secrecy import Secrecy
 from .sbatch_options import RUNS_NOTHING, SBATCH, Request, values, without
-from .stand_ins import FOLDER, KEY_VARIABLE, REQUEUE_VARIABLE, requeues_by_path, with_session_noted
+from .stand_ins import (
+    FOLDER,
+    KEY_VARIABLE,
+    REQUEUE_VARIABLE,
+    is_shell_script,
+    requeues_by_path,
+    with_session_noted,
+)
 from .wrapper import withheld, wrap
 
 CALL_PREFIX = "call-"
@@ -159,7 +166,9 @@ class _Recording:
         env = {k: v for k, v in request.exported(self._secrets).items() if self._is_secret(v)}
         has_secrets = env or any(map(self._is_secret, [text, export, *arguments]))
         finds_us = "PATH" in request.exported(self._environ)
-        if not request.can_be_wrapped or (finds_us and not has_secrets):
+        # Only a shell can give each task its own results file.
+        needs_shell = bool(request.value("array")) and not is_shell_script(text)
+        if not request.can_be_wrapped or (finds_us and not has_secrets and not needs_shell):
             self._plain.update(request.exported(self._secrets, only_named=True))
             disk.write(
                 f"{stem}.sh", os.fsencode(with_session_noted(self._masker.mask_text(text), self._batch))

@@ -73,6 +73,10 @@ def noting_session(batch: str, owner: str = _THIS_JOB) -> str:
     return f"{{ (read -r s s s s s s rest </proc/$$/stat && : >{note}) || :; }} 2>/dev/null"
 
 
+def is_shell_script(script: str) -> bool:
+    return bool(re.match(_BEFORE_COMMANDS, script))
+
+
 def with_session_noted(script: str, batch: str) -> str:
     """On the line of its first command, so that every line keeps its number."""
     head = re.match(_BEFORE_COMMANDS, script)

@@ -18,6 +18,7 @@ _TITLE = "Serving Benchmark Result"
 _START = "Starting main benchmark run"
 _TRIAL = re.compile(r"Starting (?:initial single prompt test run|warmup with \d+ sequences)")
 _ARGUMENTS = re.compile(r"(?:benchmark_args=)?(?:Namespace|TrafficArgs)\(")
+_CLIENT = re.compile(r"\brequest_rate=")  # among the arguments of no server or offline benchmark
 _WORDS = (_TITLE, _START, "oncurrency", "Namespace(", "TrafficArgs(")
 # Each word costs a pass over the log. These are in all of the above; TrafficArgs has `max_concurrency`.
 _NEAR = ("enchmark ", "oncurrency", "Namespace(", "prompt test")
@@ -133,17 +134,21 @@ def _printed_runs(path: Path, started: list[int]) -> Iterator[Run]:
     """`started` is left with the lines of the runs that began and printed no block."""
     ranks: dict[str, _Blocks] = {}
     on_trial = 0  # of those that started: the ones that have not reached their main run
+    loading = 0  # likewise: the ones that have only printed their arguments
     for line in printed_lines(path, near=_NEAR):
-        if _TRIAL.search(line.text):
+        is_trial = _TRIAL.search(line.text)
+        if line.text.startswith("Namespace(") and _CLIENT.search(line.text):
             started.append(line.number)
-            on_trial += 1
-        if _START in line.text and on_trial:
+            loading += 1
+        elif _START in line.text and on_trial:
             on_trial -= 1
-        elif _START in line.text:
-            started.append(line.number)
+        elif is_trial or _START in line.text:
+            started += [] if loading else [line.number]
+            loading = max(0, loading - 1)
+            on_trial += _START not in line.text
         if _TITLE in line.text:
             del started[-1:]
-            on_trial = min(on_trial, len(started))
+            on_trial, loading = min(on_trial, len(started)), min(loading, len(started))
         if line.rank not in ranks and any(word in line.text for word in _WORDS):
             ranks[line.rank] = _Blocks()
         if line.rank and "" in ranks and _TITLE in line.text:
