@@ -20,6 +20,7 @@ from slurmgate.model.entries import Aborted, Voided, read_entry
 from slurmgate.model.job_ref import JobRef
 from slurmgate.model.record import ErrorType, make_error
 from slurmgate.schedulers.base import Answer, JobStatus, Submitted
+from slurmgate.schedulers.slurm.replies import BY_NOBODY
 from slurmgate.verdict.submit_command import EndedCommand, SbatchCall
 
 AWAY = events.Away(Party.CONTROLLER, "down")
@@ -262,6 +263,32 @@ def test_a_limit_counts_up_to_slurms_last_answer(state, job, type):
     core.submit(), core.query(row := core.row(state, job)), core.wait(100)
     assert reason(core) is None
     core.query(row)
+    assert reason(core) == type
+
+
+def test_an_outage_of_the_controller_is_no_wait_in_the_queue():
+    core = Core(queue_timeout_s=50)
+    core.submit(), core.wait(10), core.query(row := core.row("PENDING"))
+    core.wait(30), core.tell(AWAY), core.wait(600), core.query(row), core.wait(39), core.query(row)
+    assert reason(core) is None
+    core.wait(2), core.query(row)
+    assert reason(core) == "QueueTimeout"
+
+
+def test_accounting_that_has_been_away_gets_time_to_catch_up():
+    core = running(mode=LaunchMode.BARE_SCRIPT)
+    core.now += 400
+    core.query(), core.tell(events.Accounted([core.live], None, True)), core.wait(60)
+    core.query(), core.wait(29)
+    assert not is_ripe(core)
+    core.wait(2)
+    assert is_ripe(core)
+
+
+@pytest.mark.parametrize(("why", "type"), [(BY_NOBODY, "JobLost"), ("", None)])
+def test_a_cancellation_by_nobody_is_a_loss(why, type):
+    core = running()
+    core.query(accounted=[core.row("CANCELLED", reason=why)]), core.wait(20)
     assert reason(core) == type
 
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from support.project import HOLD, wait_for
@@ -146,6 +147,19 @@ def test_each_job_of_a_submit_command_owes_its_numbers_wherever_it_writes(slurm)
         "same": "JobStatusUnknown",
         "null": "ResultInvalid",
     }
+
+
+def test_a_job_without_the_agent_that_was_started_before_runs_nothing(slurm):
+    script(slurm, '\n\necho "try$SLURMGATE_TRY" >> $MARKS')
+    job = {"submit": 'sbatch $([ "$SLURMGATE_TRY" = 2 ] || echo -H) job.sh', "retry": {"wait": "0s"}}
+    slurm.suite(f"one: {json.dumps(job)}")
+    running = slurm.start_run()
+    [held] = wait_for(slurm.cluster.live_jobs)
+    call = Path(slurm.cluster.run("squeue", "-h", "-o", "%o").strip())
+    call.with_name(f"start.{call.stem}.{held}.0").touch()
+    slurm.cluster.run("scontrol", "release", held)
+    running.wait().expect(0)
+    assert (slurm.record["tries"][0]["error"]["type"], slurm.marks) == ("JobLost", ["try2"])
 
 
 def test_a_lost_job_does_not_buy_its_failed_sibling_a_retry(slurm):

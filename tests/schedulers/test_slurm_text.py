@@ -85,6 +85,11 @@ def test_states_are_one_word_and_a_new_one_is_not_final():
     ]
 
 
+def test_a_cancellation_that_names_no_user_is_marked():
+    text = sacct_row("1", "CANCELLED by 0") + sacct_row("2", "CANCELLED+") + sacct_row("3", "CANCELLED")
+    assert [row.reason for row in replies.read_sacct(text)] == ["", "", replies.BY_NOBODY]
+
+
 def test_a_step_out_of_memory_marks_its_own_job_alone():
     text = (
         sacct_row("1", "COMPLETED") + sacct_row("2", "COMPLETED") + sacct_row("1.0", "OUT_OF_MEMORY", "0:125")

@@ -180,6 +180,7 @@ def test_a_running_job_is_ended_from_outside_and_not_requeued(slurm, state):
     end.get(state, slurm.set_down)(node)
     slurm.until(lambda: slurm.states() == {job.id: state})
     slurm.until(lambda: slurm.accounted(job).get(job.id, [None])[0] == state)
+    assert [row.reason for row in slurm.scheduler.account([job])] == [""]  # not BY_NOBODY
 
 
 def test_an_unknown_job_is_no_error(slurm):

@@ -87,7 +87,14 @@ class Commands:
         # Tasks that never started have one row, or none.
         jobs = [job for job in jobs if job.task is None or job.node]
         rows = (
-            [job.id, job.state, job.name, job.node or "None assigned", f"{job.code % 128}:0", *_times(job)]
+            [
+                job.id,
+                job.state.replace("CANCELLED", "CANCELLED by 0"),
+                job.name,
+                job.node or "None assigned",
+                f"{job.code % 128}:0",
+                *_times(job),
+            ]
             for job in jobs
         )
         return 0, _table(rows)

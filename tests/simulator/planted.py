@@ -78,8 +78,8 @@ BUGS = [
     Bug(
         "the wait in the queue is measured by the wall clock",
         "driver/core/cancelling.py",
-        "slurm.heard_at - live.batch.at > limit",
-        '__import__("time").time() - state.epoch - live.batch.at > limit',
+        "slurm.heard_at - live.batch.at",
+        '__import__("time").time() - state.epoch - live.batch.at',
     ),
     Bug(
         "a torn line stays in the ledger",

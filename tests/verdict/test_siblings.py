@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from slurmgate.metrics.evaluate import Evaluation
 from slurmgate.model.record import make_error
 from slurmgate.verdict.finding import Finding
 from slurmgate.verdict.judge import Evidence, judge
 from slurmgate.verdict.siblings import JobEnd, of_the_deciding_job
+from slurmgate.verdict.standing import with_standing_failure
 from slurmgate.verdict.submit_command import EndedCommand, SbatchCall, call_faults, judge_command
 
 LOGS = {
@@ -55,12 +57,31 @@ def test_a_jobs_own_failure_stands_beside_a_lost_sibling(facts, expected):
     assert verdict(LOST, other) == verdict(other, LOST) == expected
 
 
+@pytest.mark.parametrize(
+    ("state", "log", "blame"),
+    [("COMPLETED", "peer", "infra"), ("FAILED", "assertion", "infra"), ("TIMEOUT", "peer", "user")],
+)
+def test_a_full_work_folder_under_a_job_without_the_agent(state, log, blame):
+    error = judge(Evidence(False, True, None, state, 1, logs=[log], disk_full=True), LOGS.get)
+    assert (error["blame"], error["cause"] == "filesystem") == (blame, blame == "infra")
+
+
+@pytest.mark.parametrize(("log", "retried"), [("step 1\n", True), ("step 1\nAssertionError: wrong\n", False)])
+def test_a_lost_jobs_output_may_be_all_that_tells_of_its_failure(tmp_path, log, retried):
+    (tmp_path / "run.log").write_text(log)
+    lost = make_error("run", "JobLost", "m")
+    error = with_standing_failure(
+        lost, Evaluation(), tmp_path, None, (), answers_carry_over=False, has_agent=False
+    )
+    assert error["retriable"] == retried
+
+
 def test_the_parts_of_a_heterogeneous_job_are_lost_together():
     assert verdict(replace(FAILED, id="7+0"), replace(LOST, id="7+1")) == RETRIED
 
 
 def test_an_unanswered_call_excuses_only_the_job_that_made_it():
-    caller = JobEnd("6", "FAILED", 1, ended_at=90, failed_call=AWAY)
+    caller = JobEnd("6", "FAILED", 1, ended_at=90, fault=AWAY)
     assert verdict(caller) == ("ClusterUnreachable", "infra")
     assert verdict(caller, FAILED) == verdict(FAILED, replace(LOST, state="CANCELLED"), imposed=AWAY) == OWN
 

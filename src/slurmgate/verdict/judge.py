@@ -63,6 +63,8 @@ _CAUSE_BY_KIND = {"time_limit": "time_limit", "share": "filesystem"}
 # The agent ended these itself, for a reason that stands whatever Slurm did next.
 _OWN_DECISIONS = ("time_limit", "lease", "share", "controller", "stall", "pattern")
 _EXPLAINED_BY_LOG = ("exit", "stall", "pattern", "service", "image", "cases", "agent")
+# A full disk loses the line that would tell of it, and makes a program fail in any way at all.
+_FULL_DISK_CAUSES = (None, "user_code", "filesystem")
 
 Explain = Callable[[str], Finding | None]
 
@@ -76,6 +78,7 @@ class Evidence:
     exit_code: int | None = None
     announced_end: bool = False  # by the agent, after its result
     step_out_of_memory: bool = False
+    disk_full: bool = False  # the work folder, after a job without the agent
     requeued: bool = False
     imposed: Error | None = None  # why the driver ended the job itself
     is_all_submitted: bool = True  # a submit command has ended well
@@ -99,13 +102,16 @@ def judge(evidence: Evidence, explain: Explain) -> Error | None:
         return _from_failure(failure, explain)
     # After a crash, the controller may start a job again that has passed. The agent then leaves at once.
     if evidence.state == "FAILED" and not (evidence.result and evidence.exit_code == EXIT_NOT_STARTED):
-        return _failed_without_saying_why(evidence, explain)
+        error = _failed_without_saying_why(evidence, explain)
+        return _of_a_full_disk(error) if evidence.disk_full and error["cause"] in _FULL_DISK_CAUSES else error
     if evidence.result and (gap := unproven_step(evidence.result["steps"], evidence.steps)):
         return make_error(
             "run", ErrorType.JOB_STATUS_UNKNOWN, f"the job's result {gap}", evidence="result.json"
         )
     if not evidence.is_all_submitted:
         return make_error("submit", ErrorType.JOB_STATUS_UNKNOWN, "the submit command did not get to its end")
+    if evidence.disk_full and evidence.state == "COMPLETED":
+        return _of_a_full_disk(make_error("run", ErrorType.JOB_FAILED, "the job's output may be cut short"))
     if evidence.result or (evidence.state == "COMPLETED" and not evidence.has_agent):
         return None
     return _unknown(evidence)
@@ -191,13 +197,11 @@ def _from_failure(failure: Failure, explain: Explain) -> Error:
         blame=failure["blame"],
     )
     finding = explain(log) if log and kind in _EXPLAINED_BY_LOG else None
-    # A full disk loses the line that would tell of it, and makes a program fail in any way at all.
-    if failure.get("disk_full") and (finding and finding.cause) in (None, "user_code", "filesystem"):
+    if failure.get("disk_full") and (finding and finding.cause) in _FULL_DISK_CAUSES:
         if log and finding and finding.cause == "filesystem":
             error = _citing(error, log, finding)
         type = str(ErrorType.JOB_FAILED) if kind == "agent" else error["type"]
-        error = {**error, "type": type, "message": f"{error['message']}; the work folder was full"}
-        return {**error, "cause": "filesystem", "blame": "infra", "retriable": True}
+        return _of_a_full_disk({**error, "type": type})
     if not (log and finding):
         return error
     if failure["line"]:  # The line that matched stays the evidence.
@@ -205,6 +209,11 @@ def _from_failure(failure: Failure, explain: Explain) -> Error:
     else:
         error = _citing(error, log, finding)
     return error if failure["blame"] else _blamed(error, finding)
+
+
+def _of_a_full_disk(error: Error) -> Error:
+    message = f"{error['message']}; the work folder was full"
+    return {**error, "message": message, "cause": "filesystem", "blame": "infra", "retriable": True}
 
 
 def _failed_without_saying_why(evidence: Evidence, explain: Explain) -> Error:

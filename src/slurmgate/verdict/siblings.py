@@ -19,7 +19,7 @@ class JobEnd:
     logs: Sequence[str] = ()
     step_out_of_memory: bool = False
     depends_on: Collection[str] = ()  # the ids in its --dependency
-    failed_call: Error | None = None  # an sbatch call of its own, which the infrastructure failed
+    fault: Error | None = None  # the infrastructure failed an sbatch call of its own, or started it twice
 
     @property
     def script(self) -> str:
@@ -42,7 +42,7 @@ def of_the_deciding_job(evidence: Evidence, ends: Sequence[JobEnd], explain: Exp
             exit_code=end.exit_code,
             step_out_of_memory=end.step_out_of_memory,
             logs=evidence.logs if is_alone else _own_logs(end, ends, failed, evidence.logs),
-            imposed=end.failed_call if end.state == "FAILED" else None,
+            imposed=end.fault if end.state == "FAILED" else None,
         )
         error = judge(its, explain)
         if error and error["blame"] not in ("infra", "cancelled"):

@@ -42,6 +42,7 @@ def with_standing_failure(
     signatures: Sequence[CustomSignature],
     *,
     answers_carry_over: bool,
+    has_agent: bool = True,
 ) -> Error:
     """`error` blames infrastructure. What is returned earns a retry only if nothing stands against one.
 
@@ -82,6 +83,11 @@ def with_standing_failure(
             )
             # Log text creates no failure: where the job did not fail by itself, it only prevents the retry.
             return _instead(error, own, is_certain=by_log)
+    if error["type"] == ErrorType.JOB_LOST and not has_agent:  # Only its output can tell how it ended.
+        for path in sorted(folder.glob("run*.log")):
+            if (found := explain_log(path, signatures)) and found.cause and found.blame == "user":
+                own = {**error, "message": f"{path.name}:{found.line_number}: {found.line}"}
+                return _instead(error, own, is_certain=False)
     return error
 
 

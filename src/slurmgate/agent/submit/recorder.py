@@ -9,7 +9,8 @@ For each call, the batch's folder gets:
 
 Where one of them cannot be written, the name of an empty file tells: call-ID.unrecorded.ERRNO.LIKENESS.JOB.
 
-Each job adds an empty `session.ID.JOB` as it starts, by which the jobs that it submits unrecorded are found.
+Each job adds an empty `session.ID.JOB` as it starts, by which the jobs that it submits unrecorded are found,
+and an empty `start.…`. If it finds that one there, Slurm has started it twice, and it leaves `again.JOB`.
 """
 
 from __future__ import annotations
@@ -170,9 +171,7 @@ class _Recording:
         needs_shell = bool(request.value("array")) and not is_shell_script(text)
         if not request.can_be_wrapped or (finds_us and not has_secrets and not needs_shell):
             self._plain.update(request.exported(self._secrets, only_named=True))
-            disk.write(
-                f"{stem}.sh", os.fsencode(with_session_noted(self._masker.mask_text(text), self._batch))
-            )
+            self._write_for_slurm(self._masker.mask_text(text))
             return [self._masker.mask_text(argument) for argument in arguments]
         if self._is_secret(export):  # The script's own srun goes by it.
             env["SLURM_EXPORT_ENV"] = export
@@ -188,8 +187,12 @@ class _Recording:
             sys.executable, OWN_LIBRARIES, shlex.join([START, "unwrap", self._batch, f"{stem}.sealed"])
         )
         lines = [SHEBANG, *map(self._masker.mask_text, request.header()), *start, ""]
-        disk.write(f"{stem}.sh", os.fsencode(with_session_noted("\n".join(lines), self._batch)))
+        self._write_for_slurm("\n".join(lines))
         return []
+
+    def _write_for_slurm(self, text: str) -> None:
+        noted = with_session_noted(text, self._batch, os.path.basename(self._stem))
+        disk.write(f"{self._stem}.sh", os.fsencode(noted))
 
     def _submit(self, words: Sequence[str], is_quiet: bool) -> int:
         said: list[bytes] = []

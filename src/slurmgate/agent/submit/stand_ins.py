@@ -6,6 +6,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from ..failures import EXIT_NOT_STARTED
+
 FOLDER = "stand-ins"  # main.py and the host's operations know this name too
 # sbatch passes on variables that start with SLURM_, whatever --export says.
 KEY_VARIABLE = "SLURM_SLURMGATE_KEY"
@@ -16,6 +18,8 @@ REQUEUE_REFUSED = "requeue-refused"
 THE_COMMAND = "command"  # as the owner of a session, where it is no job
 
 _SESSION = "session."
+_AGAIN = "again."
+_STARTED_VARIABLE = "SLURM_SLURMGATE_STARTED"
 # Up to a shell script's first command, unless that is a string by which it passes for another language's.
 _BEFORE_COMMANDS = (
     r"""#![^\n]*[/ ](ba|da|k|z)?sh([ \t][^\n]*)?\n([ \t]*(#[^\n]*)?\n)*[ \t]*(?=[^\s#'"]|"\$)"""
@@ -77,10 +81,28 @@ def is_shell_script(script: str) -> bool:
     return bool(re.match(_BEFORE_COMMANDS, script))
 
 
-def with_session_noted(script: str, batch: str) -> str:
+def starting_once(batch: str, call: str = "") -> str:
+    """Shell text that ends a job which Slurm has started before. A script may well call itself."""
+    start = f"{call}.{_THIS_JOB}.${{SLURM_RESTART_COUNT-0}}"
+    claim = f'{shlex.quote(f"{batch}/start.")}"{start}"'
+    again = f'{shlex.quote(f"{batch}/{_AGAIN}")}"{_THIS_JOB}"'
+    return (
+        f'{{ [ "${{SLURM_TASK_PID-}}" != $$ ] || [ "${{{_STARTED_VARIABLE}-}}" = "{start}" ] || '
+        f"if [ -e {claim} ]; then (: >{again}) || :; exit {EXIT_NOT_STARTED}; "
+        f'else export {_STARTED_VARIABLE}="{start}"; (: >{claim}) || :; fi; }} 2>/dev/null'
+    )
+
+
+def started_again(names: Iterable[str]) -> set[str]:
+    """Those jobs, from the names in a batch's folder."""
+    return {name[len(_AGAIN) :] for name in names if name.startswith(_AGAIN)}
+
+
+def with_session_noted(script: str, batch: str, call: str = "") -> str:
     """On the line of its first command, so that every line keeps its number."""
     head = re.match(_BEFORE_COMMANDS, script)
-    return f"{head[0]}{noting_session(batch)}; {_OWN_RESULTS}; {script[head.end() :]}" if head else script
+    ours = f"{starting_once(batch, call)}; {noting_session(batch)}; {_OWN_RESULTS}"
+    return f"{head[0]}{ours}; {script[head.end() :]}" if head else script
 
 
 def noted_sessions(names: Iterable[str]) -> list[tuple[str, str]]:

@@ -118,7 +118,7 @@ def _hopelessness(state: PoolState, live: LiveTry) -> Reason | None:
             ErrorType.SUBMIT_REJECTED,
             f"the job can never start as requested: Slurm gives the reason {reason}",
         )
-    if (limit := pool["queue_timeout_s"]) and slurm.heard_at - live.batch.at > limit:
+    if (limit := pool["queue_timeout_s"]) and slurm.heard_at - live.batch.at - live.batch.outage_s > limit:
         return ErrorType.QUEUE_TIMEOUT, f"the job did not start within {limit:g} s{reason and f' ({reason})'}"
     return None
 

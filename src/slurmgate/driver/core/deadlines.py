@@ -15,6 +15,7 @@ _CLEANUP_S = 3.0  # an Epilog may take minutes, and must not hold up the verdict
 _KILL_WAIT_S = 90.0
 _ACCOUNTING_LAG_S = 120.0
 _FIRST_SECONDS_S = 6.0  # for which accounting may not know a job at all
+_BACKLOG_S = 30.0  # for the controller to tell accounting what it missed while it was away
 _LAST_WORDS_S = 2.0
 _OBEY_S = 8.0  # for an agent that Slurm has lost to see its stop file and end the workload
 FENCE_S = CUT_OFF_S + 15  # for a node that cannot see that file to end the workload by itself
@@ -155,7 +156,8 @@ def _wait_without_result(state: PoolState, live: LiveTry) -> float:
     if final is None and not live.abort.error:
         if slurm.accounting_lags and not _has_vanished(state, live):
             return min(_ACCOUNTING_LAG_S, pool["outage_timeout_s"])
-        return pool["file_wait_s"] if live.has_agent else _FIRST_SECONDS_S
+        wait_s = pool["file_wait_s"] if live.has_agent else _FIRST_SECONDS_S
+        return max(wait_s, _BACKLOG_S) if slurm.accounting_was_silent else wait_s
     if not live.has_agent:
         return 0.0
     if final and final.state == "TIMEOUT" and not live.abort.error:  # The blame depends on its last words.

@@ -15,7 +15,7 @@ from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.entries import Confirmed, Seen
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobStatus
-from slurmgate.schedulers.slurm.replies import UNNAMED
+from slurmgate.schedulers.slurm.replies import BY_NOBODY, UNNAMED
 
 # A longer gap between two looks is a lost link or a hung share, and no time in which news could come.
 _LONGEST_LOOK_S = 3.0
@@ -54,9 +54,12 @@ def looked_at(state: PoolState, event: LookedAt, now: float) -> None:
 
 def listed(state: PoolState, event: Listed, now: float) -> list[Action]:
     state.polling.asking()
+    was_away = Party.CONTROLLER in state.outages
     actions, named = state.outages.end(Party.CONTROLLER), by_batch(event.statuses)
     for batch in (batch for batch in state.batches.values() if batch.jobs):
         assert batch.jobs
+        if was_away:
+            batch.outage_s += now - max(batch.since, *(live.slurm.heard_at for live in batch.tries), 0)
         by_index = defaultdict(list)
         if batch.mode.known_by_id:
             count = len(batch.job_names)
@@ -81,7 +84,7 @@ def listed(state: PoolState, event: Listed, now: float) -> list[Action]:
 def accounted(state: PoolState, event: Accounted, now: float) -> list[Action]:
     state.has_accounting = event.has_accounting
     by_id = defaultdict(list)
-    for row in event.rows or ():
+    for row in (row for row in event.rows or () if row.reason != BY_NOBODY):
         for job_id in {row.job.id, row.job.parent.id}:
             by_id[job_id].append(row)
     for live in event.tries:

@@ -21,6 +21,7 @@ class SlurmView:
         self.is_all_submitted = False  # that command has ended well
         self.asked = False
         self.accounting_is_silent = False
+        self.accounting_was_silent = False  # so the controller may not have caught it up yet
         self.awaits_accounting = False  # it looks like a pass, and only accounting knows how its steps ended
         self.requeued = False  # by Slurm or a person
         self.nodes: str | None = None
@@ -59,6 +60,7 @@ class SlurmView:
 
     def hear_accounting(self, rows: Iterable[JobStatus] | None) -> None:
         self.accounting_is_silent = rows is None
+        self.accounting_was_silent |= rows is None
         if rows is not None:
             self._accounting = self._noted(rows)
 

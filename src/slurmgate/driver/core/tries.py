@@ -72,6 +72,7 @@ class Batch:
     missing_since: float | None = None
     in_doubt_since: float | None = None  # of a submit command's calls
     nodes_given_back_at: float | None = None
+    outage_s: float = 0.0  # for which the controller has been away since the submission
 
 
 @dataclass
@@ -97,6 +98,8 @@ class Abort:
 class Looked:
     absent_outputs: Collection[str]
     refused_by_node: bool
+    started_again: Collection[str] = ()  # jobs without the agent
+    is_full: bool = False  # the work folder, where no agent could say so
 
 
 @dataclass

@@ -9,11 +9,17 @@ from slurmgate.driver.core.tries import LiveTry
 from slurmgate.driver.finish.collector import job_logs
 from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.config import ShardConfig
+from slurmgate.model.record import ErrorType, make_error
 from slurmgate.verdict.judge import Evidence
 from slurmgate.verdict.shortfalls import MOST_LOGS, LastLook, looks_like_a_pass, reads_job_outputs
 from slurmgate.verdict.siblings import JobEnd
 
 _TAIL_BYTES = 4096
+_STARTED_AGAIN = make_error(
+    "run",
+    ErrorType.JOB_LOST,
+    "Slurm started the job a second time, as it can after a crash of the controller",
+)
 _SUBMITTED = re.compile(r"(?m)^Submitted batch job (\d+)", re.ASCII)
 _REQUEUE_DISABLED = re.compile(r"Requested operation is presently disabled for job ([\d_]+)")
 
@@ -28,6 +34,7 @@ def evidence_of(live: LiveTry, logs: Sequence[str] = (), config: ShardConfig | N
         exit_code=final.exit_code if final else None,
         announced_end=live.agent.announced_end,
         step_out_of_memory=live.slurm.step_out_of_memory,
+        disk_full=live.looked is not None and live.looked.is_full,
         requeued=live.slurm.requeued,
         imposed=live.abort.error,
         is_all_submitted=live.batch.mode is not LaunchMode.COMMAND or live.slurm.is_all_submitted,
@@ -89,8 +96,10 @@ def last_look_at(context: PoolContext, live: LiveTry, config: ShardConfig | None
 def _ends(live: LiveTry) -> list[JobEnd]:
     logs, batch, ends = job_logs(live), live.batch, []
     out_of_memory = live.slurm.with_steps_out_of_memory
+    again = live.looked.started_again if live.looked else ()
     for row in live.slurm.ends(may_requeue=True):
         job, times = row.job, (row.submitted_at, row.queue_wait_s, row.run_s)
+        script = job.id.removesuffix("+0")
         end = JobEnd(
             job.id,
             row.state,
@@ -99,7 +108,7 @@ def _ends(live: LiveTry) -> list[JobEnd]:
             logs.get(job.id, ()),
             job.id in out_of_memory,
             batch.depends_on.get(job.parent.id, ()),
-            batch.failed_calls.get(job.id.removesuffix("+0")),
+            _STARTED_AGAIN if script in again else batch.failed_calls.get(script),
         )
         ends.append(end)
     return ends

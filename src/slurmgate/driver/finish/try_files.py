@@ -118,6 +118,7 @@ class CollectedTry:
             failure,
             config["signatures"],
             answers_carry_over=retries and bool(only_answers) and is_cut_short,
+            has_agent=self._live.has_agent,
         )
 
     def _has_no_gpus(self) -> bool:

@@ -45,7 +45,8 @@ class Launcher:
         if batch.mode.has_agent:
             start = [*self._before_a_script(batch.tries[0]), *start]
         elif user.request.can_be_wrapped:
-            start = self._starting(shlex.join(["unwrap", folder, f"{folder}/{SECRETS_NAME}"]))
+            unwrap = shlex.join(["unwrap", folder, f"{folder}/{SECRETS_NAME}"])
+            start = [stand_ins.starting_once(folder), *self._starting(unwrap)]
         else:
             return user.text
         return "\n".join([SHEBANG, *user.header, *start, ""])

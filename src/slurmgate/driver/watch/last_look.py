@@ -1,8 +1,12 @@
 """What is asked of Slurm and the share once, just before a try is judged."""
 
+import os
 import posixpath
 from collections.abc import Sequence
 
+from slurmgate.agent.disk import is_lack_of_space
+from slurmgate.agent.failures import EXIT_NOT_STARTED
+from slurmgate.agent.submit.stand_ins import started_again
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.events import LookedAt
 from slurmgate.driver.core.tries import LiveTry, Looked
@@ -37,8 +41,31 @@ def take_last_look(context: PoolContext, tries: Sequence[LiveTry]) -> None:
         if (nodes := _never_ran_on(live) + _never_ran_on(live.batch.tries[-1]))
     }
     drained = read_duplicate_id_nodes(context.slurm.node_table()) if cancelled else set()
+    alone = [live for live in tries if live.started and live.is_ours and not live.has_agent]
+    is_full = bool(alone) and _is_full(context, places.batch(alone[0].batch.name))
     for live in tries:
-        context.tell(LookedAt(live, Looked(absent, not drained.isdisjoint(cancelled.get(live, ())))))
+        was_refused = not drained.isdisjoint(cancelled.get(live, ()))
+        again = _started_again(context, live) if live in alone else ()
+        context.tell(LookedAt(live, Looked(absent, was_refused, again, is_full and live in alone)))
+
+
+def _is_full(context: PoolContext, folder: str) -> bool:
+    """Only a write shows a quota. The bytes are random, as a file system may compress them."""
+    path = f"{folder}/space-check"
+    try:
+        context.host.touch([path], os.urandom(1 << 16))
+    except OSError as error:
+        return is_lack_of_space(error)
+    context.host.remove([path])
+    return False
+
+
+def _started_again(context: PoolContext, live: LiveTry) -> set[str]:
+    if all(row.exit_code != EXIT_NOT_STARTED for row in live.slurm.ends(may_requeue=True)):
+        return set()
+    folder = context.places.batch(live.batch.name)
+    context.host.refresh([folder])
+    return started_again(context.host.names(folder))
 
 
 def _never_ran_on(live: LiveTry) -> list[str]:

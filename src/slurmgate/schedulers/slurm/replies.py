@@ -11,6 +11,7 @@ from slurmgate.schedulers.slurm.commands import ASKED_FIELDS, SACCT_FIELDS, SEPA
 from slurmgate.schedulers.slurm.partitions import Asked, is_true_of_all
 
 UNNAMED = "allocation"  # what sacct calls a job in its first seconds
+BY_NOBODY = "by nobody"  # a controller that has lost its state ends every job in accounting so
 _OUT_OF_MEMORY = ("253", "0:125")  # Slurm's pseudo-signal for it, raw and as text
 QUEUE_FULL = "sleeping and retrying"
 _ANNOUNCED = re.compile(r"Submitted batch job (\d+)(?: on cluster ([\w.-]+))?")
@@ -96,6 +97,8 @@ def read_sacct(text: str, cluster: str | None = None) -> list[JobStatus]:
         job_id, _, step = row_id.partition(".")
         status = _status(JobRef(job_id, cluster), *common)
         if not step:
+            if common[0].strip() == "CANCELLED":
+                status = replace(status, reason=BY_NOBODY)
             jobs[job_id] = status
         elif status.state == "OUT_OF_MEMORY":
             job = jobs.get(job_id) or JobStatus(status.job, "RUNNING", UNNAMED)
