@@ -338,6 +338,21 @@ def test_a_script_that_requeues_itself_is_followed_to_its_end(slurm, way):
     assert slurm.marks == ["finished"]
 
 
+def test_a_requeued_job_is_judged_by_what_its_output_holds_in_the_end(slurm):
+    first = f"echo v=1; echo v=1; {HOLD}; scontrol requeue $SLURM_JOB_ID; sleep 60"
+    script(slurm, f'\n\nif [ -z "$SLURM_RESTART_COUNT" ]; then {first}; else echo v=9; fi')
+    judged = {"metrics": [{"regex": r"v=(?P<v>\d)"}], "checks": [{"metric": "v", "max": 2}]}
+    slurm.suite(f"one: {json.dumps({'submit': 'sbatch job.sh', **judged})}")
+    running = slurm.start_run()
+    wait_for(lambda: any(log.stat().st_size for log in slurm.out.glob("shards/**/run.log")))
+    slurm.release()
+    job = await_requeue(slurm)
+    time.sleep(1.5)  # slurmd refuses a job in the second in which it was told to end it.
+    slurm.cluster.run("scontrol", "update", f"jobid={job}", "StartTime=now")
+    running.wait().expect(1)
+    assert "v is 9" in slurm.error["message"]
+
+
 def test_a_job_whose_requeue_is_refused_has_not_reached_its_end(slurm):
     script(slurm, REQUEUES % "scontrol 2>/dev/null")
     jobs = {

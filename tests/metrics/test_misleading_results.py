@@ -249,6 +249,22 @@ def test_a_client_that_dies_after_printing_its_arguments(tmp_path, start, runs):
     assert agrees(str(parse(tmp_path, "serving", log)[1] or ""), "has no result" if "-" in runs else "")
 
 
+@pytest.mark.parametrize(
+    ("status", "expected"), [("ok", ""), ("\x1b[31mFAILED\x1b[0m", "calls itself failed")]
+)
+def test_a_table_in_colour_and_markdown(tmp_path, status, expected):
+    text = f"| op | lat | status |\n|---|--:|:---|\n| a | 1 | ok |\n| b | 2 | {status} |\n"
+    assert agrees(problem(tmp_path, text, format="csv"), expected)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "took", "expected"),
+    [(".*?", "2m3.1s", "of '2m3.1s'"), (".*?", "0m3.1s", ""), (r"\d+m", "2m3.1s", "")],
+)
+def test_seconds_behind_minutes(tmp_path, pattern, took, expected):
+    assert agrees(problem(tmp_path, f"took {took}\n", regex=rf"took {pattern}(?P<lat>[\d.]+)s"), expected)
+
+
 SERVED = {"completed": 9, "failed": 0, "output_throughput": 5.0, "max_concurrency": 4}
 
 

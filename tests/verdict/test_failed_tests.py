@@ -64,6 +64,15 @@ def test_unittest(tmp_path, flags):
         ("0: [gw1] [ 10%] FAILED test_a.py::test_x \n", {"test_x"}),
         ("test_a (m.T.test_a) ... FAIL\ntest_b (m.T.test_b) ... ", {"test_a"}),
         ("F\n", {"a test"}),
+        ("test_a.py::test_x loading\nmodel\nFAILED\ntest_a.py::test_y loading\n", {"test_x"}),
+        ("test_a (m.T.test_a) ... loading\nFAIL\ntest_b (m.T.test_b) ... loading\n", {"test_a"}),
+        ("test_a.py::test_x loading\nPASSED\nFAILED\n", set()),
+        ("test_a.py FOSError: [Errno 116] Stale file handle\n", {"a test of test_a.py"}),
+        (".FTraceback (most recent call last):\nEOFError: x\n", {"a test"}),
+        ("..Traceback (most recent call last):\nEOFError: x\n", set()),
+        ("FAILED (unexpected successes=1)\n", {"a test"}),
+        ("50% tests passed, 1 tests failed out of 2\n", {"a test"}),
+        ("100% tests passed, 0 tests failed out of 2\n", set()),
         ("..E.   [ 50%]\n", {"a test"}),
         ("2 failed, 1 passed in 0.12s\n", {"a test"}),
         ("FAILED (errors=1)\n", {"a test"}),
@@ -78,6 +87,20 @@ def test_unittest(tmp_path, flags):
 )
 def test_other_and_unfinished_reports(tmp_path, log, names):
     assert read(tmp_path, log).keys() == names
+
+
+def test_the_output_of_ctests_last_test_ends_at_the_count(tmp_path):
+    log = "2/2 Test #2: gemm ..***Failed\nmismatch\n50% tests passed, 1 tests failed out of 2\nStale\n"
+    assert read(tmp_path, log) == {"gemm": "mismatch"}
+
+
+@pytest.mark.parametrize("runner", [["pytest", "-vs"], ["unittest", "-v"]])
+def test_tests_that_print(tmp_path, runner):
+    source = UNITTEST.replace("(self): ", "(self): print('loading', flush=True); ")
+    log = run(tmp_path, source, *runner)
+    assert len(read(tmp_path, log)) == 2
+    assert read(tmp_path, log[: log.index("test_good")]).keys() <= {"test_accuracy", "T::test_accuracy"}
+    assert read(tmp_path, log[: log.index("test_good")])
 
 
 def test_a_failed_test_is_found_among_any_other_lines(tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from slurmgate.metrics.reading.text import STOP_WORDS, Line, lines, without_glue
 
-_NEAR = ("FAIL", "ERROR", "_ ", "Assertion", "***", ".py ", " failed", " error", "%]")
+_NEAR = ("FAIL", "ERROR", "_ ", "Assertion", "***", ".py ", " failed", " error", "%]", " ... ", ".py::")
 _NEAR_MARKS = ("F\n", "F.", ".F", "Fs", "Fx", "FX", "FE", "E.", ".E")
 _MOST_TESTS = 200
 _MOST_COUNTED = 100_000
@@ -23,12 +23,21 @@ _PYTEST_PROGRESS = re.compile(r"\S+?::(.+?) (?:FAILED|ERROR)(?: +\[.*\])?")
 _MARKS = re.compile(r"(?:(\S+\.py) |(?!E+$))((?:[.sxX]|\1 )*[FE](?:[.sxXFE]|\1 )*)(?: +\[.*\])?")
 _UNITTEST_PROGRESS = re.compile(r"(?: *(\w+) \(\S+\).*|.+) \.\.\. (?:FAIL|ERROR)")
 _COUNT = re.compile(
-    r"(?:=+ )?\d+ [a-z ]+(?:, \d+ [a-z ]+)* in [\d.]+ ?s.*|FAILED \((?:failures|errors)=\d+.*\)"
+    r"(?:=+ )?\d+ [a-z ]+(?:, \d+ [a-z ]+)* in [\d.]+ ?s.*|FAILED \([a-z ]+=\d+.*\)"
+    r"|\d+% tests passed, .*"
 )
-_COUNTED = re.compile(r"(\d+) (?:failed|error)|(?<!expected )(?:failures|errors)=(\d+)")
-_HEADING = re.compile(r"(?:FAIL|ERROR): (\w+) \(\S+\).*|.*Test +#\d+: (\S+) .*\*\*\*(?:Failed|Exception).*")
+_COUNTED = re.compile(
+    r"(\d+) (?:(?:tests )?failed|error)|(?<!expected )(?:failures|errors|unexpected successes)=(\d+)"
+)
+_HEADING = re.compile(
+    r"(?:FAIL|ERROR): (\w+) \(\S+\).*|.*Test +#\d+: (\S+) .*\*\*\*(?:Failed|Exception|Timeout).*"
+)
 _GTEST = re.compile(r"\[ +(RUN|OK|FAILED) +\] (\S+?\.\S+?),?(?: .*)?")
 _SECTION_END = re.compile(r"={3,} .* ={3,}|Ran \d+ tests? in .*|.*(?:Test +#|Start +)\d+: .*")
+# Where a test's own output is not captured, it parts the test's name from its verdict.
+_BEGUN = re.compile(r"\S+\.py::(\S+).*| *(\w+) \(\S+\)(?: \.\.\..*)?")
+_VERDICT = re.compile(r"(?:(FAILED|FAIL|ERROR)|PASSED|ok)(?: +\[.*\])?")
+_GLUED_ERROR = re.compile(r"(?<=[.FE])(?:Traceback \(most |(?:OS|Runtime|Connection\w*|Timeout)Error: ).*")
 _ASSERTION = re.compile(r"AssertionError\b.*|.*\bAssertion [`'\"].*failed.*")
 
 
@@ -59,6 +68,7 @@ def _lines_of(log: Path) -> Iterator[Line]:
         for line in lines(log, _NEAR + _NEAR_MARKS + STOP_WORDS):
             # Only a line that ends in a verdict loses anything: a test's own output may quote such words.
             own = without_glue(line.text).partition("\r")[0].rstrip()
+            own = _GLUED_ERROR.sub("", own) if own[:1] in ".FEsxX" or ".py " in own else own
             yield line._replace(text=own) if own != line.text and _is_progress(own) else line
     except OSError:  # What cannot be read explains nothing either, so it earns no retry.
         return
@@ -77,6 +87,7 @@ class _Reader:
         self.counted: deque[FailedTest] = deque(maxlen=_MOST_COUNTED)  # in a run's last line
         self._open: FailedTest | None = None
         self._is_pytest = False
+        self._begun: dict[str, str] = {}  # by rank: the test that has no verdict yet
 
     def read(self, line: Line) -> None:
         text = line.text[:2000]
@@ -95,6 +106,9 @@ class _Reader:
             self.summarized[test.name] += 1
         elif match := _PYTEST_PROGRESS.fullmatch(text):
             self._mention(match[1], line)
+        elif not self._open and line.rank in self._begun and (match := _VERDICT.fullmatch(text)):
+            name = self._begun.pop(line.rank)
+            self.marked += [FailedTest(name, line)] if match[1] else []
         elif not self._open and (match := _MARKS.fullmatch(text)):
             test = FailedTest(f"a test of {match[1]}" if match[1] else "a test", line)
             marks = match[2].replace(match[1] or " ", "")
@@ -116,6 +130,8 @@ class _Reader:
             self._open.output.append(text[1:].strip())
         elif _ASSERTION.fullmatch(text):
             self.failed.append(FailedTest(None, line, deque([text])))
+        elif (match := _BEGUN.fullmatch(text)) and not text.endswith((" ok", " PASSED", "%]")):
+            self._begun[line.rank] = match[1] or match[2]
 
     def _mention(self, name: str, line: Line) -> FailedTest:
         name = name.replace("::", ".")

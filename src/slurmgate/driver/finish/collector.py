@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -75,8 +76,7 @@ class Collector:
             self._name(live, sizes, odd)
             if not context.places.in_place:
                 self._plan(live, self._within_limit(live, sizes))
-            for file in (file for files in live.notes.outputs.values() for file in files if not file.is_own):
-                self._copies.get(live, {}).pop(file.path, None)  # What was mirrored may be an older job's.
+            self._forget_job_logs(live)
             self._plan_job_logs(live)
             if live.batch.mode is LaunchMode.SUITE:
                 self._copy_of(live, context.places.slurm_output(live), SCHEDULER_LOG)
@@ -160,6 +160,15 @@ class Collector:
                 if copy.size not in (None, sizes[name]) and (sizes[name] < copy.offset or "/" in name):
                     copy.offset, copy.created, copy.masker = 0, False, self._masker()  # It was rewritten.
                 copy.size = sizes[name]
+
+    def _forget_job_logs(self, live: LiveTry) -> None:
+        """What was mirrored may be an older job's, or of a run before Slurm emptied the file for the next."""
+        absent = live.looked.absent_outputs if live.looked else ()
+        for path, name in _log_names(live).items():
+            if path not in absent:
+                self._copies.get(live, {}).pop(path, None)
+                with suppress(FileNotFoundError):
+                    os.truncate(live.folder / name, 0)
 
     def _plan_job_logs(self, live: LiveTry) -> None:
         for path, name in _log_names(live).items():

@@ -8,6 +8,7 @@ from itertools import filterfalse, islice
 from pathlib import Path
 from typing import TextIO
 
+from slurmgate.agent.logs.terminal import plain_text
 from slurmgate.metrics.admissions import is_bad_state
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, row_failure, step_key, step_label
@@ -23,6 +24,7 @@ _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+")
 _SPACED = re.compile(r"(?<=\d)[ \xa0\u202f'](?=\d{3}\b)")
 _WITH_UNIT = re.compile(r"([-+\d.,eE]+)(?: *(%)| +([A-Za-z][A-Za-z/]{0,7}))")  # as nvidia-smi writes them
 _SAYS_NOTHING = re.compile(r'\s*"?# |[\s,;|]*$')  # a comment, or empty cells
+_RULE = re.compile(r"(?=.*--)[-|: ]+\s*")  # under the header of a Markdown table
 _LOOK_AHEAD = 20
 
 
@@ -101,6 +103,7 @@ class _Table:
 
     def _next_line(self, file: TextIO) -> str:
         line = file.readline(BLOCK)
+        line = plain_text(line) if "\x1b" in line else line
         return "\n" if is_echo(line) and self._path.suffix == ".log" else line
 
     def _lines(self) -> Iterator[tuple[int, list[str], str]]:
@@ -115,6 +118,8 @@ class _Table:
         with open_text(self._path) as file:
             reader = csv.reader(iter(read_line, ""), delimiter=self._delimiter, skipinitialspace=True)
             for row in reader:
+                if self._delimiter == "|" and _RULE.fullmatch(last):
+                    continue
                 cells = [cell.strip() for cell in row]
                 # A row of blank cells has lost its numbers. A table of one column writes it as "".
                 is_row = any(cells) or len(cells) >= max(2, self._width) or last.strip() == '""'

@@ -35,6 +35,7 @@ _DOUBTFUL_NUMBER = re.compile(
     r"|(?:\d+|\d{1,3}(?:\.\d{3})+),\d+)(?![._,]?\d)",
     re.ASCII,
 )
+_MINUTES = re.compile(r"(?:[1-9]\d*h\d*m?|[1-9]\d*m)$")  # ahead of the seconds in `2m3.1s`
 _LONGEST_NUMBER = 40
 _CONTEXT = 1024  # what a pattern may look at around its match
 _EVERYTHING = [{f"CATEGORY_{name}", f"CATEGORY_NOT_{name}"} for name in ("SPACE", "DIGIT", "WORD")]
@@ -204,6 +205,11 @@ def _number(text: str) -> float | None:
 def _doubtful_number(match: "regex.Match[str]", name: str, start: int, end: int) -> str | None:
     """The number that the group may have cut at a separator, of which the pattern says nothing."""
     text = match.string
+    minutes = (
+        _MINUTES.search(text, max(0, start - _LONGEST_NUMBER), start) if text[end : end + 1] == "s" else None
+    )
+    if minutes and not _is_shared(match, name, *minutes.span()) and _ignores(match, start - 1):
+        return text[minutes.start() : end + 1]
     for cut in (start - 1, end):
         if text[cut : cut + 1] in (",", ":", *_GROUPERS):
             near = _DOUBTFUL_NUMBER.finditer(text, max(0, cut - _LONGEST_NUMBER), cut + _LONGEST_NUMBER)
