@@ -10,6 +10,10 @@ NOW = {"wait": "0s"}
 PORT = "OSError: [Errno 98] Address already in use"
 STALE = "OSError: [Errno 116] Stale file handle"
 TRACE = ("Traceback (most recent call last):", '  File "a.py", line 3, in <module>')
+LINK = (
+    "n1:1:2 [0] net_ib.cc:1 NCCL WARN NET/IB : Got completion from peer 10.0.0.2<1> with error 12, opcode 0"
+)
+DIED = "srun: error: n2: task 1: Exited with exit code 134"
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 
 
@@ -79,6 +83,8 @@ JOBS = {
         "user",
     ),
     "hardware": ({"run": first_try(f"{pytest_log(ECC, 'assert 0')}; exit 1")}, "not retried", "infra"),
+    "dead-peer": ({"run": first_try(f"{echo(DIED, LINK)}; exit 1")}, "had died before", "infra"),
+    "dead-peer-twin": ({"run": first_try(f"{echo(LINK, DIED)}; exit 1")}, None, None),
     "pattern": (
         {"run": first_try(f"{echo(PORT, 'wrong answer')}; sleep 60"), "fail_on": ["wrong answer"]},
         "not retried",

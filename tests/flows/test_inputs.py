@@ -213,6 +213,7 @@ def test_first_calls_into_one_folder_join_one_run(tmp_path, monkeypatch):
         ("run: bash $which.sh, matrix: {which: [a, b]}", "ci/b.sh", True),
         ("run: bash $MY_TOKEN/a.sh, secrets: [MY_TOKEN]", "private-folder/a.sh", False),
         ("run: bash a.sh", "ci/b.sh", False),
+        ("run: launch -f../tools/a.sh", "tools/a.sh", True),
         ("run: bash a.sh, env: {TALLY: ../tally}", "tally", False),
         ("run: bash a.sh, checks: [{metric: v, baseline: base.json}]", "ci/base.json", True),
     ],

@@ -224,10 +224,16 @@ def test_one_bound_over_sources_in_two_units(tmp_path, checks, differ):
     assert bool(judge(tmp_path, shard, {"run.log": "a=950 ms\nb=15 s\n"}).error) == differ
 
 
-@pytest.mark.parametrize("status", ["ok", "failed"])
-def test_a_failure_among_the_labels_of_a_result_line(tmp_path, status):
-    line = json_lines({"metrics": {"lat": 0}, "labels": {"status": status}})
-    assert bool(judge(tmp_path, config(checks=LAT), {"results/run-0.jsonl": line}).error) == (status != "ok")
+@pytest.mark.parametrize("status", ["ok", "failed", "skipped"])
+def test_a_failure_among_the_labels_of_a_result_line_or_an_answer(tmp_path, status):
+    line = {"metrics": {"lat": 0}, "labels": {"status": status}}
+    plain = judge(tmp_path / "a", config(checks=LAT), {"results/run-0.jsonl": json_lines(line)})
+    files = {
+        "cases.jsonl": json_lines({"id": "c1", "name": "m=1", "params": {"m": 1}}),
+        "answers.jsonl": json_lines({"id": "c1", "status": "ok", **line}),
+    }
+    answered = judge(tmp_path / "b", config(checks=LAT, cases={"step": "run"}), files)
+    assert bool(plain.error) == bool(answered.error) == (status != "ok")
 
 
 @pytest.mark.parametrize(("body", "fails"), [("", False), ("<skipped/>", True)])

@@ -139,9 +139,10 @@ def test_text_for_a_number_stands_against_a_retry_if_its_line_is_whole(tmp_path,
 
 
 @pytest.mark.parametrize(("file", "stands"), [("a.log", True), (None, False)])
-def test_a_short_count_stands_once_its_only_log_is_finished(tmp_path, file, stands):
+@pytest.mark.parametrize("asked", [{"count": 2}, {"where": {"op": "b"}}])
+def test_a_missing_value_stands_once_its_only_log_is_finished(tmp_path, file, stands, asked):
     read = source(regex=r"tps=(?P<tps>\S+)", file=file)
-    shard = config(steps=("a", "b"), metrics=[read], checks=[check("tps", count=2)])
+    shard = config(steps=("a", "b"), metrics=[read], checks=[check("tps", **asked)])
     steps = [{"name": "a", "status": "passed"}]
     result = {"duration_s": 2.0, "failure": {"kind": "signal"}, "steps": steps, "nodes": ["n1"]}
     found = evaluate(shard, [write(tmp_path, {"a.log": "tps=20\n"})], result, suite_folder=None, gate=None)

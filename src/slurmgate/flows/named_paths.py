@@ -16,6 +16,7 @@ def words_of(text: str) -> set[str]:
     quoted = (part for line in text.splitlines() for quote in "\"'" for part in line.split(quote)[1:-1])
     words = (match[0].replace("\\ ", " ") for match in _WORD.finditer(unquoted))
     found = {*re.findall(r"[\w./+-]+", text), *quoted, *words}
+    found |= {word[2:] for word in found if re.match(r"-[A-Za-z][./~$]", word)}  # as in `make -C../kernels`
     return found | {_DEFAULT.sub(r"\1", word) for word in found}
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurmgate.metrics.owed import Row
-from slurmgate.metrics.results import is_of_rank_0, line_metrics, objection, read_objects
+from slurmgate.metrics.results import is_of_rank_0, labelled_failure, line_metrics, objection, read_objects
 from slurmgate.metrics.values import Admitted, InvalidResult, labels_of, shorten, to_number
 from slurmgate.model.record import CaseCounts, CaseResult, Metric
 
@@ -207,7 +207,8 @@ def _row(answer: _Answer, result: CaseResult, metrics: list[Metric]) -> Row:
         frozenset(one["name"] for one in metrics),
         labels_of(answer.fields) | {"case": result["id"]},
     )
-    return Row(answer.line_number, names, labels, title=f"the ok case {result['name']}")
+    title = f"the ok case {result['name']}"
+    return Row(answer.line_number, names, labels, title=title, failure=labelled_failure(answer.fields))
 
 
 def _judge(case: Mapping[str, Any], answer: Mapping[str, Any] | None) -> tuple[CaseResult, list[Metric]]:

@@ -135,8 +135,8 @@ def evaluate(
         if check["metric"] in measured
         and _is_settled(check, partial.get(check["metric"]), check["metric"] not in unfinished)
     ]
-    counts = (check for check in checks if check["kind"] == "count" and check["passed"] is False)
-    settled += [check for check in counts if collector.is_complete(check["metric"], finished)]
+    lacking = (check for check in checks if check["passed"] is False and check["value"] is None)
+    settled += [check for check in lacking if collector.is_complete(check["metric"], finished)]
     for name, values in of_ranks.items():
         # Rank 0 answers, so the others owe nothing and have no history. What they do report must hold.
         theirs = Checker(config, values, collector.better, suite_folder, None, case_ids).run()

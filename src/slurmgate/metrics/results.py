@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from slurmgate.metrics.admissions import admitted_failure, admitted_skip
+from slurmgate.metrics.formats.rows import row_failure
 from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.values import Admitted, InvalidResult, labels_of, make_metric, shorten, to_number
 from slurmgate.model.record import Metric
@@ -81,6 +82,11 @@ def objection(answer: Mapping[str, Any], results: Path) -> str | None:
     return f"status is {shorten(json.dumps(status))}"
 
 
+def labelled_failure(line: Mapping[str, Any]) -> str | None:
+    labels = line.get("labels") or {}
+    return row_failure(labels) if line.get("metrics") else admitted_failure(labels)
+
+
 def line_with_row(line: Mapping[str, Any], number: int) -> Iterator[Metric | Row]:
     metrics = line_metrics(line, number)
     names = frozenset(metric["name"] for metric in metrics)
@@ -90,7 +96,7 @@ def line_with_row(line: Mapping[str, Any], number: int) -> Iterator[Metric | Row
         labels_of(line),
         Excuse.ANY_NUMBER,
         "the line",
-        failure=admitted_failure(line.get("labels") or {}) or (admitted_skip(line) if metrics else None),
+        failure=labelled_failure(line) or (admitted_skip(line) if metrics else None),
     )
     yield from metrics
 

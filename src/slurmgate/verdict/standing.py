@@ -4,11 +4,13 @@ import functools
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from slurmgate.agent.protocol import Failure
 from slurmgate.metrics.cases import Crash
 from slurmgate.metrics.evaluate import Admission, Evaluation
+from slurmgate.metrics.reading.text import lines
 from slurmgate.model.config import CustomSignature
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.verdict.explain import Finding, explain_log
@@ -29,6 +31,11 @@ _LOG_SUFFIXES = (".log", ".out", ".txt")
 _MOST_EXPLAINED = 200
 _LONGEST_OUTPUT = 1 << 20  # of a start that crashed, in bytes from its end
 _OWN_SIGNAL = re.compile(r"\(SIG(?:ABRT|SEGV|FPE|ILL)\)")
+_DEATH = re.compile(  # in the words of srun, the shell and torchrun
+    r"^srun: error: \S+ tasks? [\d,-]+: (?:Exited|Aborted|Segm|Floating|Illegal)"
+    r"|(?:^|: line \d+: +\d+ )(?:Aborted|Segmentation fault|Floating point exception|Illegal instruction)"
+    r"(?:$| +\(core|  )|failed \(exitcode: -?\d+\) local_rank"
+)
 _WAS_STOPPED = re.compile(r"cancel|interrupt|abort|kill|incomplete|partial|preempt|sigterm", re.IGNORECASE)
 
 Excuses = Callable[[str], bool]  # whether a failure's own text shows it to be the infrastructure's
@@ -67,6 +74,8 @@ def with_standing_failure(
         return _instead(error, evaluation.settled_check, is_certain=True)
     if failure and (matched := _with_match(error, failure, folder, signatures, excuses)):
         return matched
+    if death := _earlier_death(error, folder):
+        return _instead(error, {**error, "message": f"a process had died before: {death}"}, is_certain=False)
     by_log = error["type"] in _BLAMED_BY_LOG and not (failure and failure["blame"])
     for log, test in _reported(folder, error, assertions=by_log or bool(evaluation.crashes)):
         if not excuses("\n".join(test.output)):
@@ -89,6 +98,19 @@ def with_standing_failure(
                 own = {**error, "message": f"{path.name}:{found.line_number}: {found.line}"}
                 return _instead(error, own, is_certain=False)
     return error
+
+
+def _earlier_death(error: Error, folder: Path) -> str | None:
+    """The peers of a rank that crashes get the same errors as from a broken link."""
+    if error["cause"] != "interconnect" or not error["evidence"]:
+        return None
+    with suppress(OSError):
+        for line in lines(folder.parent / error["evidence"]):
+            if line.number >= (error["line_number"] or 0):
+                break
+            if _DEATH.search(line.text[:500]):
+                return line.text[:300]
+    return None
 
 
 def _ends_processes(error: Error) -> bool:
