@@ -83,6 +83,9 @@ JOBS = {
         "user",
     ),
     "hardware": ({"run": first_try(f"{pytest_log(ECC, 'assert 0')}; exit 1")}, "not retried", "infra"),
+    "survived": ({"run": first_try(f"{echo(PORT)}; seq 200; exit 1")}, "code 1", "user"),
+    "survived-twin": ({"run": first_try(f"{echo(PORT)}; seq 20; exit 1")}, None, None),
+    "crash": ({"run": first_try(f"{echo(PORT)}; exit 139")}, "crashed", "infra"),
     "dead-peer": ({"run": first_try(f"{echo(DIED, LINK)}; exit 1")}, "had died before", "infra"),
     "dead-peer-twin": ({"run": first_try(f"{echo(LINK, DIED)}; exit 1")}, None, None),
     "pattern": (

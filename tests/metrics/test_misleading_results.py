@@ -292,6 +292,36 @@ def test_a_failure_in_place_of_a_tools_result(tmp_path, format_name, name, resul
     assert agrees(str(error or ""), "calls itself failed" if status == "failed" else "")
 
 
+@pytest.mark.parametrize(
+    ("row", "is_hollow"), [(None, True), ({}, True), ({"max_concurrency": 8}, True), ({"host": "n1"}, False)]
+)
+def test_a_tools_row_without_a_result(tmp_path, row, is_hollow):
+    error = parse(tmp_path, "serving", json_lines(SERVED, row), "r.jsonl")[1]
+    assert agrees(str(error or ""), "has no result" if is_hollow else "")
+
+
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        (
+            '{"step": 1, "lat": 1, "lr": 1}\n{"step": 2, "lat": {"error": "%s"}, "lr": 1}\n',
+            {"format": "json"},
+        ),
+        ("op,lat,status\na,1,[ok]\nb,1,[%s]\n", {"format": "csv"}),
+        ("ok 1\n%s 1\n", {"regex": r"(?P<label_status>\w+) (?P<lat>\d)"}),
+    ],
+)
+def test_more_ways_to_say_that_a_row_failed(tmp_path, text, read):
+    assert problem(tmp_path, text % "FAILED", **read)
+    assert not problem(tmp_path, text.replace('{"error": "%s"}', "2").replace("%s", "ok"), **read)
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_node_counts_a_parents_failure_in_a_comment(tmp_path, count):
+    report = f'<testsuites><testcase name="child"/><!-- fail {count} --></testsuites>'
+    assert bool(judge(tmp_path, config(), {"out/t.xml": report}).error) == bool(count)
+
+
 @pytest.mark.parametrize("remark", [{"error": "model is loading"}, {"level": "warn", "error": "will retry"}])
 def test_a_remark_ahead_of_a_tools_result(tmp_path, remark):
     assert parse(tmp_path, "serving", json_lines(remark, SERVED), "run.log")[1] is None

@@ -83,6 +83,7 @@ DEBUG = "node1:100:100 [0] NCCL INFO Connected all trees\n"
         ("lm-eval-json", '"bleu,none"', '"bleu_stderr,none"', "quiz0 has no score"),
         ("nccl-tests", ": 90.5", ": 90.5 FAILED", "below NCCL_TESTS_MIN_BW"),
         ("nccl-tests", ": 90.5", ": 90.5 OK", None),
+        ("nccl-tests", ": 90.5", ": -nan", "measured no size"),
         (
             "nccl-tests",
             "",

@@ -72,7 +72,7 @@ def _says_failed(key: str, value: object) -> bool:
     if key in _MESSAGES:
         return word[:1].isalpha() and word not in _NO_MESSAGE and to_number(word) is None
     if key in _STATES:
-        word = _DECORATION.sub("", word)
+        word = _DECORATION.sub("", word.strip("[]()<>* "))
         word = re.sub(r"^out[ _-]?of[ _-]?memory", "oom", re.sub(r"^timed?[ _-]?out", "timeout", word))
         reasoned = _WITH_REASON.match(word)
         state = (reasoned[1] or reasoned[2]) if reasoned else word

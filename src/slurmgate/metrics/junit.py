@@ -1,6 +1,7 @@
 """JUnit reports as cases. They are read as a stream, and entities are refused."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -41,6 +42,7 @@ class Reports:
         parser.StartElementHandler = reader.start
         parser.EndElementHandler = reader.end
         parser.CharacterDataHandler = reader.text
+        parser.CommentHandler = reader.comment
         parser.StartDoctypeDeclHandler = reader.doctype
         parser.EntityDeclHandler = reader.entity
         try:
@@ -59,7 +61,9 @@ class Reports:
         except (expat.ExpatError, ValueError, LookupError) as error:
             reason = expat.ErrorString(error.code) if isinstance(error, expat.ExpatError) else error
             raise InvalidResult(f"the test report is cut off or damaged: {reason}", reader.line()) from None
-        if reader.admits_failures and not reader.shows_failures:
+        if (reader.admits_failures and not reader.shows_failures) or (
+            reader.node_failed and not reader.has_error
+        ):
             case = self.add(path.name, None)
             case["status"], case["message"] = "error", "the report counts failures outside its tests"
         return reader.is_report
@@ -79,6 +83,7 @@ class _Reader:
         self._suites: list[_Suite] = []  # those that are open
         self._in_pytest = self._ctest_did_not_run = self._is_todo = False
         self.is_report = self.admits_failures = self.shows_failures = False
+        self.node_failed = self.has_error = False
         self._reports = reports
         self._case: CaseResult | None = None
         self._wants_text = False
@@ -114,6 +119,10 @@ class _Reader:
             self._case["message"] = attributes.get("message", "")[:MAX_MESSAGE] or None
             self._wants_text = self._case["message"] is None
 
+    def comment(self, text: str) -> None:
+        """All that `node --test` writes of a test that fails after its subtests have passed."""
+        self.node_failed |= bool(re.fullmatch(r" (?:fail|cancelled) [1-9]\d* ", text))
+
     def text(self, text: str) -> None:
         if self._wants_text and self._case:
             self._case["message"] = ((self._case["message"] or "") + text).lstrip()[:MAX_MESSAGE]
@@ -123,7 +132,8 @@ class _Reader:
         if tag == "testcase" and self._case:
             if self._case["status"] == "ok" and self._verdict:
                 self._case["status"], self._case["message"] = "error", self._verdict
-            self.shows_failures |= self._case["status"] == "error"
+            self.has_error |= self._case["status"] == "error"
+            self.shows_failures |= self.has_error
             self._case, self._is_todo = None, False
         elif tag in _ROOTS:
             suite = self._suites.pop()

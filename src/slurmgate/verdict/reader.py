@@ -53,6 +53,8 @@ class _Failure:
         only_logged = self.signature.blame == "infra" and not self.raised
         if self.signature.weight is Weight.FATAL:
             return only_logged and finished and self.progress > 0
+        if self.signature.blame == "infra" and self.quiet >= QUIET_LINES:  # A crash may leave no line.
+            return True
         return (only_logged and self.progress > 0) or (finished and (only_logged or self.survived))
 
     @property

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import signal
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -19,6 +20,8 @@ from slurmgate.verdict.tracebacks import traceback_at
 
 # These make healthy code fail in any way at all, so what fails beside them is nobody's for certain.
 _HARDWARE = ("gpu_hardware", "interconnect", "node_failure")
+_CRASH_NOTHING = ("port_in_use", "download")  # These make a program exit or abort, at the worst.
+_CRASH_CODES = (128 + signal.SIGSEGV, 128 + signal.SIGFPE, 128 + signal.SIGILL)
 _BLAMED_BY_LOG = (
     ErrorType.JOB_FAILED,
     ErrorType.CASE_FAILED,
@@ -74,6 +77,8 @@ def with_standing_failure(
         return _instead(error, evaluation.settled_check, is_certain=True)
     if failure and (matched := _with_match(error, failure, folder, signatures, excuses)):
         return matched
+    if error["cause"] in _CRASH_NOTHING and error["exit_code"] in _CRASH_CODES:
+        return _instead(error, {**error, "message": "the program crashed"}, is_certain=False)
     if death := _earlier_death(error, folder):
         return _instead(error, {**error, "message": f"a process had died before: {death}"}, is_certain=False)
     by_log = error["type"] in _BLAMED_BY_LOG and not (failure and failure["blame"])

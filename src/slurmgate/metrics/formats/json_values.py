@@ -156,6 +156,8 @@ class _Document(NamedTuple):
         if is_row and not isinstance(value, dict | list):
             yield Row(self.line_number, frozenset(), labels, group=name)
         if isinstance(value, dict):
+            if name in self.numeric and not is_row and (admitted_failure(value) or not _has_number(value)):
+                yield make_metric(name, None, None, labels)
             yield from self.fields(
                 value, name, labels, self.texts(value, name) if is_row else {}, is_row=is_row
             )

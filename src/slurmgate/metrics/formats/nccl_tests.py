@@ -113,6 +113,8 @@ class _Output:
         elif average := line.whole and _AVERAGE.search(text):
             del self._runs[-1:], self._tables[-1:]
             yield make_metric("avg_busbw", to_number(average[1]), "GB/s", self._test)
+            if average[1].endswith("nan"):
+                self._reject(Admitted("the run measured no size", line.number))
             if average[2] == "FAILED":
                 self._reject(Admitted("the average bandwidth is below NCCL_TESTS_MIN_BW", line.number))
         elif (verdict := _VERDICT.search(text)) and (int(verdict[1]) or verdict[2] == "FAILED"):

@@ -7,7 +7,7 @@ from typing import Any
 
 from slurmgate.metrics.admissions import admitted_failure, admitted_skip, is_loggers, is_starting
 from slurmgate.metrics.reading.documents import is_json, objects
-from slurmgate.metrics.values import Admitted, Labels, to_number
+from slurmgate.metrics.values import Admitted, InvalidResult, Labels, to_number
 
 STEP_KEYS = ("step", "global_step")
 # A date, a time or a message differs in every run, and as a label would keep runs from being compared.
@@ -33,17 +33,24 @@ def tool_results(
     """The objects that a tool wrote. A script may have put one that calls itself failed in place of one."""
     problem = None
     has_results, is_log = False, not is_json(path)
+    keys: set[str] = set()  # of the results
+    others: dict[frozenset[str], int] = {}  # the line of each kind of object that is none
     for number, item in objects(path, bulk):
         if is_result(item):
             has_results = True
+            keys.update(item)
             yield number, item
-        elif not problem and (failure := admitted_failure(item)):
+        elif not (failure := admitted_failure(item)):
+            others.setdefault(frozenset(item), number)
+        elif not problem:
             is_remark = is_log and (is_loggers(item) or (not has_results and is_starting(item)))
             problem = (
                 None if is_remark else Admitted(f"the result calls itself failed: {failure}", number, item)
             )
     if problem and (has_results or not is_log):
         raise problem
+    if has_results and not is_log and (hollow := [number for own, number in others.items() if own <= keys]):
+        raise InvalidResult("the row has no result, unlike the others", hollow[0])
 
 
 def step_label(value: object) -> Labels:

@@ -71,11 +71,10 @@ def documents(
 
 
 def objects(path: Path, bulk: Collection[str] = ()) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Like `documents`, with a list standing for the objects in it."""
+    """Like `documents`, with a list standing for the objects in it, and an empty one for a bare value."""
     for number, document in documents(path, bulk):
         for item in document if isinstance(document, list) else [document]:
-            if isinstance(item, dict):
-                yield number, item
+            yield number, item if isinstance(item, dict) else {}
 
 
 def dig(value: Any, *keys: str) -> Any:

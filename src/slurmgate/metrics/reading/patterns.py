@@ -11,6 +11,8 @@ import regex  # unlike `re`, it can be timed out, and lets other threads run
 from slurmgate.agent.logs.dialect import Expression
 from slurmgate.agent.logs.matching import Prefilter, start_of
 from slurmgate.agent.logs.windows import Window, windows_of
+from slurmgate.metrics.formats.rows import row_failure
+from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.reading import text as texts
 from slurmgate.metrics.reading.spelled_out import Compiled
 from slurmgate.metrics.units import AFTER_NUMBER
@@ -41,7 +43,7 @@ _CONTEXT = 1024  # what a pattern may look at around its match
 _EVERYTHING = [{f"CATEGORY_{name}", f"CATEGORY_NOT_{name}"} for name in ("SPACE", "DIGIT", "WORD")]
 
 
-def read_pattern(pattern: str, path: Path, *, killed: bool = False) -> Iterator[Metric]:
+def read_pattern(pattern: str, path: Path, *, killed: bool = False) -> Iterator[Metric | Row]:
     """A metric's unit is the time or size that is printed behind it."""
     seen, may_echo = None, False
     try:
@@ -141,7 +143,7 @@ def _is_echoed(match: "regex.Match[str]", window: Window) -> bool:
     return any(texts.is_echo("".join(window.line_at(at))) for at in starts)
 
 
-def _of_a_whole_line(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
+def _of_a_whole_line(match: "regex.Match[str]", window: Window) -> Iterator[Metric | Row]:
     """What a finished line gets wrong is the workload's own doing, however the try ended."""
     try:
         yield from _metrics(match, window)
@@ -153,13 +155,17 @@ def _of_a_whole_line(match: "regex.Match[str]", window: Window) -> Iterator[Metr
         ) from None
 
 
-def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric]:
+def _metrics(match: "regex.Match[str]", window: Window) -> Iterator[Metric | Row]:
     groups = {name: text.strip("\n") for name, text in match.groupdict().items() if text is not None}
     labels = {
         name.removeprefix(LABEL_PREFIX): text_label(text)
         for name, text in groups.items()
         if name.startswith(LABEL_PREFIX)
     }
+    if labels and (failure := row_failure(labels)):
+        names = frozenset(name for name in match.groupdict() if not name.startswith(LABEL_PREFIX))
+        number = window.line_number_at(start_of(match.start(), match[0]))
+        yield Row(number, names, labels, Excuse.ANY_NUMBER, failure=failure)
     if labels and len(labels) == len(groups):  # It names a row, and the row has none of its numbers.
         absent = (name for name in match.groupdict() if not name.startswith(LABEL_PREFIX))
         yield from (make_metric(name, None, None, labels) for name in absent)
