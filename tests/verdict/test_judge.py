@@ -148,3 +148,8 @@ def test_a_full_disk_explains_a_failure_unless_the_log_names_another_cause(kind,
     error = verdict(own, "FAILED", {"run.log": found})
     assert (error["type"], error["cause"], error["blame"], error["line"]) == expected
     assert error["retriable"] == (error["blame"] == "infra")
+
+
+def test_a_cancellation_that_a_hung_share_held_up_is_not_retried():
+    assert verdict(result("share"), "CANCELLED")["type"] == "JobCancelled"
+    assert verdict(result("share"), "FAILED")["type"] == "JobNodeFail"

@@ -89,6 +89,8 @@ class Evidence:
 def judge(evidence: Evidence, explain: Explain) -> Error | None:
     """Paths in the error are relative to the try's folder."""
     failure = evidence.result["failure"] if evidence.result else None
+    if failure and failure["kind"] == "share" and evidence.state == "CANCELLED" and not evidence.imposed:
+        return _from_state("CANCELLED", evidence, failure, explain)  # The hang can hold up Slurm's signal.
     if failure and failure["kind"] in _OWN_DECISIONS:
         return _from_failure(failure, explain)
     if evidence.imposed and evidence.imposed["type"] == ErrorType.JOB_LOST:
