@@ -209,6 +209,8 @@ def test_a_fellow_that_lacks_what_a_check_chooses(tmp_path, second, warns, are_t
         ("95 GB/s", "95 Gb/s", True),
         ("950M", "1.5GB", True),
         ("2G", "1.5GB", False),
+        ("850.0    ms", "2.5\ts", True),
+        ("850 [ms]", "2.5 [s]", True),
         ("950", "1.5k", True),
         ("1.5k", "950", True),
         ("950", "15 ms", False),
@@ -314,6 +316,19 @@ def test_a_tools_row_without_a_result(tmp_path, row, is_hollow):
 def test_more_ways_to_say_that_a_row_failed(tmp_path, text, read):
     assert problem(tmp_path, text % "FAILED", **read)
     assert not problem(tmp_path, text.replace('{"error": "%s"}', "2").replace("%s", "ok"), **read)
+
+
+@pytest.mark.parametrize("has_cases", [False, True])
+@pytest.mark.parametrize(("body", "failed"), [("", []), ("<failure/>", ["unit"])])
+def test_an_undeclared_report_counts_in_a_try_that_broke_off(tmp_path, has_cases, body, failed):
+    files = {
+        "cases.jsonl": json_lines({"id": "c1", "name": "m=1", "params": {"m": 1}}),
+        "out/unit.xml": f'<testsuite><testcase name="unit">{body}</testcase></testsuite>',
+    }
+    declared = config(metrics=[source(format="junit", file="e2e.xml")])
+    shard = config(cases={"step": "run"}) if has_cases else declared
+    found = judge(tmp_path, shard, files, failure={"kind": "signal"})
+    assert [test["name"] for test in found.failed_tests] == failed
 
 
 @pytest.mark.parametrize("count", [0, 1])

@@ -56,6 +56,7 @@ class Evaluation:
     awaits_files: bool = False  # a declared file is absent, and may only be late
     # For a try that did not get to its end:
     failed_cases: list[CaseResult] = field(default_factory=list)  # by the workload's own word
+    failed_tests: list[CaseResult] = field(default_factory=list)  # in the reports that nothing declares
     crashes: list[Crash] = field(default_factory=list)
     admissions: list[Admission] = field(default_factory=list)
     settled_check: Error | None = None  # one that no further output could have mended
@@ -147,7 +148,10 @@ def evaluate(
     if rules and killed:
         collector.admitted += wrong_answers(tries[-1], rules["step"])
     crashes = crashed(tries) if rules and case_error else set()
+    is_unfinished = killed or case_error or collector.error
+    tests, answers = ([], case_results) if rules else (case_results, [])
     return Evaluation(
+        failed_tests=collector.other_failed_tests(tests, answers) if is_unfinished else [],
         failed_cases=[
             case for case in case_results if case["status"] == "error" and case["id"] not in crashes
         ],

@@ -43,7 +43,7 @@ _KNOWN = {
 # Not what the next number is called, as in `mean 2 min 1`.
 _PLAIN = rf"(?!it(?!/s)|m\b)(?:{'|'.join(_KNOWN)})\b(?![=:-]|(?:(?<=min)|(?<=[hB])|(?<= [A-Z])) +\d)"
 _FIRST_PART = r"(?:min|m|h)(?= ?[\d.]+ ?(?:s|sec|m|min)(?![a-z]))"  # of a duration such as `2m3.1s`
-AFTER_NUMBER = re.compile(rf" ?({_FIRST_PART}|{_PLAIN})")
+AFTER_NUMBER = re.compile(rf"[ \t]*[\[(]?({_FIRST_PART}|{_PLAIN})")
 
 
 class Units:

@@ -30,7 +30,7 @@ _BLAMED_BY_LOG = (
     ErrorType.SERVICE_FAILED,
 )
 _ENDED_BY_ITSELF = (ErrorType.JOB_FAILED, ErrorType.CASE_FAILED)
-_LOG_SUFFIXES = (".log", ".out", ".txt")
+_LOG_SUFFIXES = (".log", ".out", ".err", ".txt")
 _MOST_EXPLAINED = 200
 _LONGEST_OUTPUT = 1 << 20  # of a start that crashed, in bytes from its end
 _OWN_SIGNAL = re.compile(r"\(SIG(?:ABRT|SEGV|FPE|ILL)\)")
@@ -59,7 +59,7 @@ def with_standing_failure(
     With `answers_carry_over`, a retry keeps the cases that have failed, so they need not prevent it.
     """
     excuses = _excuses(error, signatures)
-    failed = [] if answers_carry_over else evaluation.failed_cases
+    failed = [*([] if answers_carry_over else evaluation.failed_cases), *evaluation.failed_tests]
     if case := next((case for case in failed if not excuses(case["message"] or "")), None):
         said = (case["message"] or "").strip().partition("\n")[0][:300]
         own = make_error(
@@ -200,7 +200,7 @@ def _instead(error: Error, own: Error, *, is_certain: bool) -> Error:
 
 
 def _reported(folder: Path, error: Error, *, assertions: bool) -> Iterator[tuple[str, FailedTest]]:
-    redirected = (path for path in folder.glob("out/**/*") if path.suffix in _LOG_SUFFIXES)
+    redirected = (path for path in folder.glob("out/**/*") if path.suffix.lower() in _LOG_SUFFIXES)
     for log in (*sorted(folder.glob("*.log")), *sorted(redirected)):
         name = log.relative_to(folder).as_posix()
         is_cited = error["evidence"] == f"{folder.name}/{name}"
