@@ -59,6 +59,7 @@ def in_file(passing, breaking):
     return {"steps": {name: f"F=$SLURMGATE_OUT/r.txt; {run}" for name, run in steps.items()}, **job}
 
 
+SAVES_AT_TERM = f"trap {shlex.quote(echo(STALE) + '; exit 1')} TERM; sleep 60 & wait"
 HALF_FAILED = serving_block(failed=100)
 HIGH_LOSS = first_try(f"{echo('loss=5', STALE)}; exit 1", "echo loss=0")
 # The job, what its error then says or None for a pass after a retry, and who is blamed.
@@ -85,6 +86,13 @@ JOBS = {
     "hardware": ({"run": first_try(f"{pytest_log(ECC, 'assert 0')}; exit 1")}, "not retried", "infra"),
     "survived": ({"run": first_try(f"{echo(PORT)}; seq 200; exit 1")}, "code 1", "user"),
     "survived-twin": ({"run": first_try(f"{echo(PORT)}; seq 20; exit 1")}, None, None),
+    "stopping": ({"run": first_try(SAVES_AT_TERM), "stall": "1s"}, "stall", "unknown"),
+    "stopping-twin": ({"run": first_try(f"{echo(STALE)}; sleep 60"), "stall": "1s"}, None, None),
+    "stopping-ranks": (
+        {"run": first_try(f"[ $RANK = 0 ] || {{ sleep 1; exit 3; }}; {SAVES_AT_TERM}"), "tasks": 2},
+        "code 3",
+        "user",
+    ),
     "crash": ({"run": first_try(f"{echo(PORT)}; exit 139")}, "crashed", "infra"),
     "dead-peer": ({"run": first_try(f"{echo(DIED, LINK)}; exit 1")}, "had died before", "infra"),
     "dead-peer-twin": ({"run": first_try(f"{echo(LINK, DIED)}; exit 1")}, None, None),
@@ -150,7 +158,7 @@ def test_only_a_try_that_failed_nothing_by_itself_is_retried(local):
     for name, (_, says, blame) in JOBS.items():
         error, tries = records[name]["error"], len(records[name]["tries"])
         if says:
-            assert (name, tries, error["blame"], error["retriable"]) == (name, 1, blame, False)
+            assert (name, tries, error["blame"], error["retriable"]) == (name, 1, blame, blame == "unknown")
             assert says in error["message"], name
         else:
             assert (name, tries, error) == (name, 2, None)

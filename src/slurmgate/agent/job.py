@@ -149,11 +149,21 @@ class Job:
             self.failure = (self._watchdogs_doing() or ended).failure
             self.loop.beat()
             self.failure["log"] = self.failure["log"] or self.current_log
+            self._note_log_size(self.failure)
             errors = [cause, *(log.error for log in self.logs.values())]
             if self.failure["kind"] in _MAY_COME_OF_A_FULL_DISK and (
                 any(map(disk.is_lack_of_space, errors)) or disk.is_full(self.folder)
             ):
                 self.failure["disk_full"] = True
+
+    def _note_log_size(self, failure: Failure) -> None:
+        """A service that has died may still have its last words on their way."""
+        kind = failure["kind"]
+        if kind in ("exit", "stall") or (kind == "service" and failure["exit_code"] is None):
+            self.loop.drain()
+            for log in self.logs.values():
+                if log.name == failure["log"]:
+                    failure["log_bytes"] = log.size()
 
     def wait(self, done: Callable[[], object], seconds: float = NEVER) -> bool:
         """Waits until `done()`, or returns False after `seconds`. Raises Ended if the job must end."""

@@ -202,6 +202,7 @@ FailureKind = Literal[
 
 class _OptionalFailure(TypedDict, total=False):
     disk_full: bool  # at that time, a write in the try folder was refused for lack of space or quota
+    log_bytes: int  # the size of its log then. The rest was printed while the workload was being stopped
 
 
 class Failure(_OptionalFailure):

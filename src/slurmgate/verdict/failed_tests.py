@@ -12,15 +12,16 @@ from pathlib import Path
 from slurmgate.metrics.reading.text import STOP_WORDS, Line, lines, without_glue
 
 _NEAR = ("FAIL", "ERROR", "_ ", "Assertion", "***", ".py ", " failed", " error", "%]", " ... ", ".py::")
-_NEAR_MARKS = ("F\n", "F.", ".F", "Fs", "Fx", "FX", "FE", "E.", ".E")
+_NEAR_MARKS = ("F\n", "F  ", "F.", ".F", "Fs", "Fx", "FX", "FE", "E.", ".E")
 _MOST_TESTS = 200
 _MOST_COUNTED = 100_000
 _MOST_LINES = 100  # of one test's output
 _PYTEST_SECTION = re.compile(r"_+ (?:ERROR (?:at \w+ of|collecting) )?([^_ ].*?) _+")
 _PYTEST_SUMMARY = re.compile(r"(?:\[gw\d+\] \[ *\d+%\] )?(?:FAILED|ERROR) \S+?::(.+?)(?: - (.*))?")
-_PYTEST_PROGRESS = re.compile(r"\S+?::(.+?) (?:FAILED|ERROR)(?: +\[.*\])?")
+_PROGRESS = r"(?: +\[.*\]| +(?:\d+[hm] )?[\d.]+[mu]?[sm])?"  # by pytest's console_output_style
+_PYTEST_PROGRESS = re.compile(rf" *\S+?::(.+?) (?:FAILED|ERROR|F){_PROGRESS}")
 # A letter for each test; ranks' unfinished lines run together. A lone E is also a line of pytest's report.
-_MARKS = re.compile(r"(?:(\S+\.py) |(?!E+$))((?:[.sxX]|\1 )*[FE](?:[.sxXFE]|\1 )*)(?: +\[.*\])?")
+_MARKS = re.compile(rf"(?:(\S+\.py) |(?!E+$))((?:[.sxX]|\1 )*[FE](?:[.sxXFE]|\1 )*){_PROGRESS}")
 _UNITTEST_PROGRESS = re.compile(r"(?: *(\w+) \(\S+\).*|.+) \.\.\. (?:FAIL|ERROR)")
 _COUNT = re.compile(
     r"(?:=+ )?\d+ [a-z ]+(?:, \d+ [a-z ]+)* in [\d.]+ ?s.*|FAILED \([a-z ]+=\d+.*\)"
@@ -36,7 +37,7 @@ _GTEST = re.compile(r"\[ +(RUN|OK|FAILED) +\] (\S+?\.\S+?),?(?: .*)?")
 _SECTION_END = re.compile(r"={3,} .* ={3,}|Ran \d+ tests? in .*|.*(?:Test +#|Start +)\d+: .*")
 # Where a test's own output is not captured, it parts the test's name from its verdict.
 _BEGUN = re.compile(r"\S+\.py::(\S+).*| *(\w+) \(\S+\)(?: \.\.\..*)?")
-_VERDICT = re.compile(r"(?:(FAILED|FAIL|ERROR)|PASSED|ok)(?: +\[.*\])?")
+_VERDICT = re.compile(rf"(?:(FAILED|FAIL|ERROR)|PASSED|ok){_PROGRESS}")
 _GLUED_ERROR = re.compile(r"(?<=[.FE])(?:Traceback \(most |(?:OS|Runtime|Connection\w*|Timeout)Error: ).*")
 _ASSERTION = re.compile(r"AssertionError\b.*|.*\bAssertion [`'\"].*failed.*")
 

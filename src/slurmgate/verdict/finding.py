@@ -13,3 +13,7 @@ class Finding:
     line: str
     line_number: int
     node: str | None = None
+
+
+# These causes are often reported only after the process that they ended.
+REPORTED_LATE = ("gpu_hardware", "node_failure", "preemption")

@@ -16,6 +16,7 @@ from slurmgate.model.config import CustomSignature
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.verdict.explain import Finding, explain_log
 from slurmgate.verdict.failed_tests import FailedTest, failed_tests
+from slurmgate.verdict.finding import REPORTED_LATE
 from slurmgate.verdict.tracebacks import traceback_at
 
 # These make healthy code fail in any way at all, so what fails beside them is nobody's for certain.
@@ -106,8 +107,9 @@ def with_standing_failure(
 
 
 def _earlier_death(error: Error, folder: Path) -> str | None:
-    """The peers of a rank that crashes get the same errors as from a broken link."""
-    if error["cause"] != "interconnect" or not error["evidence"]:
+    """The peers of a rank that crashes get the errors of a broken link, and may fail to save their work."""
+    may_follow = error["type"] == ErrorType.JOB_FAILED or error["cause"] == "interconnect"
+    if not may_follow or error["cause"] in REPORTED_LATE or not error["evidence"]:
         return None
     with suppress(OSError):
         for line in lines(folder.parent / error["evidence"]):

@@ -40,6 +40,9 @@ class Log:
             except OSError as error:
                 self.error = self.error or error
 
+    def size(self) -> int:
+        return os.lseek(self._fd, 0, os.SEEK_CUR)
+
     def close(self) -> None:
         try:
             os.close(self._fd)  # NFS reports a full disk only here

@@ -3,6 +3,7 @@
 import functools
 import re
 from dataclasses import replace
+from itertools import islice
 
 from slurmgate.driver.context import Run
 from slurmgate.driver.core.tries import LiveTry, Shard
@@ -16,6 +17,7 @@ from slurmgate.model.config import needs_history
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.outdir.layout import try_name
 from slurmgate.verdict.explain import Finding, explain_log
+from slurmgate.verdict.finding import REPORTED_LATE
 from slurmgate.verdict.inner import Inner
 from slurmgate.verdict.judge import SCHEDULER_LOG, explained
 from slurmgate.verdict.submit_command import SUBMIT_LOG
@@ -56,7 +58,7 @@ class CollectedTry:
                 and self._has_no_gpus()
             ):
                 found = replace(found, cause="user_code", blame="user", retriable=False)
-            self._findings[log] = found
+            self._findings[log] = None if found and self._came_of_the_stop(log, found) else found
         return self._findings[log]
 
     def evaluate(self, *, job_passed: bool) -> Evaluation:
@@ -120,6 +122,16 @@ class CollectedTry:
             answers_carry_over=retries and bool(only_answers) and is_cut_short,
             has_agent=self._live.has_agent,
         )
+
+    def _came_of_the_stop(self, log: str, found: Finding) -> bool:
+        """Such as a checkpoint that a TERM handler could not save."""
+        failure = self._live.agent.result and self._live.agent.result["failure"]
+        if not failure or failure["log"] != log or "log_bytes" not in failure:
+            return False
+        if found.blame != "infra" or found.cause in REPORTED_LATE:
+            return False
+        with (self._live.folder / log).open("rb") as file:
+            return sum(map(len, islice(file, found.line_number - 1))) >= failure["log_bytes"]
 
     def _has_no_gpus(self) -> bool:
         """Their absence is no fault of the node's where the suite asked for none, by any means."""
