@@ -35,6 +35,7 @@ def test_a_second_start_runs_nothing_unless_it_is_a_requeue(tmp_path, restarts, 
         return ran.returncode, ran.stdout
 
     assert start() == (0, "child\nitself\n")
+    assert start(SLURM_STEP_ID="0")[0] == 0
     assert start(SLURM_RESTART_COUNT=restarts) == (code, "" if code else "child\nitself\n")
     assert started_again(os.listdir(tmp_path)) == again
 

@@ -86,7 +86,7 @@ JOBS = {
     "hardware": ({"run": first_try(f"{pytest_log(ECC, 'assert 0')}; exit 1")}, "not retried", "infra"),
     "survived": ({"run": first_try(f"{echo(PORT)}; seq 200; exit 1")}, "code 1", "user"),
     "survived-twin": ({"run": first_try(f"{echo(PORT)}; seq 20; exit 1")}, None, None),
-    "stopping": ({"run": first_try(SAVES_AT_TERM), "stall": "1s"}, "stall", "unknown"),
+    "stopping": ({"run": first_try(SAVES_AT_TERM), "stall": "1s"}, "no log has grown", "unknown"),
     "stopping-twin": ({"run": first_try(f"{echo(STALE)}; sleep 60"), "stall": "1s"}, None, None),
     "stopping-ranks": (
         {"run": first_try(f"[ $RANK = 0 ] || {{ sleep 1; exit 3; }}; {SAVES_AT_TERM}"), "tasks": 2},

@@ -87,7 +87,8 @@ def starting_once(batch: str, call: str = "") -> str:
     claim = f'{shlex.quote(f"{batch}/start.")}"{start}"'
     again = f'{shlex.quote(f"{batch}/{_AGAIN}")}"{_THIS_JOB}"'
     return (
-        f'{{ [ "${{SLURM_TASK_PID-}}" != $$ ] || [ "${{{_STARTED_VARIABLE}-}}" = "{start}" ] || '
+        f'{{ [ "${{SLURM_TASK_PID-}}.${{SLURM_STEP_ID-}}" != $$. ] || '
+        f'[ "${{{_STARTED_VARIABLE}-}}" = "{start}" ] || '
         f"if [ -e {claim} ]; then (: >{again}) || :; exit {EXIT_NOT_STARTED}; "
         f'else export {_STARTED_VARIABLE}="{start}"; (: >{claim}) || :; fi; }} 2>/dev/null'
     )

@@ -164,8 +164,9 @@ class Collector:
     def _forget_job_logs(self, live: LiveTry) -> None:
         """What was mirrored may be an older job's, or of a run before Slurm emptied the file for the next."""
         absent = live.looked.absent_outputs if live.looked else ()
+        has_time = not (self._context.state.stopping and live.abort.error)
         for path, name in _log_names(live).items():
-            if path not in absent:
+            if has_time and path not in absent:
                 self._copies.get(live, {}).pop(path, None)
                 with suppress(FileNotFoundError):
                     os.truncate(live.folder / name, 0)
