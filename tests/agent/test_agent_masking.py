@@ -300,3 +300,10 @@ def test_json_agrees_with_the_standard_library(value):
 )
 def test_hostlists(hostlist, names):
     assert expand_hostlist(hostlist) == names.split()
+
+
+@pytest.mark.parametrize("secret", ["p\xe49xwk27tr", "p\u20ac'9xwk27tr", "p\\'\"9xwk27tr"])
+def test_a_secret_in_a_test_id_is_masked(secret):
+    test_id = secret.encode("unicode_escape").decode()
+    for text in (test_id, test_id.replace('"', "&quot;")):
+        assert "9xwk27tr" not in Masker([secret]).mask_text(f"test_login[{text}]")

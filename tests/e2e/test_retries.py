@@ -188,6 +188,7 @@ CHUNKS = {
     "ok-but-not": ([{"0": {"passed": False}}], 1, "passed is false"),
     "unsupported": ([{}, {"0": {"status": "unsupported", "error": "no kernel"}}], 1, None),
     "rank-failed": ([{"1": {"status": "failed"}}], 1, 'status is "failed"'),
+    "rank-label": ([{"1": {"labels": {"result": "failed"}}}], 1, 'result is "failed"'),
     "rank-metric": ([{"1": {"metrics": {"loss": 5}}}], 1, "run-1.jsonl: loss"),
     "rank-twin": ([{"1": {"metrics": {}}}, {"1": {"metrics": {"loss": 1}}}], 1, None),
     "rank-error": ([{"1": {"status": "error"}}, {"0": "stale"}], 1, "this rank says"),

@@ -331,6 +331,21 @@ def test_an_undeclared_report_counts_in_a_try_that_broke_off(tmp_path, has_cases
     assert [test["name"] for test in found.failed_tests] == failed
 
 
+@pytest.mark.parametrize(
+    ("error", "fails"),
+    [
+        *(
+            (text, True)
+            for text in ("2026-01-01 12:00:00 CUDA died", "12:00:00 OOM", "503 Service Unavailable")
+        ),
+        *((text, True) for text in ("[Errno 28] No space", "'a key'", "3 timeouts", "/data/x: not found")),
+        *((text, False) for text in ("", "[]", "(none)", "0.1 ms", "3 ulps", "0 errors", "1e-5")),
+    ],
+)
+def test_a_message_need_not_begin_with_a_letter(tmp_path, error, fails):
+    assert bool(problem(tmp_path, json_lines({"lat": 0, "error": error}), format="json")) == fails
+
+
 @pytest.mark.parametrize("count", [0, 1])
 def test_node_counts_a_parents_failure_in_a_comment(tmp_path, count):
     report = f'<testsuites><testcase name="child"/><!-- fail {count} --></testsuites>'

@@ -306,3 +306,10 @@ def test_a_traceback_is_its_own_lines_and_its_chain(write):
     assert traceback_at(log, 1).splitlines() == traceback("ValueError: 2", "0: ")
     assert traceback_at(log, 5) == ""
     assert traceback_at(log, 6).splitlines() == traceback_at(log, 15).splitlines() == chain
+
+
+def test_utf_16_in_a_log_is_not_made_plain(tmp_path):
+    (tmp_path / "run.log").write_bytes(
+        b"start\n" + "token zq81hfk20dkw77\n".encode("utf-16-le") + b"\0\0end\n"
+    )
+    assert excerpt(tmp_path / "run.log", None) == [(1, "start"), (3, "end")]

@@ -26,6 +26,10 @@ _DECORATION = re.compile(
 _WRAPPERS = frozenset(("run", "job", "benchmark", "summary", "result", "results", "metrics", "status"))
 _LEVELS = frozenset(("level", "levelname", "log.level", "severity"))
 _NO_MESSAGE = frozenset(("", "-", "none", "null", "n/a", "na", "no", "false", "ok", "success", "no error"))
+# One that begins with a time, an HTTP status, a count or a path. `0.1 ms` and `3 ulps` are distances.
+_OTHER_MESSAGE = re.compile(
+    r"(?:\d{4}-\d\d-\d\d|\d\d:\d\d:\d\d).*[a-z]{3}|[45]\d\d:? [a-z]{3}|[1-9]\d* (?:error|fail|timeout)|\.?/\w"
+)
 _STARTING = re.compile(r"\b(?:loading|starting|not ready)\W*$", re.IGNORECASE)  # a polled server's reply
 FIELDS = _STATES | _MUST_BE_TRUE | _MUST_BE_FALSE | _MESSAGES
 ROW_FIELDS = FIELDS | {"skipped"}
@@ -70,7 +74,9 @@ def _says_failed(key: str, value: object) -> bool:
         return False
     word = str(value).strip().lower()
     if key in _MESSAGES:
-        return word[:1].isalpha() and word not in _NO_MESSAGE and to_number(word) is None
+        word = word.strip("[]()<>'\" ")
+        is_text = word[:1].isalpha() or bool(_OTHER_MESSAGE.match(word))
+        return is_text and word not in _NO_MESSAGE and to_number(word) is None
     if key in _STATES:
         word = _DECORATION.sub("", word.strip("[]()<>* "))
         word = re.sub(r"^out[ _-]?of[ _-]?memory", "oom", re.sub(r"^timed?[ _-]?out", "timeout", word))

@@ -100,6 +100,8 @@ def add_other_ranks(folder: Path, answered: Answered) -> None:
             name = f"{folder.name}/results/{path.name}"
             try:
                 answered.of_other_ranks.setdefault(name, []).extend(_metrics_of(str(line["id"]), line))
+                if failure := labelled_failure(line):
+                    raise InvalidResult(f"this rank says that the case {line['id']} failed: {failure}")
             except InvalidResult as problem:
                 answered.damaged.append((name, problem))
 

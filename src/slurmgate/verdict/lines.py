@@ -10,6 +10,7 @@ BLOCK_SIZE = 256 * 1024
 LONGEST_SHOWN = 500
 _OVERLAP = 1024
 _CONTROLS = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\ufeff]")
+_UTF_16 = re.compile(rb"(?:[^\0]\0){4,}")
 
 
 def read_blocks(log: BinaryIO) -> Iterator[tuple[int, bytes]]:
@@ -35,6 +36,8 @@ def read_blocks(log: BinaryIO) -> Iterator[tuple[int, bytes]]:
 
 
 def decode(line: bytes) -> str:
+    if b"\0" in line:  # UTF-16 is not masked, and would be plain text without its NULs.
+        line = _UTF_16.sub(b"", line)
     return _CONTROLS.sub("", plain_bytes(line).decode("utf-8", "replace")).rstrip()
 
 

@@ -42,8 +42,11 @@ def _quoted(raw: bytes) -> set[bytes]:
         return {raw}
     in_json = _in_json(raw)
     as_repr = _escaped(raw, b"\\'")
+    as_test_id = os.fsdecode(_escaped(raw, b"\\")).encode("ascii", "backslashreplace")
     return {
         raw,
+        as_test_id,  # pytest's
+        *_in_xml(as_test_id),
         raw.replace(b"'", b"'\\''"),  # set -x
         raw.replace(b"'", b"'\"'\"'"),  # shlex.quote
         raw.replace(b'"', b'""'),  # CSV
