@@ -21,6 +21,7 @@ from slurmgate.metrics.cases import (
 from slurmgate.metrics.checks import Checker, RegressionGate
 from slurmgate.metrics.each_job import require_of_each_job
 from slurmgate.metrics.formats import find_format
+from slurmgate.metrics.junit_files import JunitFiles
 from slurmgate.metrics.reading.outputs import Outputs
 from slurmgate.metrics.reduce import reduced
 from slurmgate.metrics.sources import Collector, invalid_error
@@ -101,7 +102,8 @@ def evaluate(
                 partial.update({metric["name"]: how for metric in collector.metrics[known:]})
     if not killed:
         require_of_each_job(collector, job_logs, config["metrics"])
-    answered, case_error = _judge_cases(config, tries, outputs, collector)
+    junit = JunitFiles(config, outputs, collector)
+    answered, case_error = _judge_cases(config, tries, outputs, collector, junit)
     of_ranks = answered.of_other_ranks if answered else {}
 
     metrics = collector.metrics + (answered.metrics if answered else [])
@@ -151,7 +153,7 @@ def evaluate(
     is_unfinished = killed or case_error or collector.error
     tests, answers = ([], case_results) if rules else (case_results, [])
     return Evaluation(
-        failed_tests=collector.other_failed_tests(tests, answers) if is_unfinished else [],
+        failed_tests=junit.other_failed_tests(tests, answers) if is_unfinished else [],
         failed_cases=[
             case for case in case_results if case["status"] == "error" and case["id"] not in crashes
         ],
@@ -243,10 +245,10 @@ def _admission(outputs: Outputs, name: str, problem: Admitted, finished: set[str
 
 
 def _judge_cases(
-    config: ShardConfig, tries: Sequence[Path], outputs: Outputs, collector: Collector
+    config: ShardConfig, tries: Sequence[Path], outputs: Outputs, collector: Collector, junit: JunitFiles
 ) -> tuple[Answered | None, Error | None]:
     rules = config["workload"]["cases"]
-    tests = collector.read_tests()
+    tests = junit.read()
     if not rules and tests is None:
         return None, None
     answered = read_answers(tries) if rules else Answered()
@@ -259,7 +261,7 @@ def _judge_cases(
     answered.results = answers + (tests or [])
     reason = why_cases_fail(answered)
     if rules and reason is None:  # Else a report may only repeat a case's failure, or its crash.
-        answered.results += collector.other_failed_tests(tests or [], answers)
+        answered.results += junit.other_failed_tests(tests or [], answers)
         reason = why_cases_fail(answered)
     if reason is None or (collector.error and not answered.results):
         return answered, None

@@ -1,9 +1,7 @@
 """Reading a try's metrics from its result lines and from the sources that the suite declares."""
 
 import os
-import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -17,11 +15,11 @@ from slurmgate.metrics.results import read_results
 from slurmgate.metrics.units import Units
 from slurmgate.metrics.values import Admitted, CutOff, InvalidResult, LabelKey, Labels, label_key, shorten
 from slurmgate.model.config import Better, MetricSource, ShardConfig
-from slurmgate.model.record import CaseResult, CheckResult, Error, ErrorType, Metric, make_error
+from slurmgate.model.record import CheckResult, Error, ErrorType, Metric, make_error
 
 MAX_VALUES = 200_000
 _EVENT_FILES = "**/*tfevents*"
-_REPORTS = "**/*.[xX][mM][lL]"
+REPORTS = "**/*.[xX][mM][lL]"
 
 
 def invalid_error(message: str, evidence: str | None = None, line_number: int | None = None) -> Error:
@@ -54,7 +52,6 @@ class Collector:
         self.searched: set[str] = set()  # the files that were read
         self.coverage = Coverage(config["checks"])
         self._units = Units(config["checks"])
-        self._reports: set[str] = set()  # those that were read as tests
         self._logs: dict[str, str] = {}  # by metric: the last log that it was read from
         self._nulls: dict[tuple[str, LabelKey], tuple[str, int | None]] = {}  # where checked ones stand
         self._failed_rows: list[tuple[str, str, Admitted]] = []  # each with a checked metric, and its file
@@ -80,7 +77,7 @@ class Collector:
             self._judge_empty_results(self.checked_results)
 
     def read_source(self, source: MetricSource) -> None:
-        names = self._files_of(source)
+        names = self.files_of(source)
         self.searched.update(names)
         metrics = self._read_files(source, names)
         if source["reduce"]:
@@ -90,58 +87,6 @@ class Collector:
             self.reject(reason, names[0])
             if source["file"] in self._finished:
                 self.admitted.append((names[0], Admitted(reason)))
-
-    def read_tests(self) -> list[CaseResult] | None:
-        """The tests of the JUnit reports, or None where there is no report."""
-        declared = [source for source in self._config["metrics"] if source["format"] == "junit"]
-        files = [(name, source["file"]) for source in declared for name in self._files_of(source)]
-        has_cases = self._config["workload"]["cases"]
-        written = [] if has_cases else self._outputs.matching(_REPORTS)
-        if not declared:
-            files = [(name, None) for name in written]
-            for folder in self._outputs.unreadable_within(_REPORTS):
-                self.warnings.append(f"{folder} cannot be read, so no test report in it was seen")
-        if not files:
-            return None
-        from slurmgate.metrics.junit import Reports
-
-        reports, hollow = Reports(), []
-        named = {name for name, glob in files if glob}
-        self._reports.update(dict(files))
-        for name in dict(files):
-            before = len(reports.cases)
-            try:
-                is_report = reports.read(self._outputs.path(name))
-            except (InvalidResult, OSError) as problem:
-                self.reject_file(name, problem)
-                continue
-            if len(reports.cases) == before and (is_report or name in named):
-                hollow.append(name)
-        if declared and not reports.found:
-            self.reject(f"the format junit found no test report in {files[0][0]}", files[0][0])
-        if hollow and reports.cases:
-            self.reject(f"{hollow[0]}: the format junit found no test in it", hollow[0])
-        if named and not has_cases:
-            reports.cases += self.other_failed_tests(reports.cases)
-        return reports.cases if reports.found else None
-
-    def other_failed_tests(
-        self, tests: Sequence[CaseResult], answers: Sequence[CaseResult] = ()
-    ) -> list[CaseResult]:
-        """Of the reports that nothing declares. One that `tests` or `answers` have too was run again."""
-        names = self._outputs.matching(_REPORTS)
-        if not names:
-            return []
-        from slurmgate.metrics.junit import Reports
-
-        beside = Reports()
-        for name in (name for name in names if name not in self._reports):
-            with suppress(InvalidResult, OSError):
-                beside.read(self._outputs.path(name))
-        ran = [test for test in tests if test["status"] != "unsupported"]
-        known = {case["id"] for case in (*ran, *answers)} | {case["name"] for case in answers}
-        failed = [case for case in beside.cases if case["status"] == "error"]
-        return [case for case in failed if known.isdisjoint(_names_of(case["id"], is_case=bool(answers)))]
 
     def require_checked_metrics(self, answers: Iterable[tuple[str, Row]]) -> None:
         """Of each `ok` case, where another has them."""
@@ -224,8 +169,8 @@ class Collector:
             elif not any(check["count"] for check in self._config["checks"]):
                 self.warnings.append(f"{reason}. If every rank has to report, give the check a `count`")
 
-    def _files_of(self, source: MetricSource) -> list[str]:
-        glob = source["file"] or {"tensorboard": _EVENT_FILES, "junit": _REPORTS}.get(source["format"] or "")
+    def files_of(self, source: MetricSource) -> list[str]:
+        glob = source["file"] or {"tensorboard": _EVENT_FILES, "junit": REPORTS}.get(source["format"] or "")
         names = self._outputs.matching(glob) if glob else self._outputs.step_logs()
         globs = [glob] if glob else []
         if glob and source["format"] == "tensorboard":
@@ -384,12 +329,6 @@ class _Found:
     def __init__(self) -> None:
         self.names: set[str] = set()
         self.covered: set[str] = set()  # the metrics whose checks' `where` fits something in it
-
-
-def _names_of(test: str, *, is_case: bool) -> list[str]:
-    """A case's test may be named after it, or have it as its parameter."""
-    name = test.rsplit(" #", 1)[0]
-    return [name, name.rpartition("::")[2], *re.findall(r"\[(.*)\]$", name)] if is_case else [name]
 
 
 def _may_give(source: MetricSource, metric: str) -> bool:

@@ -35,6 +35,7 @@ _LOG_SUFFIXES = (".log", ".out", ".err", ".txt")
 _MOST_EXPLAINED = 200
 _LONGEST_OUTPUT = 1 << 20  # of a start that crashed, in bytes from its end
 _OWN_SIGNAL = re.compile(r"\(SIG(?:ABRT|SEGV|FPE|ILL)\)")
+_NEAR_DEATH = ("srun: error", "Aborted", "Segmentation", "Floating point", "Illegal instr", "exitcode")
 _DEATH = re.compile(  # in the words of srun, the shell and torchrun
     r"^srun: error: \S+ tasks? [\d,-]+: (?:Exited|Aborted|Segm|Floating|Illegal)"
     r"|(?:^|: line \d+: +\d+ )(?:Aborted|Segmentation fault|Floating point exception|Illegal instruction)"
@@ -112,7 +113,7 @@ def _earlier_death(error: Error, folder: Path) -> str | None:
     if not may_follow or error["cause"] in REPORTED_LATE or not error["evidence"]:
         return None
     with suppress(OSError):
-        for line in lines(folder.parent / error["evidence"]):
+        for line in lines(folder.parent / error["evidence"], _NEAR_DEATH):
             if line.number >= (error["line_number"] or 0):
                 break
             if _DEATH.search(line.text[:500]):

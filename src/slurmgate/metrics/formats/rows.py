@@ -31,25 +31,24 @@ def tool_results(
     path: Path, is_result: Callable[[dict[str, Any]], object], bulk: Collection[str] = ()
 ) -> Iterator[tuple[int, dict[str, Any]]]:
     """The objects that a tool wrote. A script may have put one that calls itself failed in place of one."""
-    problem = None
-    has_results, is_log = False, not is_json(path)
+    problem, is_log = None, not is_json(path)
     keys: set[str] = set()  # of the results
     others: dict[frozenset[str], int] = {}  # the line of each kind of object that is none
     for number, item in objects(path, bulk):
         if is_result(item):
-            has_results = True
             keys.update(item)
             yield number, item
         elif not (failure := admitted_failure(item)):
-            others.setdefault(frozenset(item), number)
+            if not is_log:
+                others.setdefault(frozenset(item), number)
         elif not problem:
-            is_remark = is_log and (is_loggers(item) or (not has_results and is_starting(item)))
+            is_remark = is_log and (is_loggers(item) or (not keys and is_starting(item)))
             problem = (
                 None if is_remark else Admitted(f"the result calls itself failed: {failure}", number, item)
             )
-    if problem and (has_results or not is_log):
+    if problem and (keys or not is_log):
         raise problem
-    if has_results and not is_log and (hollow := [number for own, number in others.items() if own <= keys]):
+    if keys and (hollow := [number for own, number in others.items() if own <= keys]):
         raise InvalidResult("the row has no result, unlike the others", hollow[0])
 
 
