@@ -9,6 +9,8 @@ from support.commits import commit, git
 from support.project import Project
 
 from slurmgate.errors import InputError
+from slurmgate.flows.options import Options
+from slurmgate.flows.suite import plan_work
 from slurmgate.flows.validate import validate
 
 STAGED = {**LOCAL, "workdir": "/nowhere"}
@@ -324,8 +326,35 @@ def test_an_ignored_include_has_no_past(repo):
 def test_given_pools_are_compared_if_git_keeps_them(repo):
     repo.commit(FILES | {"pools.yaml": "p: {env: {A: '0'}}"}, **TWO)
     (repo.root / "link.yaml").symlink_to(repo.folder / "pools.yaml")
-    (repo.root / "site.yaml").write_text("p: {}")
     repo.edit("pools.yaml", "0", "1")
     assert repo.changed(pools=repo.root / "link.yaml") == ["a", "b"]
-    repo.edit("slurmgate.yaml", '{"pools', '# a comment\n{"pools')
-    assert repo.changed(pools=repo.root / "site.yaml") == []
+    repo.commit()
+    assert repo.changed(pools=repo.root / "link.yaml") == []
+
+
+@pytest.mark.parametrize("name", ["../site.yaml", "ignored.yaml", "untracked.yaml"])
+def test_given_pools_that_git_lacks_are_compared_with_the_suites_own(repo, name):
+    repo.commit(FILES | {".gitignore": "ignored.yaml"}, **TWO)
+    for pool, expected in (("{scheduler: local}", []), ("{scheduler: local, env: {A: '1'}}", ["a", "b"])):
+        repo.write({name: f"p: {pool}"})
+        assert repo.changed(pools=repo.folder / name) == expected
+    repo.write({name: "other: {}"})
+    plan = repo.plan(pools=repo.folder / name, pool="other")
+    assert len(plan["shards"]) == 2
+    assert "does not load by itself" in plan["warnings"][-1]
+
+
+def test_a_point_that_set_makes_is_new_and_one_that_it_chooses_is_not(repo):
+    repo.commit(FILES, a={**TWO["a"], "matrix": {"n": [1, 2]}}, b=TWO["b"])
+    assert repo.changed(matrix={"n": [2]}) == []
+    assert repo.changed(matrix={"n": [2, 3]}) == ["a 3"]
+
+
+def test_a_given_image_is_a_change_unless_it_is_the_jobs_own(repo):
+    repo.write(FILES, pool={"container": "pyxis"}, **{name: {**TWO[name], "image": name} for name in TWO})
+    repo.commit()
+    for image, expected in ((None, []), ("a", ["b"]), ("new", ["a", "b"])):
+        work = plan_work(repo.suite, Options({}, changed_since="HEAD"), image=image)
+        assert [(one.config["job"], one.config["image"]) for one in work.assignments.values()] == [
+            (job, image) for job in expected
+        ]

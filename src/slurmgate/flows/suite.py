@@ -51,7 +51,7 @@ def plan_work(
         environ=options.environ,
     )
     own = [options.out, options.history, reuse_folder(options)]
-    manifest = narrow(suite, manifest, identity, options.changed_since, options.environ, own)
+    manifest = narrow(suite, manifest, identity, options.changed_since, options.environ, own, image)
     assignments = _assign(suite, manifest, None, options)
     if image:
         assignments = {shard: _with_image(assignment, image) for shard, assignment in assignments.items()}

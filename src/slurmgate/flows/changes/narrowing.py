@@ -15,10 +15,11 @@ def narrow(
     ref: str | None,
     environ: Mapping[str, str],
     leave_out: Iterable[Path | None],
+    image: str | None = None,
 ) -> Manifest:
     """Checks the jobs' `inputs`, and with `ref` keeps what has changed since.
 
-    `leave_out` are the files and folders that the command itself uses.
+    `leave_out` are the files and folders that the command itself uses. `image` is that of --image.
     """
     if any(job.inputs for job in suite.jobs.values()):
         from slurmgate.flows.changes.dependencies import check_inputs
@@ -29,7 +30,7 @@ def narrow(
         return manifest
     from slurmgate.flows.changes.since import keep_changed
 
-    return keep_changed(suite, manifest, identity, ref, environ, leave_out)
+    return keep_changed(suite, manifest, identity, ref, environ, leave_out, image)
 
 
 def describe_changes(manifest: Manifest) -> str | None:

@@ -40,14 +40,10 @@ class Export:
             raise InputError(f"it has no {now.path}")
         if folder := self._then(now.folder):
             folder.mkdir(parents=True, exist_ok=True)
-        # A file of --pools that git does not keep belongs to the call, like a flag, and is the same then.
-        given = pools
-        for form in (pools, pools.resolve()) if pools else ():
-            if (then := self._then(form)) and (then.exists() or self._name(form) in self._changed):
-                pools, given = then, None
-                break
-        past = load_suite(path, pools)
-        if stray := self.first_stray(source for source in past.sources if source != given):
+        # A file of --pools that the commit lacks is a change to the pools that the suite had by itself.
+        forms = map(self._then, (pools, pools.resolve()) if pools else ())
+        past = load_suite(path, next((then for then in forms if then and then.exists()), None))
+        if stray := self.first_stray(past.sources):
             raise InputError(stray)
         return past
 

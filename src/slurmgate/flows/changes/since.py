@@ -14,7 +14,6 @@ from slurmgate.flows.changes.definition import Definitions, digest
 from slurmgate.flows.changes.dependencies import Finder, sources_of
 from slurmgate.flows.changes.edits import Edits
 from slurmgate.flows.changes.git import Checkout
-from slurmgate.flows.changes.globs import is_outside
 from slurmgate.flows.changes.past import Export
 from slurmgate.model.assignment import Assignment
 from slurmgate.model.given import needs_of, shards_by_job
@@ -25,7 +24,6 @@ from slurmgate.plan.order import keep_with_needs
 from slurmgate.plan.planner import make_plan
 from slurmgate.plan.resolve import resolve_shards
 from slurmgate.plan.scope import scope_of, shard_scope
-from slurmgate.plan.selection import as_overrides
 from slurmgate.suite.loader import Suite
 from slurmgate.suite.setting import Setting, Template, Variable, variables_in
 
@@ -39,6 +37,7 @@ def keep_changed(
     ref: str,
     environ: Mapping[str, str],
     leave_out: Iterable[Path | None],
+    image: str | None,
 ) -> Manifest:
     checkout = Checkout.around(suite.folder)
     if checkout is None:
@@ -48,10 +47,11 @@ def keep_changed(
     commit = checkout.fork_point(ref)
     comparison = _Comparison(suite, manifest, identity, environ, checkout, commit)
     try:
-        changed = comparison.changed(leave_out)
+        changed = comparison.changed(leave_out, image)
     except _NoPast as why:
         changed = {shard["id"] for shard in manifest["shards"]}
-        comparison.warnings.append(_all_new(ref, f"the suite does not load at {commit[:12]} ({why})"))
+        alone = " by itself" if manifest["selection"]["set"] or suite.pools_file else ""
+        comparison.warnings.append(_all_new(ref, f"the suite does not load{alone} at {commit[:12]} ({why})"))
     shards = keep_with_needs(manifest, changed)
     unchanged = Counter(one["job"] for one in manifest["shards"]) - Counter(one["job"] for one in shards)
     jobs = {shard["job"] for shard in shards}
@@ -90,12 +90,14 @@ class _Comparison:
         self._suite, self._manifest, self._identity, self._environ = suite, manifest, identity, environ
         self._checkout, self._commit = checkout, commit
 
-    def changed(self, leave_out: Iterable[Path | None]) -> set[str]:
+    def changed(self, leave_out: Iterable[Path | None], image: str | None) -> set[str]:
         suite, manifest = self._suite, self._manifest
         edits = Edits(self._checkout, self._commit, suite.folder)
         finder = Finder(suite, self._environ, leave_out, edits.gone)
         resolved = _resolve(suite, manifest, self._environ)
         redefined, earlier_sources = self._redefined(resolved, edits)
+        if image:
+            redefined.update(one.config["shard"] for one in resolved if one.config["image"] != image)
         edits.settle(finder, finder.sources | earlier_sources)
         changed, unknown = set(redefined), dict[str, dict[str, None]]()
         for shard, assignment in zip(manifest["shards"], resolved, strict=True):
@@ -120,10 +122,7 @@ class _Comparison:
         read = sources_of(suite).union(*_testlists(suite, manifest, self._environ).values())
         paths = (form for name in read for form in (suite.folder / name, (suite.folder / name).resolve()))
         from_the_top = {os.path.relpath(path, top) for path in paths}
-        pools = suite.pools_file and os.path.relpath(suite.pools_file.resolve(), top)
-        if not edits.may_have_redefined(
-            from_the_top - {pools} if pools and is_outside(pools) else from_the_top
-        ):
+        if not (manifest["selection"]["set"] or edits.may_have_redefined(from_the_top)):
             return set(), set()
         with tempfile.TemporaryDirectory(prefix="slurmgate-") as folder:
             export = Export(self._checkout, self._commit, edits.from_the_top, Path(folder).resolve())
@@ -138,7 +137,7 @@ class _Comparison:
         return {shard for shard in now if now[shard] != before.get(shard)}, sources
 
     def _definitions_in(self, past: Suite, export: Export) -> dict[str, str]:
-        selection = self._manifest["selection"]
+        """Without --set, so that a point which only that flag makes is new."""
         jobs = [name for name in self._manifest["jobs"] if name in past.jobs]
         if not jobs:
             return {}
@@ -147,14 +146,11 @@ class _Comparison:
             export.take_matches(
                 past.folder, map(_as_glob, [*tables, *(job.cases.files if job.cases else ())])
             )
-        known = {name for job in past.jobs.values() for name in job.variables}
-        overrides = as_overrides({name: one for name, one in selection["set"].items() if name in known})
         manifest = make_plan(
             past,
             self._identity,
             select=map(glob.escape, jobs),
-            overrides=overrides,
-            pool=selection["pool"],
+            pool=self._manifest["selection"]["pool"],
             environ=self._environ,
         )
         definitions = _definitions(past, manifest, _resolve(past, manifest, self._environ), export.top)
