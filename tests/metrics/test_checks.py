@@ -130,13 +130,47 @@ AGAINST = check("loss", baseline="b.json")
         (steps(10, 4.4), [True, False]),
         (steps(10), [True, False]),
         (steps(10, float("nan")), [False, True]),
-        ([10], [False, False]),
+        ([10], [False, False, False]),
+        ([*steps(10, 5), 99], [False, True, True]),
+        ([*steps(10, 5), (99, {"step": "last"})], [False, True, True]),
         ([*steps(10, 5), (1, {"split": "test"})], [True, True, False]),
     ],
 )
 def test_a_series_against_a_baseline(tmp_path, reported, expected):
     with_entries(tmp_path, {"metric": "loss", "steps": {"1": 10, "2": 5}})
     assert verdicts(checked(tmp_path, AGAINST, *reported)) == expected
+
+
+@pytest.mark.parametrize(
+    "entry", [{"steps": {"1": 10}, "compare": "mean"}, {"value": 10, "labels": {"step": 1}}]
+)
+def test_every_kind_of_entry_by_step_needs_the_step(tmp_path, entry):
+    with_entries(tmp_path, {"metric": "loss", **entry})
+    assert checked(tmp_path, AGAINST, *steps(10, 99)).error is None
+    assert "no number as its label `step`" in checked(tmp_path, AGAINST, *steps(10), 99).error["message"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "passing"),
+    [
+        ({"max": 5}, []),
+        ({"max": 0.5}, []),
+        ({"min": 0}, []),
+        ({"expect": 1, "within": percent(100)}, []),
+        ({"regression": 0.05, "better": "lower"}, []),
+        ({"baseline": "b.json", "better": "lower"}, []),
+        ({}, [True]),
+        ({"min": 1}, [True]),
+        ({"expect": 1}, [True]),
+        ({"max": 0}, [False]),
+        ({"expect": 0}, [False]),
+    ],
+)
+def test_a_boolean_passes_only_a_check_that_asks_for_it(tmp_path, rule, passing):
+    with_entries(tmp_path, {"metric": "loss", "value": 5})
+    found = {value: checked(tmp_path, check("loss", **rule), value) for value in (False, True)}
+    assert [value for value in found if not found[value].error] == passing
+    assert any(not checked(tmp_path, check("loss", **rule), value).error for value in (0, 1))
 
 
 def test_the_most_exact_entry_and_tolerance_win(tmp_path):

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from slurmgate.agent.failures import some
 from slurmgate.metrics.bounds import in_range, near, no_worse, outcome, show
-from slurmgate.metrics.values import describe, label_key, make_metric, matches
+from slurmgate.metrics.values import BOOLEAN, describe, label_key, make_metric, matches
 from slurmgate.model.config import Better, Check, ShardConfig
 from slurmgate.model.record import CheckResult, Metric
 
 RegressionGate = Callable[[ShardConfig, Metric, float, Better], CheckResult]
+_FOR_A_BOOLEAN = "If that is meant, ask for true with `expect: 1`, or for false with `expect: 0`"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,9 @@ class Checker:
         for metric in chosen:
             if metric["value"] is None:
                 yield outcome(metric, False, "is not a finite number")
+            elif metric["unit"] == BOOLEAN and not _takes_boolean(check, metric["value"]):
+                word = "true" if metric["value"] else "false"
+                yield outcome(metric, False, f"is {word}, not a number. {_FOR_A_BOOLEAN}")
             elif results := list(self._bounds(check, metric, metric["value"])):
                 yield from results
             elif check["baseline"] is None:
@@ -115,3 +119,13 @@ class Checker:
             if close := get_close_matches(check["metric"], found[:1000], n=1):
                 return f"did you mean {close[0]}?"
         return f"the job reported {some(found, 5) or 'nothing'}"
+
+
+def _takes_boolean(check: Check, value: float) -> bool:
+    """Only a check that asks for one of the two does. To any other, false would be a very good latency."""
+    if check["baseline"] is not None or check["regression"] is not None or check["hypothesis"]:
+        return False
+    if check["expect"] is not None:
+        return check["expect"] in (0, 1) and not (check["within"] and check["within"]["amount"])
+    bounds = check["min"], check["max"]
+    return bounds in ((1, None), (1, 1), (None, 0), (0, 0)) or (bounds == (None, None) and bool(value))

@@ -8,7 +8,15 @@ from typing import Any
 from slurmgate.metrics.admissions import admitted_failure, admitted_skip
 from slurmgate.metrics.formats.rows import row_failure
 from slurmgate.metrics.owed import Excuse, Row
-from slurmgate.metrics.values import Admitted, InvalidResult, labels_of, make_metric, shorten, to_number
+from slurmgate.metrics.values import (
+    BOOLEAN,
+    Admitted,
+    InvalidResult,
+    labels_of,
+    make_metric,
+    shorten,
+    to_number,
+)
 from slurmgate.model.record import Metric
 
 MAX_LINE = 2**24
@@ -110,5 +118,5 @@ def line_metrics(line: Mapping[str, Any], number: int | None) -> list[Metric]:
         value = int(given) if isinstance(given, bool) else to_number(given)
         if value is None and given is not None:
             raise InvalidResult(f"the metric {name} is {shorten(json.dumps(given))}, not a number", number)
-        metrics.append(make_metric(name, value, None, labels))
+        metrics.append(make_metric(name, value, BOOLEAN if isinstance(given, bool) else None, labels))
     return metrics

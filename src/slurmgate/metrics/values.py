@@ -16,6 +16,7 @@ _NUMBER = re.compile(
     r"[-+]?(?:(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?|\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)",
     re.ASCII | re.IGNORECASE,
 )
+BOOLEAN = "boolean"  # the unit of a 1 or 0 that was written as true or false
 PADDED = re.compile(r"\d+\.\d*[1-9]0+")  # may be a version, and 2.10 is not 2.1
 
 

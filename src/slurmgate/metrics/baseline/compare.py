@@ -99,6 +99,10 @@ class _Comparison:
     def results(self, metrics: list[Metric]) -> Iterator[CheckResult]:
         labels = self.entry.get("labels", {})
         whole = make_metric(self.check["metric"], None, None, labels)
+        if "value" not in self.entry or "step" in labels:
+            says = f"has no number as its label `step`, by which {self.check['baseline']} lists the values"
+            stepless = (metric for metric in metrics if to_number(metric["labels"].get("step")) is None)
+            yield from (outcome(metric, False, says) for metric in stepless)
         if "value" in self.entry:
             at_step = {"step": labels["step"]} if "step" in labels else {}
             chosen = [metric for metric in metrics if matches(metric["labels"], at_step)]
