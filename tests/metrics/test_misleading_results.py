@@ -186,6 +186,28 @@ def test_each_task_owes_its_result_lines(tmp_path, writers, error):
 
 
 @pytest.mark.parametrize(
+    ("jobs", "names", "count", "warns"),
+    [
+        (["7", "8"], ["out/r.jsonl"], None, True),
+        (["7_0", "7_1"], ["results/submit-0.jsonl"], None, True),
+        (["7", "8"], ["out/r.jsonl"], 1, False),
+        (["7", "8"], ["out/r7.jsonl", "out/r8.jsonl"], None, False),
+        (["7", "8"], ["results/submit-7.jsonl", "results/submit-8.jsonl"], None, False),
+        (["7+0", "7+1"], ["out/r.jsonl"], None, False),
+    ],
+)
+def test_jobs_that_may_have_overwritten_one_file(tmp_path, jobs, names, count, warns):
+    is_out = names[0].startswith("out/")
+    line = json_lines({"lat": 2} if is_out else {"metrics": {"lat": 2}})
+    folder, logs = write(tmp_path / "try-1", dict.fromkeys(names, line)), dict.fromkeys(jobs, ())
+    sources = [source(format="json", file="r*.jsonl")] if is_out else []
+    shard = config(metrics=sources, checks=[check("lat", count=count)], steps=())
+    found = evaluate(shard, [folder], None, suite_folder=None, gate=None, duration_s=1, job_logs=logs)
+    assert found.error is None
+    assert agrees("".join(found.warnings), f"only {names[0]}, so one may have overwritten" if warns else "")
+
+
+@pytest.mark.parametrize(
     ("second", "warns"),
     [("a 1\nb 1\n", False), ("a 1\n", True), ("c 1\n", False), ("a 1\nb 1\nc 1\n", False)],
 )

@@ -118,11 +118,40 @@ def test_what_was_not_read_stands(tmp_path, files, unfetched, expected):
     assert bool(struck(tmp_path, shard, files, unfetched=unfetched).unread) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "last", "expected"),
+    [
+        ("r.csv", "b,\n", True),
+        ("r.csv", "b,1,2\n", True),
+        ("r.csv", "b,\nc", True),
+        ("r.csv", "b,1\n", False),
+        ("r.csv", "b,", False),
+        ("r.csv", "b\0\0\n", False),
+        ("r.csv", "bTraceback (most recent call last):\n", False),
+        ("r.jsonl", '{"op": "b"}', True),
+        ("r.jsonl", '{"op": "b", "loss": }\n', True),
+        ("r.jsonl", '{"op": "b"}\n{"op', True),
+        ("r.jsonl", '{"op": "b", "lo', False),
+        ("b.log", '{"op": "b"}\nTerminated\n', True),
+        ("b.log", '{"op": "b", "loss": 1}\nTerminated\n', False),
+        ("b.log", '{"op": "b", Terminated\n', False),
+    ],
+)
+def test_an_invalid_last_row_stands_unless_it_is_torn(tmp_path, name, last, expected):
+    format, first = ("csv", "op,loss\na,1\n") if name == "r.csv" else ("json", '{"op": "a", "loss": 1}\n')
+    shard = config(steps="ab", metrics=[source(format=format, file=name)], checks=[check("loss", max=1)])
+    assert (
+        stands(struck(tmp_path, shard, {name if name == "b.log" else f"out/{name}": first + last}))
+        == expected
+    )
+
+
 @pytest.mark.parametrize("example", HEALTHY)
 def test_a_file_that_was_only_cut_off_counts_as_read(tmp_path, example):
     healthy, chance = HEALTHY[example], random.Random(example)
     for name, content in healthy.files.items():
-        for at in chance.sample(range(len(content)), min(8, len(content))):
+        ends = [at + 1 for at, byte in enumerate(content) if byte == ord("\n")]
+        for at in [*chance.sample(range(len(content)), min(8, len(content))), *ends[-4:]]:
             files = {**healthy.files, name: content[:at]}
             assert struck(tmp_path, healthy.config(counted=False), files, []).unread is None, content[:at]
 

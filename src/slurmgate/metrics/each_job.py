@@ -6,14 +6,14 @@ from slurmgate.agent.failures import some
 from slurmgate.agent.logs.globs import fits, glob_parts
 from slurmgate.metrics.reading.outputs import takes_every_log
 from slurmgate.metrics.sources import Collector
-from slurmgate.model.config import MetricSource
+from slurmgate.model.config import Check, ShardConfig
 
 _Files = Mapping[str, Sequence[str]]  # by job
 
 
-def require_of_each_job(collector: Collector, logs: _Files, sources: Sequence[MetricSource]) -> None:
+def require_of_each_job(collector: Collector, logs: _Files, config: ShardConfig) -> None:
     """A job that writes to /dev/null has no `logs`, and an empty one was not collected."""
-    globs = [source["file"] or "*.log" for source in sources]
+    globs = [source["file"] or "*.log" for source in config["metrics"]]
     if any(not takes_every_log(glob) and _fit(["run.log", "run-2.log"], glob) for glob in globs):
         for job in (job for job in logs if collector.searched.isdisjoint(logs[job])):
             collector.reject(f"job {job} left no output, and `file` needs numbers from every output")
@@ -30,10 +30,31 @@ def require_of_each_job(collector: Collector, logs: _Files, sources: Sequence[Me
     results = {job: [f"results/submit-{job.removesuffix('+0')}.jsonl"] for job in logs}
     written = {job: collector.checked_results.get(names[0], set()) for job, names in results.items()}
     _compare(collector, written, results, "give the check a `count`")
+    _warn_of_shared_files(collector, {job: [*logs[job], *results[job]] for job in logs}, config["checks"])
     for array in sorted({job.partition("_")[0] for job in logs if "_" in job}):
         tasks = (job for job in logs if job.startswith(f"{array}_"))
         collector.warnings += collector.coverage.uneven(
             {f"the task {job}": [*logs[job], *results[job]] for job in tasks}
+        )
+
+
+def _warn_of_shared_files(collector: Collector, own: _Files, checks: Sequence[Check]) -> None:
+    """Nothing tells who wrote a file, but with fewer files than jobs one may have replaced another's."""
+    uncounted = {check["metric"] for check in checks} - {one["metric"] for one in checks if one["count"]}
+    holding = {name for names in collector.files.values() for name in names}
+    holding.update(name for name, metrics in collector.checked_results.items() if metrics)
+    shared = holding.difference(*own.values()) - {name for name in holding if "/" not in name}
+    # The parts of a heterogeneous job run one script.
+    others = {job.partition("+")[0] for job in own if holding.isdisjoint(own[job])}
+    is_open = any(
+        name in collector.files.get(metric, ()) or metric in collector.checked_results.get(name, ())
+        for metric in uncounted
+        for name in shared
+    )
+    if is_open and len(shared) < len(others):
+        collector.warnings.append(
+            f"{len(others)} jobs left their checked metrics in only {some(sorted(shared), 5)}, so one may "
+            "have overwritten another's. Give each job a file of its own, or the check a `count`"
         )
 
 

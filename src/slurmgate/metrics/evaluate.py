@@ -32,8 +32,8 @@ from slurmgate.metrics.settled import (
     POWER_METRICS,
     Finality,
     Progress,
-    damage_before_the_end,
     failed_values,
+    own_damage,
     progress_of,
     too_slow_already,
 )
@@ -128,7 +128,7 @@ def evaluate(
             if how := _how_partial(source, collector.rejections > rejections):
                 partial.update({metric["name"]: how for metric in collector.metrics[known:]})
     if not killed:
-        require_of_each_job(collector, job_logs, config["metrics"])
+        require_of_each_job(collector, job_logs, config)
     junit = JunitFiles(config, outputs, collector)
     answered, case_error = _judge_cases(config, tries, outputs, collector, junit)
     of_ranks = answered.of_other_ranks if answered else {}
@@ -239,11 +239,7 @@ def _power(
 
 def _unread(collector: Collector, outputs: Outputs) -> str | None:
     unlisted = (f"{name} cannot be listed" for name in outputs.unreadable)
-    return (
-        collector.unread
-        or next(unlisted, None)
-        or damage_before_the_end(outputs.folder, collector.damaged.items())
-    )
+    return collector.unread or next(unlisted, None) or own_damage(outputs.folder, collector.damaged)
 
 
 def _without_skipped_logs(config: ShardConfig, outputs: Outputs) -> ShardConfig:

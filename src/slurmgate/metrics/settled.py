@@ -1,7 +1,8 @@
 """Which failures of a try that broke off are for good: all but those that more output could mend."""
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,12 +11,14 @@ from slurmgate.agent.disk import EARLIER_STARTS
 from slurmgate.agent.protocol import AgentResult, StepResult
 from slurmgate.metrics.checks import Checker
 from slurmgate.metrics.reading.left import read_progress, unchanged_files
+from slurmgate.metrics.reading.text import find_last_words
 from slurmgate.metrics.sources import Collector
 from slurmgate.metrics.values import InvalidResult, label_key, make_metric
 from slurmgate.model.config import ShardConfig
 from slurmgate.model.record import CheckResult, Metric
 
 DURATION = "duration_s"
+_DATA = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".xml")  # A log ends with the words of the fault.
 _POWER_FIGURES = ("avg_power_w", "avg_power_per_gpu_w", "energy_j")
 POWER_METRICS = (*_POWER_FIGURES, *(f"joules_per_{kind}_token" for kind in ("output", "input", "total")))
 
@@ -142,12 +145,37 @@ def _is_settled(check: CheckResult, how: str | None, is_finished: bool) -> bool:
     return (how == "max" and _is_too_high(check, value)) or (how == "min" and _is_too_low(check, value))
 
 
-def damage_before_the_end(folder: Path, damaged: Iterable[tuple[str, InvalidResult]]) -> str | None:
-    """A try that breaks off spoils a file's last line. What follows any other may not have been read."""
-    for name, problem in damaged:
+def own_damage(folder: Path, damaged: Mapping[str, Mapping[int, InvalidResult]]) -> str | None:
+    """An invalid line that the end of the try does not explain. That tears a line, and only the last."""
+    for name, problems in damaged.items():
+        is_data = name.lower().endswith(_DATA)
         with suppress(OSError), (folder / name).open("rb") as file:
-            own = b"".join(itertools.islice(file, (problem.line_number or 1) - 1, problem.line_number))
-            is_followed = name.startswith(EARLIER_STARTS) and own.endswith(b"\n")  # by the next start's lines
-            if is_followed or any(line.strip(b"\0 \t\r\n") for line in file):
-                return problem.at(name)
+            torn = None
+            for number, line in enumerate(file, 1):
+                if torn and line.strip(b"\0 \t\r\n"):  # which may not have been read
+                    return torn.at(name)
+                if not (problem := problems.get(number)):
+                    continue
+                if _is_json_row(line) or (is_data and _is_ended(line, name)):
+                    return problem.at(name)
+                # What else was found may be a gap at the start of the very document that is torn.
+                if is_data and number == next(iter(problems)):
+                    torn = problem
     return None
+
+
+def _is_json_row(line: bytes) -> bool:
+    try:
+        return isinstance(json.loads(line[max(0, line.find(b"{")) :]), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _is_ended(line: bytes, name: str) -> bool:
+    """By its writer, as far as one can tell."""
+    if not line.endswith(b"\n"):
+        return False
+    if name.startswith(EARLIER_STARTS):  # The next start's lines follow it.
+        return True
+    is_row = not name.lower().endswith((".json", ".xml"))  # A document may break off at the end of a line.
+    return is_row and b"\0" not in line and find_last_words(line.decode("utf-8", "replace")) is None

@@ -29,7 +29,6 @@ from slurmgate.model.record import CheckResult, Error, ErrorType, Metric, make_e
 
 MAX_VALUES = 200_000
 _EVENT_FILES = "**/*tfevents*"
-_DATA = (".jsonl", ".json", ".csv", ".tsv", ".xml")  # A log has the words of the fault after its last row.
 REPORTS = "**/*.[xX][mM][lL]"
 
 
@@ -52,7 +51,7 @@ class Collector:
         self.rejections = 0
         self.admitted: list[tuple[str, Admitted]] = []  # each with its file
         self.unread: str | None = None  # the first file that could not be read, and why
-        self.damaged: dict[str, InvalidResult] = {}  # the first invalid line of each data file
+        self.damaged: dict[str, dict[int, InvalidResult]] = {}  # by file and line
         self.sound: set[tuple[str, float | None]] = set()  # checked values of runs that came before any flaw
         self.awaits_files = False
         self._config = config
@@ -157,8 +156,10 @@ class Collector:
             # A later step may yet fill a file that is empty, but it mends no line.
             elif self._is_closed(name) or (name in self._finished and problem.line_number):
                 self.admitted.append((name, Admitted(str(problem), problem.line_number)))
-            elif problem.line_number and folder is None and name.lower().endswith(_DATA):
-                self.damaged.setdefault(name, problem)
+            elif problem.line_number and folder is None:
+                lines = self.damaged.setdefault(name, {})
+                if len(lines) < MAX_VALUES:
+                    lines.setdefault(problem.line_number, problem)
         self.reject(problem.at(name) if name else str(problem), name, problem.line_number, folder)
 
     def note_unread(self, name: str | None, problem: Unread | OSError) -> InvalidResult:
