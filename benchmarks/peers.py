@@ -13,7 +13,7 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
-from stand import Sweep, add_arguments, markdown, open_stand, say
+from stand import Sweep, add_arguments, markdown, median, open_stand, say
 
 FILES = Path(__file__).resolve().with_name("contenders")
 PACKAGES = {
@@ -63,14 +63,6 @@ def measure(stand, names, jobs, sleeps, repeat_under_s):
             took = outcome.problem or f"{outcome.seconds:.2f} s"
             say(f"{title}, {jobs} job(s): {took} {dict(outcome.calls)}")
     return outcomes
-
-
-def median(outcomes, figure, digits):
-    if problem := next((one.problem for one in outcomes if one.problem), None):
-        return problem
-    values = [figure(one) for one in outcomes]
-    spread = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" if len(values) > 1 else ""
-    return f"{statistics.median(values):.{digits}f}{spread}"
 
 
 def calls(outcomes):

@@ -1,11 +1,13 @@
-"""What peers.py and driver.py share: a virtual environment, a lab, and commands timed on it."""
+"""What the benchmarks on Slurm share: a virtual environment, a lab, and commands timed on it."""
 
 import argparse
 import contextlib
+import json
 import os
 import shlex
 import shutil
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -37,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser, cap_s: int) -> None:
     parser.add_argument("--venv", type=Path, help="keep the packages here, and use them again")
     parser.add_argument("--cap", type=float, default=cap_s, help="seconds after which a run is given up")
     parser.add_argument("--conf", action="append", default=[], metavar="LINE", help="add to slurm.conf")
+    parser.add_argument("--port", type=int, help="the first of the lab's ten ports")
 
 
 def say(text):
@@ -45,6 +48,14 @@ def say(text):
 
 def markdown(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def median(outcomes, figure, digits):
+    if problem := next((one.problem for one in outcomes if one.problem), None):
+        return problem
+    values = [figure(one) for one in outcomes]
+    spread = f" ({min(values):.{digits}f} to {max(values):.{digits}f})" if len(values) > 1 else ""
+    return f"{statistics.median(values):.{digits}f}{spread}"
 
 
 @contextlib.contextmanager
@@ -56,7 +67,8 @@ def open_stand(arguments, packages=(), conf=()):
         folder.chmod(0o755)
         venv = _install((arguments.venv or folder / "venv").absolute(), packages)
         say("starting a lab")
-        lab = bring_up(folder / "lab", conf="\n".join([*conf, *arguments.conf]), outlive_caller=False)
+        lines = "\n".join([*conf, *arguments.conf])
+        lab = bring_up(folder / "lab", conf=lines, first_port=arguments.port, outlive_caller=False)
         try:
             yield Stand(folder, venv, lab, arguments.cap)
         finally:
@@ -101,7 +113,8 @@ class Stand:
 class Sweep:
     """A fresh folder for one run of `jobs` jobs. Job I is the line `sh job.sh I`, and leaves proof."""
 
-    def __init__(self, stand, jobs, sleep_s=0.0):
+    def __init__(self, stand, jobs, sleep_s=0.0, keys=()):
+        """`keys` are further ones for the suite's job."""
         self.stand, self.jobs = stand, jobs
         self.folder = folder = Path(tempfile.mkdtemp(dir=stand.folder))
         self.script = folder / "job.sh"
@@ -109,7 +122,7 @@ class Sweep:
         self.script.write_text(f'echo "$1" >> {folder}/started\n{timed}')
         for name in ("started", "ended", "calls"):
             (folder / name).touch()
-        self._write_suite()
+        self._write_suite(keys)
         self._count_slurm_calls()
         self.environ = {
             **stand.lab.env,
@@ -121,10 +134,10 @@ class Sweep:
             "JOB_SCRIPT": str(self.script),
         }
 
-    def _write_suite(self):
-        job = f"{{matrix: {{i: {{range: [1, {self.jobs}]}}}}, run: 'sh {self.script} $i'}}"
+    def _write_suite(self, keys):
+        job = {"matrix": {"i": {"range": [1, self.jobs]}}, "run": f"sh {self.script} $i", **dict(keys)}
         (self.folder / "suite").mkdir()
-        (self.folder / "suite" / "slurmgate.yaml").write_text(f"jobs: {{j: {job}}}\n")
+        (self.folder / "suite" / "slurmgate.yaml").write_text(json.dumps({"jobs": {"j": job}}))
 
     def lines(self, name):
         return (self.folder / name).read_text().splitlines()
