@@ -11,8 +11,18 @@ if TYPE_CHECKING:
 RESULT_FOLDERS = ("out", "results")  # of a try
 RESULT_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".xml", ".txt", ".log")
 EARLIER_STARTS = "results/earlier/"  # then a start's number, and a name in $SLURMGATE_OUT
+HELD_FOLDER = "held"  # in a try's folder: what was written during its hold
 PROGRESS_NAME = "progress.json"  # in a try's folder, for when no result comes
 PROGRESS_VERSION = 1
+
+
+def knock_folder(batch: str, signal: str) -> str:
+    """Not in the try's own folder, where all is evidence."""
+    return f"{batch}/knocks.{os.path.basename(signal)}"
+
+
+def hold_folder(batch: str, signal: str) -> str:
+    return f"{batch}/hold.{os.path.basename(signal)}"
 
 
 def read(path: str) -> bytes:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from slurmgate.interrupt import Abandoned, Interrupt
 
@@ -37,11 +37,20 @@ class Reply:
         return lines[-1] if lines else f"exit code {self.code}"
 
 
+class Attached(NamedTuple):
+    """Runs a command on the host with this process's own input and output."""
+
+    argv: list[str]
+    env: Mapping[str, str]
+
+
 class Transport(Protocol):
     def blocks(self, operation: str) -> bool:
         """Whether the operation may take long enough to need a thread."""
 
     def perform(self, operation: str, arguments: Sequence[Any], timeout: float) -> Any: ...
+
+    def attach(self, argv: Sequence[str], has_terminal: bool) -> Attached: ...
 
     def close(self) -> None: ...
 
@@ -127,6 +136,9 @@ class Host:
 
     def unpack(self, archive: str, folder: str) -> None:
         self._call("unpack", archive, folder, timeout=900)
+
+    def attach(self, argv: Sequence[str], *, has_terminal: bool) -> Attached:
+        return self._transport.attach(argv, has_terminal)
 
     def close(self) -> None:
         self._transport.close()

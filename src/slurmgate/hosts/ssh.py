@@ -1,5 +1,6 @@
 """One lasting OpenSSH session to whichever login host answers, with the relay at its far end."""
 
+import base64
 import contextlib
 import itertools
 import os
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 from slurmgate.agent import share_cache
 from slurmgate.agent.interpreter import IS_NEW_ENOUGH, SEARCH, shell_argv
 from slurmgate.errors import InputError
-from slurmgate.hosts.host import Unreachable
+from slurmgate.hosts.host import Attached, Unreachable
 from slurmgate.hosts.remote import relay
 
 LOGIN_TIMEOUT_S = 35.0  # on top of ConnectTimeout
@@ -27,6 +28,7 @@ _GREETING = b"@slurmgate-listening"
 _NEEDED = ("-T", "-o", "BatchMode=yes", "-o", "RemoteCommand=none", "-o", "LogLevel=ERROR")
 _ALSO_NEEDED = {"sessiontype": "default", "stdinnull": "no", "forkafterauthentication": "no"}  # since 8.7
 _DEFAULTS = {"connecttimeout": "10", "serveraliveinterval": "5"}
+_FINDING_SLURM = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET")
 
 
 class Login(NamedTuple):
@@ -210,6 +212,22 @@ class Ssh:
 
     def perform(self, operation: str, arguments: Sequence[Any], timeout: float) -> Any:
         return self._connect().request(operation, arguments, timeout)
+
+    def attach(self, argv: Sequence[str], has_terminal: bool) -> Attached:
+        """A second login to the host that answers, which finds Slurm as the relay does."""
+        listed = self.perform("run", [["env", "-0"], {}, LOGIN_TIMEOUT_S], 2 * LOGIN_TIMEOUT_S)["out"]
+        settings = [one for one in listed.split("\0") if one.partition("=")[0] in _FINDING_SLURM]
+        script = (
+            f"set +o posix; unset ${{!SLURM_*}} ${{!SRUN_*}}; exec {shlex.join(['env', *settings, *argv])}"
+        )
+        # tcsh has no way to quote just any text.
+        decoding = shell_argv(
+            ['eval "$(echo "$1" | base64 -d)"'], base64.b64encode(os.fsencode(script)).decode()
+        )
+        *login, _ = plan_login(self._hosts[0], self._options, None, self._environ).argv
+        if has_terminal:
+            login.insert(-2, "-tt")
+        return Attached([*login, f"exec {shlex.join(decoding)}"], self._environ)
 
     def close(self) -> None:
         if self._session:

@@ -51,6 +51,9 @@ class Images:
             self._job.current_log = None
         return self._fetched[image]
 
+    def has(self, image: str) -> bool:
+        return image in self._fetched and not self._fetched[image].code
+
     def clean_up(self) -> None:
         argv, allocation = self.runtime.cleanup(), self._job.allocation
         if argv is None:

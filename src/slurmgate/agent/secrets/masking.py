@@ -44,6 +44,10 @@ class Masker:
     def __bool__(self) -> bool:
         return bool(self._forms)
 
+    @property
+    def values(self) -> list[str]:
+        return self._values
+
     def fresh(self) -> Masker:
         """A masker of the same secrets, for another stream."""
         other = Masker(())

@@ -105,6 +105,13 @@ def scancel(cluster: str | None, jobs: Iterable[JobRef]) -> list[str]:
     return ["scancel", *_on(cluster), *sorted(job.id for job in jobs)]
 
 
+def srun_beside(job: JobRef, node: str, step: str, *, has_terminal: bool) -> list[str]:
+    """One task that takes nothing from the job's own steps, and sees all that the job has on that node."""
+    where = [*_on(job.cluster), f"--jobid={job.id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1"]
+    how = ["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--chdir=/", "--export=ALL"]
+    return ["srun", *where, f"--job-name={step}", *how, "--pty" if has_terminal else "--unbuffered"]
+
+
 def scontrol(cluster: str | None, *words: str) -> list[str]:
     return ["scontrol", *_on(cluster), *words]
 

@@ -103,6 +103,18 @@ class SlurmScheduler:
     def outputs(self, job: JobRef) -> dict[str, list[OutputFile]]:
         return read_outputs(self._try(commands.squeue(job.cluster, job.id, commands.OUTPUT_FIELDS)).out)
 
+    def joining(self, job: JobRef, batch: str, step: str, *, has_terminal: bool) -> list[str] | None:
+        """An srun that starts a command beside the job's script. None unless it is that batch's, and runs."""
+        fields = ("JobID", "State", "BatchHost", "Name", "Command")
+        reply = self._ask(commands.squeue(job.cluster, job.id, fields), tolerate="Invalid job id")
+        for line in reply.out.splitlines():
+            plain_id, state, node, *named = [*line.split(commands.SEPARATOR), "", ""]
+            if state == "RUNNING" and any(batch in text for text in named):
+                return commands.srun_beside(
+                    JobRef(plain_id, job.cluster), node, step, has_terminal=has_terminal
+                )
+        return None
+
     def batch_sessions(self, cluster: str | None) -> dict[JobRef, str]:
         """The Unix session that submitted each job. Whoever calls `srun` or `salloc` hears how they end."""
         reply = self._ask(commands.squeue(cluster, names=("JobArrayID", "BatchFlag", "AllocSID")))
