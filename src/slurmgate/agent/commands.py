@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
 
-    from .protocol import Service, Step, Workload
+    from .protocol import Service, Step, Stop, Workload
 
 _STRICT_BASH = '"$BASH" -e -o pipefail -c "$1" "$0"'
 
@@ -56,7 +56,7 @@ while slurmgate_woken=; wait $slurmgate_pid; code=$?; ((code > 128 && slurmgate_
   kill -0 $slurmgate_pid 2>/dev/null || kill $COPROC_PID 2>/dev/null
 done
 slurmgate_pid=
-((code >= 0)) || code=$((slurmgate_term ? 143 : 255))
+{staying}((code >= 0)) || code=$((slurmgate_term ? 143 : 255))
 [ "$code/$slurmgate_cont/$slurmgate_term" != 0/1/1 ] || code=143
 status=$(({status}))
 set -C
@@ -78,6 +78,14 @@ _TETHER = f"""\
 ) <&0 & ) &>/dev/null
 exec </dev/null
 """
+# While a replica is being stopped, the end of a rank's script must not end its children or the other ranks.
+_STAYING = """\
+if [ -e "$SLURMGATE_NOTES.stopping" ]; then
+  SECONDS=0
+  until ((slurmgate_term || SECONDS > {seconds:.0f})); do read -t 0.1 -u "${{COPROC[0]}}" || sleep 0.1; done
+fi 2>/dev/null
+"""
+STOP_MARGIN_S = 60.0  # beyond a service's grace, for the helper that stops it to start and to answer
 # Without cgroups, Slurm loses track of a rank's daemons and srun waits for them to close its output. As in
 # `background`, filters get time to finish. Only programs' names are noted: nothing masks a note.
 # Slurm's TERM may end the script a moment before it reaches this wrapper.
@@ -100,7 +108,7 @@ end() {{
 if [ -n "$slurmgate_term" ] && ((code)); then
   read -r slurmgate_grace <"$SLURMGATE_NOTES.grace"
   while look && slurmgate_clock && ((slurmgate_now - slurmgate_since < slurmgate_grace)); do sleep 0.1; done
-  kill -KILL $work $filters
+  kill -KILL $work $filters && killed+=$'late\\n'
 elif look && {{ sleep 0.2; look; }}; then
   end left "$work"; kill -KILL $work
   SECONDS=0
@@ -110,6 +118,14 @@ fi
 echo "${{killed}}end $code" >>"$slurmgate_note"
 exit "$status"
 """
+# One command for all the attempts, as each start of one may cost an srun and a container. 126 and 127 last.
+_UNTIL_READY = """\
+until said=$("$BASH" -e -o pipefail -c {run} "$0" 2>&1); do
+  code=$?
+  printf 'its check exited with code %s%s\\n' $code "${{said:+: ${{said##*$'\\n'}}}}"
+  ((code != 126 && code != 127)) || exit $code
+  if ((SECONDS < 5)); then sleep 0.2; else sleep 1; fi
+done"""
 _NOTE_START = 'echo started >"$SLURMGATE_NOTES"'
 
 # srun's flags that can change how many tasks there are, or where. Slurm takes any unambiguous start of one.
@@ -167,6 +183,8 @@ class Command:
         self.tasks: int | None = None  # per node; None is one process that is told of no rank
         self.gpus: list[int] | None = None  # None is all of them
         self.is_service = False
+        self.srun: list[str] = []  # a service's own flags
+        self.stop: Stop | None = None
 
     @property
     def ranks(self) -> int:
@@ -204,8 +222,20 @@ def replica_commands(service: Service, workload: Workload) -> list[Command]:
         command.nodes = placement["nodes"] or [0]
         command.tasks = service["tasks"] or (1 if len(command.nodes) > 1 else None)
         command.gpus = placement["gpus"] if workload["resources"]["gpus"] else None
+        command.srun, command.stop = service.get("srun", []), service.get("stop")
         commands.append(command)
     return commands
+
+
+def ready_command(service: Service, replica: Command) -> Command | None:
+    """For `ready.run`: where the replica's first rank is, and with what that sees."""
+    if not service["ready"] or service["ready"]["kind"] != "run":
+        return None
+    run = _UNTIL_READY.format(run=shell_line([service["ready"]["target"]]))
+    command = Command(f"{replica.name}.ready", run, replica.image, dict(replica.env))
+    command.env.pop("SLURMGATE_STOP_MARK", None)
+    command.nodes, command.gpus = replica.nodes[:1], replica.gpus
+    return command
 
 
 def commands_of(workload: Workload) -> list[Command]:
@@ -225,7 +255,9 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
         preamble += _RANK_VARIABLES if command.tasks else ""
         status = "code ? code : 1" if command.is_service else "code"  # a service must not end at all
         tether = _TETHER if command.is_tethered else ""
-        wrapper = preamble + _RANK.format(bash=_STRICT_BASH, status=status, tether=tether) + _END_LEFTOVERS
+        staying = _STAYING.format(seconds=command.stop["grace_s"] + STOP_MARGIN_S) if command.stop else ""
+        rank = _RANK.format(bash=_STRICT_BASH, status=status, tether=tether, staying=staying)
+        wrapper = preamble + rank + _END_LEFTOVERS
         return ["bash", "-c", wrapper, command.name, command.run]
     preamble += f"{_NOTE_START}\n" if command.image else ""
     if preamble:
@@ -273,7 +305,7 @@ def node_order(nodes: Sequence[str], environ: Mapping[str, str]) -> list[str]:
 
 def own_srun_flags(command: Command, workload: Workload) -> list[str]:
     """The suite's. Only the end of its srun shows that a service's rank was killed, so that stays certain."""
-    flags = workload["srun"]
+    flags = [*workload["srun"], *command.srun]
     relaxed = command.is_service and any(
         flag.startswith("--k") or "K" in flag.partition("=")[0] for flag in flags
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .commands import Command, bash_argv, commands_of
+from .commands import Command, bash_argv, commands_of, ready_command, replica_commands
 from .containers.runtimes import RUNTIMES, ContainerRuntime
 from .sizing import sized_srun
 
@@ -28,6 +28,10 @@ def describe(workload: Workload, launch: Launch) -> list[Described]:
         for index, probe in enumerate(workload["probes"])
     ]
     commands += sorted(commands_of(workload), key=lambda command: not command.is_service)
+    for service in workload["services"]:
+        for replica in replica_commands(service, workload):
+            if check := ready_command(service, replica):
+                commands.insert([one.name for one in commands].index(replica.name) + 1, check)
     container = workload["container"]
     runtime = RUNTIMES[container["runtime"]](container, launch, TRY_FOLDER, {}) if container else None
     return [_describe(command, workload, launch, runtime) for command in commands]
@@ -38,7 +42,7 @@ def _describe(
 ) -> Described:
     flags: list[str] = []
     outer: list[str] = []
-    needs_srun = bool(command.tasks) or command.nodes != [0]
+    needs_srun = bool(command.tasks or command.srun) or command.nodes != [0]
     if command.image and runtime:
         wrapping = runtime.wrap_command(
             command, workload, {**workload["env"], **command.env, "<SLURMGATE_*>": ""}

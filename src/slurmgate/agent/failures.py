@@ -87,6 +87,13 @@ def signal_warning(who: str, name: str) -> str:
     return f"{who} received {name}, as from --signal before a time limit, so its work may be cut short"
 
 
+def kill_warning(service: str, signal: str, grace_s: float) -> str:
+    return (
+        f"service {service} was still running {duration(grace_s)} after SIG{signal} and was killed, "
+        "so what it writes as it shuts down may be missing; give it a longer `stop: {grace: ...}`"
+    )
+
+
 def duration(seconds: float) -> str:
     """In a suite's own spelling: `45s`, `10m`, `2h`."""
     for unit, size in (("h", 3600), ("m", 60)):

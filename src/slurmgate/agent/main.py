@@ -33,6 +33,7 @@ HELPERS = {
     "node-facts": "node.gpu_tools",
     "sample-power": "node.power",
     "hold-port": "launch.network",
+    "stop-services": "services.shutdown",
     "image": "containers.cache",
 }
 
@@ -136,6 +137,7 @@ def _end(run: Run) -> int:
         # A script's TERM handler is used to all the time that Slurm gives, so the result cannot wait for it.
         _attempt(job, lambda: _write_result(run))
         grace_s = SCRIPT_GRACE_S
+    _attempt(job, run.stop_services)
     _attempt(job, lambda: run.launcher.stop_everything(grace_s))
     _attempt(job, job.check_watchdog)
     for work in job.after_stop:

@@ -70,12 +70,23 @@ class Placement(TypedDict):
 
 
 class Readiness(TypedDict):
-    kind: Literal["http", "tcp", "log"]
-    target: str  # a path, nothing, or a regular expression
+    kind: Literal["http", "tcp", "log", "run"]
+    target: str  # a path, nothing, a regular expression, or a command
     timeout_s: float
 
 
-class Service(TypedDict):
+class Stop(TypedDict):
+    signal: str  # such as INT
+    grace_s: float
+
+
+class _OptionalService(TypedDict, total=False):
+    ports: list[str]  # the names of those beside $PORT
+    srun: list[str]  # extra flags, after the workload's
+    stop: Stop  # without it, the service ends with the rest of the job
+
+
+class Service(_OptionalService):
     name: str
     run: str
     tasks: int | None  # per node; None runs one process on each of the replica's nodes
@@ -122,7 +133,7 @@ class PowerRules(TypedDict):
 
 
 class _OptionalWorkload(TypedDict, total=False):
-    files: dict[str, str]  # by name; the driver writes them
+    files: dict[str, str]  # by name; the driver writes them. They and any `env` may hold `marks`
 
 
 class Workload(_OptionalWorkload):

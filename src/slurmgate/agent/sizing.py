@@ -55,7 +55,7 @@ def sized_srun(
 
 def task_variables(command: Command, workload: Workload, of_job: Mapping[str, str]) -> dict[str, str]:
     """srun takes a count of ranks for each GPU or for each node, never both. Frameworks read the latter."""
-    if command.tasks and _value(workload["srun"], _PER_GPU) is not None:
+    if command.tasks and _value(own_srun_flags(command, workload), _PER_GPU) is not None:
         return {}
     per_gpu = of_job.get("SLURM_NTASKS_PER_GPU") or of_job.get("SLURM_NTASKS_PER_TRES")
     if per_gpu and int(per_gpu) * workload["resources"]["gpus"] == command.tasks:

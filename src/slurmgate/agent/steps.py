@@ -14,7 +14,7 @@ from .node import holdings, survey
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
     from .fail_on.patterns import Patterns
     from .failures import Exit
@@ -58,6 +58,7 @@ class Run:
         self._result_ends: dict[str, tuple[int, bytes, str]] = {}  # size, last bytes, and the step
         self._patterns: Patterns | None = None
         self._services: Services | None = None
+        self.stop_services: Callable[[], None] = lambda: None  # before the rest of the workload
 
     def run(self) -> None:
         try:
@@ -203,6 +204,7 @@ class Run:
             images = self.launcher.images.fetch_all()
             for facts in self.environment.values() if images else ():
                 facts["image"] = images
+        self.launcher.fill_files(job.launch["env"].get("SLURMGATE_FILES"))
         survey.run_probes(self.launcher, self.environment)
         if workload["fail_on"]:
             from .fail_on.patterns import Patterns
@@ -215,6 +217,7 @@ class Run:
             from .services.replicas import Services
 
             self._services = Services(self.launcher)
+            self.stop_services = self._services.stop
             self._services.start()
         if job.loop.orphans():
             self.launcher.background.before_steps()

@@ -72,6 +72,7 @@ def _readiness(ready: Readiness | None) -> str:
     sign = {
         "http": f"GET {ready['target']} succeeds",
         "tcp": "its port is open",
+        "run": "the next command succeeds",
         "log": f"its log matches {ready['target']!r}",
     }
     return f"a service, ready when {sign[ready['kind']]}, within {duration(ready['timeout_s'])}"

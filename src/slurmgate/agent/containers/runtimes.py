@@ -132,7 +132,9 @@ class ContainerRuntime(ABC):
         is_probed = any(probe["image"] == image for probe in workload["probes"])
         cases = workload["cases"]
         restarts = cases is not None and any(command.name == cases["step"] for command in users)
-        if not self._extracts_ahead(users, is_probed or restarts or len(users) > 1):
+        checked = [one for one in workload["services"] if one["ready"] and one["ready"]["kind"] == "run"]
+        is_checked = any(service["image"] == image for service in checked)
+        if not self._extracts_ahead(users, is_probed or is_checked or restarts or len(users) > 1):
             return None
         command = Command(_EXTRACTION, "true", image, {})
         command.nodes = sorted(nodes | {0} if is_probed else nodes)

@@ -66,9 +66,7 @@ class Background:
         def is_settled() -> bool:
             found, now = left(), time.monotonic()
             self._stuck.difference_update(found)
-            self._stuck.update(
-                busy := [pid for pid in found if _pipe_state(pid) and not _is_asynchronous(pid)]
-            )
+            self._stuck.update(busy := [pid for pid in found if pipe_state(pid) and not is_asynchronous(pid)])
             is_printing = now - max(log.grown_at, ended_at) < LAST_OUTPUT_WAIT_S
             return not (busy or (found and is_printing and now - ended_at < PRINTING_WAIT_S))
 
@@ -95,7 +93,7 @@ class Background:
         """Ends all but the filters and lets those finish. The caller ends what is left then."""
         job, loop = self._job, self._job.loop
         orphans = loop.orphans()
-        readers = set(filter(_reads_a_pipe, loop.workload()))
+        readers = set(filter(reads_a_pipe, loop.workload()))
         owners = {pid: self._owner(pid) for pid in orphans | readers}
         filters = {pid for pid in readers if self._is_filter(pid, owners[pid])}
         self._warn_of_failures()
@@ -120,15 +118,15 @@ class Background:
             {
                 pid: owners[pid]
                 for pid in find(filters) & filters
-                if owners[pid] in self._ended or _pipe_state(pid) & select.POLLIN
+                if owners[pid] in self._ended or pipe_state(pid) & select.POLLIN
             },
         )
 
     def _is_filter(self, reader: int, owner: str | None) -> bool:
-        if owner in self._steps and _is_asynchronous(reader):
+        if owner in self._steps and is_asynchronous(reader):
             return False
         # One that has read to the end and runs on waits for nothing that is about to be stopped.
-        return owner in self._ended or _pipe_state(reader) != select.POLLHUP
+        return owner in self._ended or pipe_state(reader) != select.POLLHUP
 
     def _wait(self, done: Callable[[], bool], seconds: float) -> None:
         """Other processes' children end unannounced, and a look at them all is too dear for every turn."""
@@ -178,22 +176,22 @@ def _without_waiting_shells(pids: Iterable[int]) -> list[int]:
     return [pid for pid in parents if pid not in waiting or _read(pid, "comm").strip() not in _SHELLS]
 
 
-def _reads_a_pipe(pid: int) -> bool:
+def reads_a_pipe(pid: int) -> bool:
     try:
         return os.readlink(f"/proc/{pid}/fd/0").startswith("pipe:")
     except OSError:
         return False
 
 
-def _is_asynchronous(pid: int) -> bool:
+def is_asynchronous(pid: int) -> bool:
     """A script's `&` makes a command ignore INT and QUIT."""
     mask = _read(pid, "status").partition("SigIgn:")[2].split()
     return bool(mask) and int(mask[0], 16) & 0b110 == 0b110
 
 
-def _pipe_state(pid: int) -> int:
+def pipe_state(pid: int) -> int:
     """POLLIN if it has unread input and POLLHUP if no more can come; 0 if it is idle or reads no pipe."""
-    if not _reads_a_pipe(pid):
+    if not reads_a_pipe(pid):
         return 0
     try:
         pipe = os.open(f"/proc/{pid}/fd/0", os.O_RDONLY | os.O_NONBLOCK)

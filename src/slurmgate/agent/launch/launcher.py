@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
-from .. import disk
+from .. import disk, marks
 from ..commands import bash_argv, may_resize
+from ..failures import kill_warning
 from ..process import processes
 from ..process.loop import RELAY_S
 from ..secrets.secrecy import NOT_SECRETS_VARIABLE
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from ..job import Job
     from ..process.loop import Child
     from ..process.output import Sink
+    from .addresses import Addresses
     from .background import Background
     from .images import Images
     from .network import Network
@@ -33,6 +35,8 @@ class Launcher:
         self.shared_env: dict[str, str] = {}  # the services' addresses
         self.images: Images | None = None
         self._network: Network | None = None
+        self._addresses: Addresses | None = None
+        self._replicas: dict[str, Task] = {}  # the services' that end with the rest of the job
         self._background: Background | None = None
         self._groups: dict[int, str] = {}  # the name of the command that leads each process group
         self._sruns: list[SrunTask] = []
@@ -48,6 +52,19 @@ class Launcher:
         return self._network
 
     @property
+    def addresses(self) -> Addresses:
+        if self._addresses is None:
+            from .addresses import Addresses
+
+            self._addresses = Addresses(self.job, self.network)
+        return self._addresses
+
+    def fill_files(self, folder: str | None) -> None:
+        """Puts the services' addresses into a shard's $SLURMGATE_FILES."""
+        if folder and self.job.workload["services"]:
+            self.addresses.fill_files(folder)
+
+    @property
     def background(self) -> Background:
         if self._background is None:
             from .background import Background
@@ -59,7 +76,7 @@ class Launcher:
         """What a command gets on top of the inherited environment, and of its image's."""
         job = self.job
         not_secrets = job.launch.get("not_secrets")  # for a slurmgate inside the job
-        return {
+        variables = {
             # Python holds back what it prints into a pipe, which would delay readiness and `fail_on`.
             "PYTHONUNBUFFERED": job.environ.get("PYTHONUNBUFFERED", "1"),
             **job.workload["env"],
@@ -73,10 +90,15 @@ class Launcher:
             "SLURMGATE_SHARD": job.launch["shard"],
             "SLURMGATE_TRY": str(job.launch["try_number"]),
         }
+        if job.workload["services"] and any(marks.START in value for value in variables.values()):
+            return self.addresses.fill_env(variables)
+        return variables
 
     def start(self, command: Command, out: Sink | None = None, err: Sink | None = None) -> Task:
         """Output goes to the command's log unless `out` is given."""
         task = self._latest[command.name] = self._start(command, out, err)
+        if command.is_service and not command.stop:
+            self._replicas[command.name] = task
         return task
 
     def _start(self, command: Command, out: Sink | None, err: Sink | None) -> Task:
@@ -118,7 +140,7 @@ class Launcher:
         allocation = self.job.allocation
         elsewhere = [allocation.nodes[index] for index in command.nodes] != [allocation.here]
         is_contained = command.image and self.images and self.images.runtime.needs_srun
-        return allocation.on_slurm and bool(command.tasks or elsewhere or is_contained)
+        return allocation.on_slurm and bool(command.tasks or command.srun or elsewhere or is_contained)
 
     def name_groups(self, name: str, children: Sequence[Child]) -> None:
         """So that what they leave running can be told from the rest."""
@@ -143,8 +165,11 @@ class Launcher:
             srun.output.is_being_stopped = not (job.failure or srun.is_gone())
         warn = not job.has_had_term()
         job.loop.watchdog.tell("warned")
+        late: list[Task] = []
         if warn:
+            running = [srun for srun in self._sruns if srun in self._replicas.values() and not srun.is_gone()]
             self._warn_ranks(self._sruns, grace_s)
+            late += [srun for srun in running if srun.outlasted_grace()]
             self._warn_own_steps(job.loop.workload())
         else:
             grace_s = job.pass_term_on(grace_s)
@@ -153,6 +178,11 @@ class Launcher:
                 self.background.stop(grace_s, warn)
         finally:
             job.loop.stop_workload(grace_s, warn)
+        for name, task in self._replicas.items() if warn and not job.failure else ():
+            killed = not task.is_srun and job.loop.killed_groups & {child.pid for child in task.children}
+            if killed or task in late:
+                job.warnings.append(kill_warning(name, "TERM", grace_s))
+        self._replicas.clear()
         for path, _ in disk.files_below(job.path("ranks")) if self._noted else ():
             disk.remove(path)
 
@@ -198,7 +228,7 @@ class Launcher:
         flags, prefix, env = self._in_image(command, variables)
         environ = {**job.environ, **variables}
         nodes = [job.allocation.nodes[index] for index in command.nodes]
-        cpus = max(1, self._cpus_per_node(environ) // tasks)
+        cpus = max(1, self._cpus_per_node(command, environ) // tasks)
         srun, own_flags = sized_srun(command, job.workload, nodes, cpus, environ)
         flags += own_flags
         argv = [*srun, *flags, *prefix, *bash_argv(command, under_srun=True)]
@@ -221,13 +251,13 @@ class Launcher:
         self._sruns.append(SrunTask(job, child, output, bool(command.tasks), path, notes))
         return self._sruns[-1]
 
-    def _cpus_per_node(self, environ: Mapping[str, str]) -> int:
+    def _cpus_per_node(self, command: Command, environ: Mapping[str, str]) -> int:
         """As srun will count them. The job's own count has already left out the threads that it declined."""
         from ..sizing import threads_wanted
 
         job = self.job
         cpus = job.allocation.cpus_per_node
-        if wanted := threads_wanted(job.workload["srun"], environ):
+        if wanted := threads_wanted([*job.workload["srun"], *command.srun], environ):
             counted = job.environ.get("SLURM_THREADS_PER_CORE") or self.network.threads_per_core()
             cpus = cpus * min(wanted, int(counted)) // int(counted)
         return min(cpus, job.workload["resources"]["cpus"] or cpus)

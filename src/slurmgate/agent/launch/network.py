@@ -13,7 +13,10 @@ from .tasks import GRACE_S, Task, start_helper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
     from ..job import Job
+    from ..process.loop import Child
     from ..protocol import FailureKind
 
 LOOPBACK = "127.0.0.1"
@@ -26,6 +29,7 @@ HOLD_TIMEOUT_S = 120.0
 class Network:
     def __init__(self, job: Job) -> None:
         self._job = job
+        self.holders: list[Child] = []  # the sruns that keep ports on other nodes
         self._shown: dict[str, dict[str, str]] | None = None
         self._reservations: list[socket.socket] = []
         self._ports: dict[tuple[int, str], int] = {}
@@ -47,11 +51,22 @@ class Network:
 
     def port(self, index: int, purpose: str) -> int:
         """A free port on that node; the same one each time for one purpose."""
-        if (index, purpose) not in self._ports:
-            node = self._job.allocation.nodes[index]
-            here = node == self._job.allocation.here
-            self._ports[index, purpose] = reserve_port(self._reservations) if here else self._reserve_on(node)
+        self.reserve({index: [purpose]})
         return self._ports[index, purpose]
+
+    def reserve(self, purposes: Mapping[int, Sequence[str]]) -> None:
+        """By node. One srun holds all that other nodes owe."""
+        allocation, wanted = self._job.allocation, {}
+        for index, named in purposes.items():
+            keys = [(index, purpose) for purpose in named if (index, purpose) not in self._ports]
+            if allocation.nodes[index] == allocation.here:
+                self._ports.update((key, reserve_port(self._reservations)) for key in keys)
+            elif keys:
+                wanted[allocation.nodes[index]] = keys
+        if wanted:
+            held = self._reserve_on(list(wanted), max(map(len, wanted.values())))
+            for node, keys in wanted.items():
+                self._ports.update(zip(keys, held[node]))
 
     def _nodes(self) -> dict[str, dict[str, str]]:
         if self._shown is None:
@@ -72,20 +87,26 @@ class Network:
                 shown[fields["NodeName"]] = fields
         return shown
 
-    def _reserve_on(self, node: str) -> int:
+    def _reserve_on(self, nodes: list[str], count: int) -> dict[str, list[int]]:
         output = bytearray()
 
-        def announced() -> list[bytes]:
-            return [line for line in bytes(output).split(b"\n")[:-1] if line.startswith(b"port=")]
+        def announced() -> dict[str, list[int]]:
+            lines = (line.split() for line in output.decode(errors="replace").split("\n")[:-1])
+            return {words[1]: list(map(int, words[2:])) for words in lines if words[:1] == ["ports"]}
 
-        task = start_helper(self._job, ["hold-port"], [node], output.extend)
-        self._job.wait(lambda: announced() or task.exit(), HOLD_TIMEOUT_S)
-        if not announced():
+        def silent() -> list[str]:
+            return sorted(nodes - announced().keys())
+
+        task = start_helper(self._job, ["hold-port", str(count)], nodes, output.extend)
+        self.holders += task.children
+        self._job.wait(lambda: not silent() or task.exit(), HOLD_TIMEOUT_S)
+        if silent():
+            node = silent()[0]
             self._job.rule_out_cancellation(task.children[0].code)
             reason = " ".join(output.decode(errors="replace").split())[-300:] or "no answer"
             kind: FailureKind = "launch" if task.children[0].code == 0 else "agent"  # it never ends by itself
             raise Ended(kind, f"cannot reserve a port on {node}: {reason}", node=node)
-        return int(announced()[0].partition(b"=")[2])
+        return announced()
 
 
 def reserve_port(reservations: list[socket.socket]) -> int:
@@ -121,8 +142,9 @@ def _ephemeral_ports() -> range:
 
 
 def main(argv: list[str]) -> int:
-    """`hold-port`: reserves a port on this node, prints it, and holds it until the job ends."""
+    """`hold-port COUNT`: reserves ports on this node, prints them, and holds them until the job ends."""
     reservations: list[socket.socket] = []
-    print(f"port={reserve_port(reservations)}", flush=True)
+    ports = [reserve_port(reservations) for _ in range(int(argv[0]))]
+    print("ports", os.environ.get("SLURMD_NODENAME"), *ports, flush=True)
     while True:
         time.sleep(3600)

@@ -7,6 +7,7 @@ rank ran. Each rank has a file to itself, since NFS loses appends from several n
     signal NAME         for each USR1, USR2 or TERM that it got
     left PROGRAM        for each process that it left running, which was killed
     cut PROGRAM         for each that was killed while it may still have held output
+    late                if it killed what was still shutting down when its grace ran out
     adrift              if it ended itself for hearing nothing from the job's first node
     end CODE            last
 """
@@ -32,6 +33,7 @@ class Note:
         self.cut: list[str] = []
         self.signals: list[str] = []
         self.is_adrift = False
+        self.was_late = False
 
 
 def parse_note(rank: int, data: bytes) -> Note | None:
@@ -44,7 +46,7 @@ def parse_note(rank: int, data: bytes) -> Note | None:
     entries = [line.partition(" ")[::2] for line in lines[1:]]
     note.left = [value for kind, value in entries if kind == "left"]
     note.signals = [value for kind, value in entries if kind == "signal"]
-    note.is_adrift = "adrift" in lines
+    note.is_adrift, note.was_late = "adrift" in lines, "late" in lines
     note.cut = [value for kind, value in entries if kind == "cut"]
     if entries and not rest and entries[-1][0] == "end" and entries[-1][1].isdecimal():
         note.code = int(entries[-1][1])

@@ -183,6 +183,18 @@ class SrunTask(Task):
         except OSError:
             pass
 
+    def expect_stop(self) -> None:
+        try:
+            disk.write(self._path + ".stopping", b"")
+        except OSError:
+            pass
+
+    def outlasted_grace(self) -> bool:
+        """Ask when that has just run out."""
+        self._notes.read()
+        is_running = self._srun.code is None and bool(self._notes.unfinished())
+        return is_running or any(note.was_late for note in self._notes.by_rank.values())
+
     def running_step(self) -> str | None:
         """As scancel names it."""
         note = self._read("step") if self._srun.code is None else []

@@ -66,6 +66,9 @@ class Task:
         """What the ranks' notes say beside how they ended."""
         return []
 
+    def expect_stop(self) -> None:
+        """Before its own `stop` signal."""
+
     def wait(self) -> Exit:
         while (ending := self.exit()) is None:
             self._job.wait(self.exit)

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 class Tail:
     """Of a file that is only ever appended to, as the agent's logs are."""
 
-    def __init__(self, path: str, skimmer: Skimmer | None = None) -> None:
+    def __init__(self, path: str, skimmer: Skimmer | None = None, start: int = 0) -> None:
         self.path = path
         self._skimmer = skimmer
-        self._start_at(0)
+        self._start_at(start)
 
     def windows(self, final: bool = False) -> Iterator[Window]:
         """What the file has gained. Unless `final`, an unfinished last line gets one more call to finish."""

@@ -58,6 +58,7 @@ class Loop:
         self.forward_to: Child | None = None  # gets USR1 and USR2
         self.relays: set[int] = set()  # sruns whose tasks get their TERM from scancel, and that scancel
         self.orphan_codes: dict[int, int | None] = {}  # for the processes that are entered here
+        self.killed_groups: set[int] = set()  # those of the processes that outlasted their grace
         self._children: dict[int, Child] = {}
         self._forks: list[Child] = []
         self._streams: list[Stream] = []
@@ -234,7 +235,7 @@ class Loop:
         pause = 0.002
         while found and time.monotonic() < kill_at + KILL_WAIT_S:
             if time.monotonic() >= kill_at:
-                processes.send(found, SIGKILL)
+                self._kill(found)
             self.wait(lambda: False, pause)
             pause = min(pause * 2, 0.05)
             found = find()
@@ -245,9 +246,13 @@ class Loop:
         until = time.monotonic() + grace_s + RELAY_S
         while (found := find()) and time.monotonic() < until:
             self.wait(lambda: False, 0.05)
-        processes.send(found - self.relays, SIGKILL)
+        self._kill(found - self.relays)
         processes.send(found & self.relays, SIGTERM)
         return found
+
+    def _kill(self, pids: set[int]) -> None:
+        self.killed_groups |= processes.groups_of(pids)
+        processes.send(pids, SIGKILL)
 
     def _take_over(self, streams: list[Stream]) -> None:
         for stream in streams:

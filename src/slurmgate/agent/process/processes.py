@@ -90,8 +90,26 @@ def is_pending(pid: int, signal: int) -> bool:
     return bool(int(_status(pid, b"ShdPnd") or b"0", 16) >> (signal - 1) & 1)
 
 
+def ignores(pid: int, signal: int) -> bool:
+    return bool(int(_status(pid, b"SigIgn") or b"0", 16) >> (signal - 1) & 1)
+
+
+def program(pid: int) -> bytes:
+    return _status(pid, b"Name")
+
+
 def is_srun(pid: int) -> bool:
-    return _status(pid, b"Name") == b"srun"
+    return program(pid) == b"srun"
+
+
+def groups_of(pids: Iterable[int]) -> set[int]:
+    groups = set()
+    for pid in pids:
+        try:
+            groups.add(os.getpgid(pid))
+        except OSError:
+            continue
+    return groups
 
 
 def send(pids: Iterable[int], signal: int) -> None:

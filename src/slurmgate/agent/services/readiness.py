@@ -18,10 +18,13 @@ REFUSAL_TIMEOUT_S = 0.2
 TCP_LISTEN = b"0A"
 
 
-def await_ready(ready: Readiness, host: str, port: int, log_path: str) -> None:
-    """Returns once it is ready, and until then prints each new reason why it is not."""
+def await_ready(ready: Readiness, host: str, port: int, log_path: str, log_start: int) -> None:
+    """Returns once it is ready, and until then prints each new reason why it is not.
+
+    What the log holds before `log_start` is from an earlier start of the service.
+    """
     if ready["kind"] == "log":
-        problem = _log_problem(ready["target"], log_path)
+        problem = _log_problem(ready["target"], log_path, log_start)
     elif ready["kind"] == "http":
         problem = lambda: _http_problem(host, port, ready["target"])  # noqa: E731
     else:
@@ -83,11 +86,11 @@ def _http_problem(host: str, port: int, path: str) -> str | None:
     return None if 200 <= status < 400 else f"GET {path} answered {status}"
 
 
-def _log_problem(regex: str, path: str) -> Callable[[], str | None]:
+def _log_problem(regex: str, path: str, start: int) -> Callable[[], str | None]:
     from ..logs.matching import Pattern
     from ..logs.tailing import Tail
 
-    pattern, tail = Pattern(regex), Tail(path)
+    pattern, tail = Pattern(regex), Tail(path, start=start)
 
     def problem() -> str | None:
         found = any(map(pattern.is_printed, tail.windows()))

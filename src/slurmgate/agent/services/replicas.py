@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import time
 
-from ..commands import replica_commands
+from .. import marks
+from ..commands import ready_command, replica_commands
 from ..failures import Ended, duration
+from ..launch.tasks import Task
 from ..process.loop import TICK_S
 from ..process.output import Stream
 from .readiness import await_ready, is_listening_here, refuses
+from .stopping import new_mark, stop_replicas
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ..commands import Command
+    from ..launch.addresses import Endpoint
     from ..launch.launcher import Launcher
-    from ..launch.tasks import Task
-    from ..process.loop import Child
     from ..protocol import Service
 
 # A dying server drops its connections first, and may then take seconds to let go of its GPUs and exit.
@@ -25,41 +27,85 @@ LEAST_LIFE_S = 1.0  # of a service without `ready`, or a quick step would outrun
 START_WAIT_S = 600.0  # for the ranks of a service without `ready`; a container may take minutes to unpack
 START_POLL_S = 0.05
 LAST_OUTPUT_WAIT_S, QUIET_S = 2.0, 0.5
+KEPT_REASON_BYTES, LONGEST_REASON = 1 << 16, 300
 
 
 class Replica:
-    def __init__(self, launcher: Launcher, service: Service, command: Command) -> None:
+    def __init__(self, launcher: Launcher, service: Service, command: Command, endpoint: Endpoint) -> None:
         self.service = service
         command.nodes = launcher.job.allocation.in_rank_order(command.nodes)
-        self.host = launcher.network.address(command.nodes[0])
-        self.port = launcher.network.port(command.nodes[0], f"service {command.name}")
-        self.url = (
-            f"http://[{self.host}]:{self.port}" if ":" in self.host else f"http://{self.host}:{self.port}"
-        )
+        own = endpoint.values(service["name"])  # In its own `env`, a service's address is the replica's.
+        command.env = {name: marks.fill(value, own) for name, value in command.env.items()}
+        command.env.update(endpoint.variables())
+        if command.stop:
+            command.env["SLURMGATE_STOP_MARK"] = new_mark()
+        self.host, self.port = endpoint.host, endpoint.port
         self.name = command.name
         self.log_name = f"{command.name}.log"
         self.task: Task | None = None
         self._launcher = launcher
         self._command = command
-        self._waiter: Child | None = None
+        self._waiter: Task | None = None  # until the replica is ready
+        self._timeout_s = service["ready"]["timeout_s"] if service["ready"] else START_WAIT_S
+        self._log_start = 0
+        self._was_ready = False
         self._reasons = bytearray()
-        self._started_at = 0.0
+        self._started_at = self._asked_at = 0.0
         self._has_listened = False
         self._port_looked_at = 0.0
 
     @property
     def is_ready(self) -> bool:
         """Rank 0 may answer while others have never started."""
-        answers = self._waiter is None or self._waiter.code == 0
-        return self.task is not None and answers and self.task.has_started()
+        if self._waiter and (answer := self._waiter.exit()) and not answer.code:
+            self._waiter = None
+        return self.task is not None and self._waiter is None and self.task.has_started()
 
     def start(self) -> None:
+        self._log_start = self._launcher.job.log(self.name).size()
+        task = self._launcher.start(self._command)
+        self._started_at = time.monotonic()
+        try:
+            self._ask()
+        finally:
+            self.task = task  # only now, or it would count as ready while its check is being started
+
+    def ask_again(self, timeout_s: float | None = None) -> None:
+        """It is not ready until it has answered anew. What its log has said stays said."""
+        if (ready := self.service["ready"]) and ready["kind"] != "log" and self.is_ready:
+            self._was_ready, self._timeout_s = True, timeout_s or ready["timeout_s"]
+            self._ask()
+
+    def _ask(self) -> None:
         job, ready = self._launcher.job, self.service["ready"]
-        self._command.env["PORT"] = str(self.port)
-        self.task, self._started_at = self._launcher.start(self._command), time.monotonic()
-        if ready:
-            path, reasons = job.log(self._command.name).path, Stream(self._reasons.extend, job.masker)
-            self._waiter = job.loop.fork(lambda: await_ready(ready, self.host, self.port, path), reasons)
+        self._reasons.clear()
+        if command := ready_command(self.service, self._command):
+            # Into no log: `fail_on` and `stall` must not hear what a check says of a server that is loading.
+            self._waiter = self._launcher.start(command, self._hear)
+        elif ready:
+            log, reasons = job.log(self.name).path, Stream(self._hear, job.masker)
+            child = job.loop.fork(
+                lambda: await_ready(ready, self.host, self.port, log, self._log_start), reasons
+            )
+            self._waiter = Task(job, [child])
+        self._asked_at = time.monotonic()
+
+    def _hear(self, reasons: bytes) -> None:
+        self._reasons += reasons
+        del self._reasons[:-KEPT_REASON_BYTES]
+
+    def _last_reason(self) -> str:
+        lines = self._reasons.decode("utf-8", "replace").splitlines()
+        of_the_check = [line for line in lines if "its check exited" in line]  # rather than srun's
+        return (of_the_check or lines or ["it gave no answer"])[-1][:LONGEST_REASON]
+
+    def stop_asking(self) -> None:
+        if self._waiter and not self._waiter.is_gone():
+            self._launcher.stop(self._waiter)
+
+    def to_stop(self) -> list[tuple[Command, Task]]:
+        is_running = self._command.stop and self.task and not self.task.is_gone()
+        return [(self._command, self.task)] if is_running and self.task else []
 
     def check(self) -> None:
         name, ready = self._command.name, self.service["ready"]
@@ -68,24 +114,28 @@ class Replica:
             self._launcher.job.rule_out_cancellation(ending.code)
             raise ending.launch_failure(f"service {name}", self.log_name)
         if ending:
-            when = "while in use" if self.is_ready else "before it was ready"
+            when = "while in use" if self._was_ready or self.is_ready else "before it was ready"
             message = f"service {name} {ending} {when}"
             raise Ended("service", message, log=self.log_name, exit_code=ending.code, node=ending.node)
         if self.task and time.monotonic() - self._port_looked_at >= TICK_S:
             self.look_at_port()
         if self.task is None or self.is_ready:
             return
-        if self._waiter and self._waiter.code:
-            self._launcher.job.rule_out_cancellation(self._waiter.code)
-            raise Ended("agent", f"the readiness check of service {name} ended with code {self._waiter.code}")
-        timeout_s = ready["timeout_s"] if ready else START_WAIT_S
-        if self._launcher.job.loop.clock.watched_since(self._started_at) < timeout_s:
+        if self._waiter and (answer := self._waiter.exit()) and answer.code:
+            self._launcher.job.rule_out_cancellation(answer.code)
+            if answer.lost:
+                raise answer.launch_failure(f"the readiness check of service {name}", self.log_name)
+            if ready and ready["kind"] == "run":
+                raise self.failure(f"cannot get ready: {self._last_reason()}")
+            raise Ended("agent", f"the readiness check of service {name} ended with code {answer.code}")
+        timeout_s = self._timeout_s
+        if self._launcher.job.loop.clock.watched_since(self._asked_at) < timeout_s:
             return
         if absent := self.task.absent():
             raise absent.launch_failure(f"service {name}, after {duration(timeout_s)}", self.log_name)
-        if self._waiter and self._waiter.code is None:
-            reason = (self._reasons.decode("utf-8", "replace").splitlines() or ["it gave no answer"])[-1]
-            raise self.failure(f"was not ready within {duration(timeout_s)}: {reason}")
+        if self._waiter and not self._waiter.is_gone():
+            ready_now = "ready again" if self._was_ready else "ready"
+            raise self.failure(f"was not {ready_now} within {duration(timeout_s)}: {self._last_reason()}")
 
     def look_at_port(self) -> None:
         """A port that has been open is owed to stay so, whatever `ready` says."""
@@ -106,7 +156,7 @@ class Replica:
     @property
     def _is_asked(self) -> bool:
         ready = self.service["ready"]
-        return ready is not None and ready["kind"] != "log"
+        return ready is not None and ready["kind"] in ("http", "tcp")
 
     def failure(self, what: str) -> Ended:
         node = self._launcher.job.allocation.nodes[self._command.nodes[0]]
@@ -114,14 +164,20 @@ class Replica:
 
 
 class Services:
+    """One start of the job's services. Another may follow `stop` and the clean-up, at the same addresses."""
+
     def __init__(self, launcher: Launcher) -> None:
         self._job = job = launcher.job
-        self._replicas: list[Replica] = []
-        for service in job.workload["services"]:
-            replicas = [Replica(launcher, service, each) for each in replica_commands(service, job.workload)]
-            launcher.shared_env.update(_address_variables(service["name"], replicas))
-            self._replicas += replicas
-        job.checks.append(self._check)
+        self._launcher = launcher
+        self._replicas = [
+            Replica(launcher, service, command, endpoint)
+            for service in job.workload["services"]
+            for command, endpoint in zip(
+                replica_commands(service, job.workload), launcher.addresses.endpoints[service["name"]]
+            )
+        ]
+        launcher.shared_env.update(launcher.addresses.variables())
+        job.checks.append(self.check)
 
     def start(self) -> None:
         """Returns when all are ready."""
@@ -130,6 +186,25 @@ class Services:
         self._job.current_log = None
         for replica in self._replicas:
             replica.look_at_port()
+
+    def confirm_ready(self, timeout_s: float | None = None) -> None:
+        """Asks the running replicas again, as a server may hang. Raises Ended unless all answer in time."""
+        for replica in self._replicas:
+            replica.ask_again(timeout_s)
+        self.start()
+
+    def stop(self) -> None:
+        """Those with a `stop` get its signal and grace. `Launcher.stop_everything` then ends the rest."""
+        job, replicas, self._replicas = self._job, self._replicas, []
+        if self.check in job.checks:
+            job.checks.remove(self.check)
+        for replica in replicas:
+            replica.stop_asking()
+        stopping = [each for replica in replicas for each in replica.to_stop()]
+        if stopping and not job.has_had_term():
+            for step in job.workload["steps"]:
+                self._launcher.stop_command(step["name"])
+            stop_replicas(job, stopping)
 
     def confirm_alive(self, client_failed: bool) -> None:
         """After a step: a client can notice a server's death before the agent does, and even exit 0."""
@@ -166,7 +241,7 @@ class Services:
             self._job.current_log = awaited[0].log_name
         return not awaited
 
-    def _check(self) -> None:
+    def check(self) -> None:
         """The first to have died is the cause: a router follows its workers."""
         for replica in sorted(self._replicas, key=_ended_at):
             replica.check()
@@ -174,16 +249,3 @@ class Services:
 
 def _ended_at(replica: Replica) -> float:
     return min(child.ended_at for child in replica.task.children) if replica.task else float("inf")
-
-
-def _address_variables(service: str, replicas: list[Replica]) -> dict[str, str]:
-    name = "".join(character if character.isalnum() else "_" for character in service.upper())
-    variables = {}
-    for suffix, values in (
-        ("URL", [replica.url for replica in replicas]),
-        ("HOST", [replica.host for replica in replicas]),
-        ("PORT", [str(replica.port) for replica in replicas]),
-    ):
-        variables[f"{name}_{suffix}"] = values[0]
-        variables[f"{name}_{suffix}S"] = " ".join(values)
-    return variables
