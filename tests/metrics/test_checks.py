@@ -161,9 +161,9 @@ def test_every_kind_of_entry_by_step_needs_the_step(tmp_path, entry):
         ({"baseline": "b.json", "better": "lower"}, []),
         ({}, [True]),
         ({"min": 1}, [True]),
-        ({"expect": 1}, [True]),
+        ({"expect": 1, "within": percent(1)}, [True]),
         ({"max": 0}, [False]),
-        ({"expect": 0}, [False]),
+        ({"expect": 0, "within": percent(1)}, [False]),
     ],
 )
 def test_a_boolean_passes_only_a_check_that_asks_for_it(tmp_path, rule, passing):

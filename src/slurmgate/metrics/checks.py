@@ -12,7 +12,7 @@ from slurmgate.model.config import Better, Check, ShardConfig
 from slurmgate.model.record import CheckResult, Metric
 
 RegressionGate = Callable[[ShardConfig, Metric, float, Better], CheckResult]
-_FOR_A_BOOLEAN = "If that is meant, ask for true with `expect: 1`, or for false with `expect: 0`"
+_FOR_A_BOOLEAN = "If that is meant, ask for true with `min: 1`, or for false with `max: 0`"
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,6 @@ def _takes_boolean(check: Check, value: float) -> bool:
     if check["baseline"] is not None or check["regression"] is not None or check["hypothesis"]:
         return False
     if check["expect"] is not None:
-        return check["expect"] in (0, 1) and not (check["within"] and check["within"]["amount"])
+        return check["expect"] in (0, 1) and not (check["within"] and check["within"]["amount"] >= 1)
     bounds = check["min"], check["max"]
     return bounds in ((1, None), (1, 1), (None, 0), (0, 0)) or (bounds == (None, None) and bool(value))
