@@ -22,3 +22,12 @@ def test_late_output_gives_its_metric_and_killed_work_its_warning(local):
     assert warning in local.run().expect(0).stderr
     record = local.record
     assert (record["warnings"], record["metrics"][0]["value"]) == ([warning], 42)
+
+
+def test_ranks_get_all_the_gpus_that_were_asked_for_in_all(slurm):
+    run = 'set -- $(tr , " " <<< "$CUDA_VISIBLE_DEVICES"); echo gpus=$#'
+    read = {"regex": r"gpus=(?P<gpus>\d+)", "reduce": "sum"}
+    slurm.job(
+        run, nodes=2, tasks=1, sbatch=["--gpus=11"], metrics=[read], checks=[{"metric": "gpus", "min": 11}]
+    )
+    slurm.run().expect(0)

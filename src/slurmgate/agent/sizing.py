@@ -38,6 +38,9 @@ def sized_srun(
         refused += ("--ntasks-per-node=",)
     if _value(own, ("--cpus-per-g", "--ntasks=", "--ntasks-per-n", "-n")) is not None:
         refused += ("--cpus-per-task=",)
+    if "SLURM_GPUS" in environ and len(nodes) > 1 and not command.is_service:
+        # With it, 22.05 refuses the step or withholds GPUs. Whatever runs beside a step has it.
+        refused += ("--overlap",)
     argv = [
         flag
         for flag in srun_argv(command.name, nodes, command.tasks or 1, cpus)
