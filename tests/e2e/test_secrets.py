@@ -64,11 +64,32 @@ def test_a_careless_job_leaks_nothing(anywhere):
         assert not any(trace.decode() in stored for trace in TRACES)
 
 
+NAMING = """
+    cd "$SLURMGATE_OUT"; mkdir "$HF_TOKEN"; ln -s "$HF_TOKEN" "link-$HF_TOKEN"; ln -s / "$HF_TOKEN:top"
+    echo lat=1 | tee "$HF_TOKEN-a.txt" "$HF_TOKEN/b:c.txt"; echo lat=2 > ___-a.txt
+"""
+
+
+def names_with_secrets(folder):
+    return [path for path in folder.rglob("*") if SECRETS["HF_TOKEN"] in path.name]
+
+
+def test_a_file_named_after_a_secret_is_renamed_and_still_judged(local):
+    read = {"regex": r"lat=(?P<lat>\d)", "file": "**/*[ac].txt"}
+    local.job(NAMING, secrets=["HF_TOKEN"], metrics=[read], checks=[{"metric": "lat", "count": 3}])
+    local.run(env=SECRETS).expect(0)
+    assert {"try-1/out/____-a.txt", "try-1/out/___/b_c.txt"} <= {*local.record["artifacts"]}
+    assert any(one.startswith("masking renamed out/___/b:c.txt") for one in local.record["warnings"])
+    assert files_with_secrets(local.root) == names_with_secrets(local.root) == []
+
+
 def test_outputs_of_a_job_whose_agent_was_killed_are_masked_too(anywhere):
-    anywhere.job('echo "$HF_TOKEN" > "$SLURMGATE_OUT/a.txt"; kill -KILL $PPID; sleep 5', secrets=["HF_TOKEN"])
+    steps = {"a": NAMING, "b": 'echo "$HF_TOKEN" > "$SLURMGATE_OUT/a.txt"; kill -KILL $PPID; sleep 5'}
+    anywhere.suite(f"one: {json.dumps({'steps': steps, 'secrets': ['HF_TOKEN']})}")
     anywhere.run(env=SECRETS).expect(1)
     assert anywhere.beside_record("try-1/out/a.txt").read_text() == "***\n"
-    assert files_with_secrets(anywhere.root) == []
+    assert anywhere.beside_record("try-1/out/____-a.txt").read_text() == "lat=1\n"
+    assert files_with_secrets(anywhere.root) == names_with_secrets(anywhere.out) == []
 
 
 def test_on_github_secrets_are_registered_and_relayed_logs_issue_no_commands(local):

@@ -161,9 +161,12 @@ def _write_result(run: Run) -> None:
     disk.open_up(job.folder)
     run.drop_progress()
     finished, case_files = run.finished_files(), run.case_files()  # before masking rewrites any
-    if job.masker:
-        _mask_result_files(job)
-    files = {path[len(job.path("")) :]: stat for path, stat in disk.files_below(job.folder)}
+    renamed = _mask_result_files(job) if job.masker else {}
+
+    def shown(name: str) -> str:
+        return renamed.get(name, name)
+
+    files = {shown(path[len(job.path("")) :]): stat for path, stat in disk.files_below(job.folder)}
     result: AgentResult = {
         "schema_version": SCHEMA_VERSION,
         "job_id": job.allocation.job_id,
@@ -183,19 +186,24 @@ def _write_result(run: Run) -> None:
     if executables := [name for name in files if files[name].st_mode & 0o100 and name.startswith("out/")]:
         result["executables"] = executables
     if run.later_files:
-        result["later_files"] = run.later_files
+        result["later_files"] = list(map(shown, run.later_files))
     if case_files is not None:
-        result["case_files"] = case_files
+        result["case_files"] = list(map(shown, case_files))
     if finished:
-        result["finished_files"] = finished
+        result["finished_files"] = list(map(shown, finished))
     if job.failure:
         job.failure["message"] = job.masker.mask_text(job.failure["message"])
     disk.write_atomically(job.path("result.json"), jsonio.dumps(result).encode() + b"\n")
 
 
-def _mask_result_files(job: Job) -> None:
+def _mask_result_files(job: Job) -> dict[str, str]:
+    """Returns the new names of those that were named after a secret."""
+    from .secrets.file_names import rename_files, renaming_warnings
     from .secrets.result_files import MaskedFiles
 
+    renamed, failure = rename_files(job.folder, job.masker)
+    if failure:
+        job.record(Ended("agent", f"cannot take a secret out of a file's name: {failure.strerror}"), failure)
     files = MaskedFiles(job.masker, job.secrecy.parts)
     for folder in disk.RESULT_FOLDERS:
         for path, _ in disk.files_below(job.path(folder)):
@@ -204,7 +212,8 @@ def _mask_result_files(job: Job) -> None:
                 files.mask(job.folder, name)
             except OSError as error:
                 job.record(Ended("agent", f"cannot mask {name}: {error.strerror}"), error)
-    job.warnings += files.warnings()
+    job.warnings += files.warnings() + renaming_warnings(renamed)
+    return renamed
 
 
 def _masked(facts: dict[str, Any], masker: Masker) -> dict[str, str]:

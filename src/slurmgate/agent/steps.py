@@ -168,6 +168,10 @@ class Run:
                 files[log] = os.stat(job.path(log)).st_size
             except OSError:
                 continue
+        if job.masker:
+            from .secrets.file_names import mask_names_in
+
+            mask_names_in(note, self._files(), job.masker)
         try:
             disk.write_atomically(job.path(disk.PROGRESS_NAME), jsonio.dumps(note).encode())
         except OSError:  # The job may yet end well, or leave a result.

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from slurmgate.agent.disk import EARLIER_STARTS, open_up
 from slurmgate.agent.failures import some
+from slurmgate.agent.secrets.file_names import masked_names, renaming_warnings
 from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.secrets.result_files import MaskedFiles
 from slurmgate.driver.context import PoolContext
@@ -52,6 +53,7 @@ class Collector:
         self._context = context
         self._copies: dict[LiveTry, dict[str, _Copy]] = {}
         self._renamed: dict[LiveTry, dict[str, str]] = {}
+        self._masked: dict[LiveTry, dict[str, str]] = {}  # the names that hold a secret, without it
         self._complete: set[LiveTry] = set()
         self._unfetched: dict[LiveTry, dict[str, str]] = {}
         self._needed = needed_jobs(context.run.manifest)
@@ -77,8 +79,9 @@ class Collector:
                 open_up(str(live.folder))
         listed = self._list(tries)
         for live, sizes in listed.items():
+            masked = self._mask_names(live, sizes)
             odd = [name for name in sizes if sizes[name] == NOT_REGULAR]
-            unlisted = {name: UNLISTED for name in sizes if sizes[name] == NOT_LISTED}
+            unlisted = {masked.get(name, name): UNLISTED for name in sizes if sizes[name] == NOT_LISTED}
             if unlisted and not context.places.in_place:
                 live.folder.mkdir(parents=True, exist_ok=True)
                 note_aliases(live.folder, (), unlisted, {})
@@ -129,6 +132,7 @@ class Collector:
         self._unfetched.pop(live, None)
         self._copies.pop(live, None)
         self._renamed.pop(live, None)
+        self._masked.pop(live, None)
         self._complete.discard(live)
 
     def _list(self, tries: Sequence[LiveTry]) -> dict[LiveTry, dict[str, int]]:
@@ -145,15 +149,33 @@ class Collector:
         on_host = {file if context.places.in_place else name: file for name, file in files.items()}
         outputs = [name for name in on_host if name.startswith(OUT)]
         executables = context.host.executables(context.places.try_folder(live), outputs)
-        flaws = {name: "it cannot be listed" for name, size in sizes.items() if size == NOT_LISTED}
+        unlisted = (self._masked[live].get(name, name) for name, size in sizes.items() if size == NOT_LISTED)
+        flaws = dict.fromkeys(unlisted, "it cannot be listed")
         flaws |= {renamed.get(name, name): "it did not become visible" for name in _short(live, sizes)}
         flaws |= self._unfetched[live]
         write_outputs(live.folder, files.values(), {on_host[name] for name in executables}, flaws)
 
+    def _mask_names(self, live: LiveTry, names: Collection[str]) -> dict[str, str]:
+        """The agent renames files, but not links, and not every job has one."""
+        known = self._masked.setdefault(live, {})
+        fresh = masked_names(
+            [name for name in names if name not in known], self._context.run.masker, known.values()
+        )
+        live.notes.warnings += renaming_warnings(fresh)
+        known |= fresh
+        return known
+
     def _name(self, live: LiveTry, files: Collection[str], odd: Sequence[str]) -> None:
         """Links are left out, as an artifact upload would follow them to anywhere."""
         context, known = self._context, self._renamed.setdefault(live, {})
-        fresh = new_names((name for name in files if name not in known), set(known.values()))
+        masked = self._masked[live]
+
+        def shown(name: str) -> str:
+            return masked.get(name, name)
+
+        unknown = {name: shown(name) for name in files if name not in known}
+        fitted = new_names(unknown.values(), set(known.values()))
+        fresh = {name: fitted.get(new, new) for name, new in unknown.items() if new != name or new in fitted}
         known |= fresh
         if not fresh and not odd:
             return
@@ -162,7 +184,14 @@ class Collector:
         for path in context.host.existing([f"{folder}/{name}/" for name in odd if links[name] is None]):
             links[path.removeprefix(f"{folder}/")] = None  # Only a folder exists with a slash behind it.
         live.folder.mkdir(parents=True, exist_ok=True)
-        note_aliases(live.folder, files, known, links)
+        ends = [name for link in links.items() for name in link if name and name not in masked]
+        masked = masked_names(ends, context.run.masker) | masked
+        note_aliases(
+            live.folder,
+            list(map(shown, files)),
+            {shown(name): file for name, file in known.items() if shown(name) != file},
+            {shown(link): target and shown(target) for link, target in links.items()},
+        )
         for name in odd:
             target = links[name]
             if target and (target in files or any(one.startswith(f"{target}/") for one in files)):
