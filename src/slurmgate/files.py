@@ -3,7 +3,11 @@
 import json
 import os
 import threading
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+
+_BUFFER_BYTES = 2**16  # Without a size, `open` asks whether the file is a terminal.
 
 
 def encoding_of(data: bytes) -> str:
@@ -11,17 +15,19 @@ def encoding_of(data: bytes) -> str:
     return json.detect_encoding(data[:3])
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    data = content.encode("utf-8", "replace") if isinstance(content, str) else content
-    partial = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_native_id()}.partial")
+def write_atomically(path: Path | str, content: str | bytes | Iterable[str]) -> None:
+    partial = f"{path}.{os.getpid()}-{threading.get_native_id()}.partial"
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
+        with open(partial, "wb", buffering=_BUFFER_BYTES) as file:
+            for part in [content] if isinstance(content, str | bytes) else content:
+                file.write(part.encode("utf-8", "replace") if isinstance(part, str) else part)
+        os.replace(partial, path)
     except BaseException:
-        partial.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(partial)
         raise
 
 
-def write_json(path: Path, value: object, *, indent: int | None = None) -> None:
+def write_json(path: Path | str, value: object, *, indent: int | None = None) -> None:
     """Strict JSON: a NaN or an infinity is the caller's to replace."""
     write_atomically(path, json.dumps(value, indent=indent, allow_nan=False) + "\n")

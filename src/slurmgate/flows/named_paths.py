@@ -48,6 +48,8 @@ def options_of(assignment: Assignment) -> dict[str, str]:
 
 def words_of(text: str) -> set[str]:
     """Too many rather than too few: the text may be YAML, whose quotes enclose the shell's."""
+    if text.isascii() and text.isalnum():  # as most values of a matrix are
+        return {text}
     # Braces keep a name apart from what follows its closing quote.
     braced = re.sub(r"\$(\w+)", r"${\1}", text)
     unquoted = re.sub("[\"']", "", braced)

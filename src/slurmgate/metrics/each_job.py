@@ -13,6 +13,8 @@ _Files = Mapping[str, Sequence[str]]  # by job
 
 def require_of_each_job(collector: Collector, logs: _Files, config: ShardConfig) -> None:
     """A job that writes to /dev/null has no `logs`, and an empty one was not collected."""
+    if not logs:
+        return
     globs = [source["file"] or "*.log" for source in config["metrics"]]
     if any(not takes_every_log(glob) and _fit(["run.log", "run-2.log"], glob) for glob in globs):
         for job in (job for job in logs if collector.searched.isdisjoint(logs[job])):

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -39,6 +38,8 @@ def owning(out: OutFolder, shards: Collection[str] | None) -> Iterator[None]:
 @contextmanager
 def owning_on_this_machine(run: str, shards: Collection[str]) -> Iterator[bool]:
     """False if a driver with another output folder has one of the shards. `run` includes the attempt."""
+    import tempfile  # which `status` is spared
+
     folder = OutFolder(Path(tempfile.gettempdir(), f"slurmgate-{os.getuid()}"))
     with ExitStack() as stack:
         try:

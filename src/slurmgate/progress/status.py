@@ -1,17 +1,14 @@
-"""A run as another terminal sees it: from the output folder alone, with no question to the cluster."""
+"""A run as another terminal sees it: from the output folder alone, with no question to the cluster.
+
+The boards mostly suffice, so what reads records is imported only where it is needed.
+"""
 
 import json
 
 from slurmgate.errors import InputError
-from slurmgate.model.record import RECORD_NAME, is_allowed
 from slurmgate.outdir.boards import FINISHED, Row, read_boards
 from slurmgate.outdir.layout import OutFolder, numbered
 from slurmgate.outdir.locks import is_owned
-from slurmgate.reports.gather import read_records
-from slurmgate.reports.notes import failed_before
-from slurmgate.reports.validation import fill_gaps
-from slurmgate.reports.view import earlier_failures
-from slurmgate.reports.wording import reused_from
 
 
 def current_rows(out: OutFolder) -> list[Row]:
@@ -27,6 +24,11 @@ def with_earlier_failures(out: OutFolder, row: Row) -> Row:
     """A pass that took more than one try or attempt says what failed before."""
     if row.state != "passed" or (row.attempt == 1 and not row.detail):
         return row
+    from slurmgate.reports.gather import read_records
+    from slurmgate.reports.notes import failed_before
+    from slurmgate.reports.validation import fill_gaps
+    from slurmgate.reports.view import earlier_failures
+
     found = read_records(out.attempt(row.shard, row.attempt).parent, warn=lambda text: None)
     records = {record["run_attempt"]: record for _, record in found if record["run_attempt"] <= row.attempt}
     for record in records.values():
@@ -42,6 +44,9 @@ def is_abandoned(out: OutFolder, rows: list[Row]) -> bool:
 
 def _from_record(out: OutFolder, shard: str) -> Row:
     """For a shard that a later attempt has kept, or that no driver has begun."""
+    from slurmgate.model.record import RECORD_NAME, is_allowed
+    from slurmgate.reports.wording import reused_from
+
     for folder in reversed(numbered(out.attempt(shard, 1).parent, "attempt")):
         try:
             record = json.loads((folder / RECORD_NAME).read_bytes())

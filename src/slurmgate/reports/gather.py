@@ -24,6 +24,10 @@ ATTEMPT_FOLDER = re.compile(r"attempt-([0-9]{1,18})")
 TRY_FOLDER = re.compile(r"try-[0-9]+")
 CALL = re.compile(r"call [0-9a-f]+")  # a record's `ci_job` anywhere but on GitLab
 IDENTITY = {"run_id": "run", "source_sha": "commit", "suite": "suite", "project": "project"}
+_OFTEN_ALIKE = (
+    *(*IDENTITY, "producer", "plan", "ci_job", "runner", "job", "recipe", "image", "cluster", "decisions"),
+    *("slurm_job_id", "slurm_state", "nodes", "outcome", "environment", "resources", "artifacts"),
+)
 
 
 def _warn(text: str) -> None:
@@ -78,8 +82,7 @@ def _attempt_folders(root: Path, warn: Callable[[str], None]) -> Iterator[tuple[
     while unvisited:
         place, name = unvisited.pop()
         try:
-            with os.scandir(place) as listing:
-                entries = sorted(listing, key=lambda entry: (len(entry.name), entry.name), reverse=True)
+            entries = list(os.scandir(place))
         except OSError as error:
             warn(f"{place} cannot be read: {error.strerror}")
             entries = []
@@ -88,7 +91,8 @@ def _attempt_folders(root: Path, warn: Callable[[str], None]) -> Iterator[tuple[
             yield Path(place), has_record
             # What lies in a try's folder is the workload's, whatever it is called.
             entries = [entry for entry in entries if not TRY_FOLDER.fullmatch(entry.name)]
-        unvisited += [(entry.path, entry.name) for entry in entries if entry.is_dir(follow_symlinks=False)]
+        below = [(entry.path, entry.name) for entry in entries if entry.is_dir(follow_symlinks=False)]
+        unvisited += sorted(below, key=lambda one: (len(one[1]), one[1]), reverse=True)
 
 
 def _read(folder: Path, name: str = RECORD_NAME) -> bytes:
@@ -128,6 +132,7 @@ class _Gatherer:
         self.foreign_count = 0
         self.left_out: list[tuple[Path, Record]] = []  # of other suites, and of shards that are not planned
         self._foreign_folders: dict[Path, bool] = {}
+        self._previous: Mapping[str, object] = {}
         self._ledger = cache(_ledger_in)
         self._callers = cache(lambda out: _callers(self._ledger(out)))
         self.warnings: list[str] = []
@@ -198,6 +203,8 @@ class _Gatherer:
         record = blank_record(self.manifest, planned, found["run_attempt"])
         record.update(found)
         fill_gaps(record)
+        _share_parts(record, self._previous)
+        self._previous = record
         if not planned.get("allow_failure"):
             record.pop("allow_failure", None)
         key = planned["id"], record["run_attempt"]
@@ -248,6 +255,22 @@ class _Gatherer:
         if out not in self._foreign_folders:
             self._foreign_folders[out] = self._other_run(_manifest_in(out)) is not None
         return self._foreign_folders[out]
+
+
+def _share_parts(record: Any, previous: Mapping[str, object]) -> None:
+    """Halves the memory that a record takes. None of these parts may be changed afterwards."""
+    for key in _OFTEN_ALIKE:
+        if key in record and key in previous and record[key] == previous[key]:
+            record[key] = previous[key]
+    for key in ("stages", "point"):
+        record[key] = _interned(record[key])
+    for key in ("tries", "steps", "metrics"):
+        if len(record[key]) == 1:  # Several have the same keys already.
+            record[key] = [_interned(record[key][0])]
+
+
+def _interned(entry: dict[str, object]) -> dict[str, object]:
+    return {sys.intern(key): sys.intern(one) if type(one) is str else one for key, one in entry.items()}
 
 
 def _standing(candidates: list[ShardView]) -> list[ShardView]:

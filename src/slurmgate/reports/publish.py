@@ -88,7 +88,7 @@ def _write_reports(view: RunView, out: Path, summary: str, badge: Badge) -> None
     write_json(out / "badge.json", badge.endpoint())
     write_atomically(out / "badge.svg", badge.svg())
     write_atomically(out / "summary.md", summary)
-    write_atomically(out / "events.jsonl", "".join(json.dumps(record) + "\n" for record in view.records))
+    write_atomically(out / "events.jsonl", (json.dumps(record) + "\n" for record in view.records))
     write_atomically(out / "junit.xml", render_junit(view))
     write_atomically(out / "results.csv", render_csv(view))
 

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slurmgate.model.config import CustomSignature
-from slurmgate.verdict.custom import scan_with
 from slurmgate.verdict.finding import Finding
-from slurmgate.verdict.scan import scan
 
 __all__ = ["Finding", "explain_log"]
 
 
 def explain_log(path: Path, custom: Sequence[CustomSignature] = ()) -> Finding | None:
     """The first failure that the job did not survive. None if there is none, or no readable log."""
+    # Their patterns are slow to compile, and a run that passes needs none.
+    from slurmgate.verdict.custom import scan_with
+    from slurmgate.verdict.scan import scan
+
     try:
         with path.open("rb") as log:
             return scan_with(log, path.stat().st_size, custom) if custom else scan(log)

@@ -53,6 +53,10 @@ def _failed_call(try_folder: Path) -> Error | None:
 
 
 def read_inner(try_folder: Path) -> Inner:
+    try:
+        os.lstat(f"{try_folder}/{INNER_FOLDER}")
+    except (FileNotFoundError, NotADirectoryError):
+        return Inner()
     inner = Inner(failed=_failed_call(try_folder))
     for folder in sorted(_owed(try_folder)):
         place = folder.relative_to(try_folder.parent)

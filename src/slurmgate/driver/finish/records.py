@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -110,7 +110,8 @@ def write_record(
 def store_record(run: Run, folder: Path, record: Record, cases: Sequence[CaseResult], may_fail: bool) -> None:
     """The record comes last: whoever finds it finds the rest."""
     cases = mask_record(record, cases, run.masker)
-    folder.mkdir(parents=True, exist_ok=True)
+    if not os.path.isdir(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     if record["cases"] is not None:
         write_atomically(folder / CASES_NAME, "".join(json.dumps(case) + "\n" for case in cases))
     record["outcome"] = "failure" if record["error"] or not record["job_passed"] else "success"
@@ -118,12 +119,12 @@ def store_record(run: Run, folder: Path, record: Record, cases: Sequence[CaseRes
         record["allow_failure"] = True
     name = CONTINUED_RECORD_NAME if run.nested else RECORD_NAME
     metrics = {"schema_version": RECORD_VERSION, "shard": record["shard"], "metrics": record["metrics"]}
-    write_json(folder / "metrics.json", metrics)
-    record["artifacts"] = [path for path in _files_below(folder) if path != name]
+    write_json(f"{folder}/metrics.json", metrics)
+    record["artifacts"] = sorted(path for path in _files_below(f"{folder}/") if path != name)
     if record["outcome"] == "success" and "evidence_digest" not in record:
         with suppress(OSError):  # Then it cannot be reused.
             record["evidence_digest"] = evidence_digest(folder, record["artifacts"])
-    write_json(folder / name, record)
+    write_json(f"{folder}/{name}", record)
 
 
 def _queued_at(live: LiveTry) -> float:
@@ -155,8 +156,11 @@ def _launch_path(context: PoolContext, shard: Shard) -> str:
     return "sbatch_array" if shard.live and shard.live.batch.size > 1 else "sbatch"
 
 
-def _files_below(folder: Path) -> list[str]:
-    start = len(str(folder)) + 1
-    return sorted(
-        os.path.join(parent, name)[start:] for parent, _, names in os.walk(folder) for name in names
-    )
+def _files_below(top: str, prefix: str = "") -> Iterator[str]:
+    """What os.walk would find, in a third of its time."""
+    with suppress(OSError):
+        for entry in list(os.scandir(top + prefix)):
+            if entry.is_dir(follow_symlinks=False):
+                yield from _files_below(top, f"{prefix}{entry.name}/")
+            elif not (entry.is_symlink() and os.path.isdir(entry)):
+                yield prefix + entry.name

@@ -16,15 +16,13 @@ def of_tries(artifacts: Iterable[str]) -> list[str]:
 def evidence_digest(folder: Path, artifacts: Iterable[str]) -> str:
     digest = hashlib.sha256()
     for name in of_tries(artifacts):
-        with open(os.path.join(folder, name), "rb", buffering=0, opener=_without_waiting) as file:
-            size = os.fstat(file.fileno()).st_size
+        descriptor = os.open(f"{folder}/{name}", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        try:
+            size = os.fstat(descriptor).st_size
             digest.update(b"%s\0%d\0" % (os.fsencode(name), size))
-            digest.update(file.read(min(size, _MOST_READ)))
+            digest.update(os.read(descriptor, min(size, _MOST_READ)))
             if size > _MOST_READ:
-                file.seek(max(_MOST_READ, size - _MOST_READ))
-                digest.update(file.read(_MOST_READ))
+                digest.update(os.pread(descriptor, _MOST_READ, max(_MOST_READ, size - _MOST_READ)))
+        finally:
+            os.close(descriptor)
     return digest.hexdigest()[:32]
-
-
-def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK | os.O_NOFOLLOW)

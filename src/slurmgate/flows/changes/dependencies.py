@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from slurmgate.agent.containers.runtimes import is_file
 from slurmgate.driver.workdir.staged_files import covers
 from slurmgate.flows.changes.definition import images_of
 from slurmgate.flows.changes.globs import files_of, is_outside, plain, takes
-from slurmgate.flows.changes.reach import Reach
+from slurmgate.flows.changes.reach import KEPT, Reach
 from slurmgate.flows.inputs import ignored_globs, plain_variables
 from slurmgate.flows.named_paths import (
     commands_of,
@@ -96,13 +96,13 @@ class Finder:
         self._ignored = ignored_globs(environ)
         self._names = frozenset(environ)
         self._plain = plain_variables(environ, self._scope.environment.secrecy.variables)
-        self._words, self._paths = cache(_words), cache(self._find_paths)
+        self._words, self._paths = lru_cache(KEPT)(_words), lru_cache(KEPT)(self._find_paths)
         self._script, self._read_sources = cache(self._read_script), cache(self._sources_among)
-        self._in_value, self._interned = cache(self._paths_in_value), cache(lambda value: value)
+        self._in_value, self._interned = lru_cache(KEPT)(self._paths_in_value), cache(lambda value: value)
         self._in_line = cache(_like_paths)
         self._reach = Reach(self.folder, self.visible.project, self._is_there, gone)
-        self._onward = cache(self._reach.onward)
-        self._places, self._folders = cache(self._places_in_value), cache(self._reach.folders)
+        self._onward = lru_cache(KEPT)(self._reach.onward)
+        self._places, self._folders = lru_cache(KEPT)(self._places_in_value), cache(self._reach.folders)
 
     def is_ignored(self, name: str) -> bool:
         return any(covers(glob, name) for glob in self._ignored)

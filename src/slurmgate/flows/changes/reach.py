@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 _MODULE = re.compile(r"(?:-m)?([A-Za-z_]\w*(?:\.\w+)*)")
 _WILD = re.compile(r"[*?\[]")
 _MOST_STEPS = 3  # as in `cd a && cd b && cd c`
+KEPT = 4096  # answers of a kind that each point may have its own of
 
 
 class Reach:
@@ -19,7 +20,7 @@ class Reach:
     ) -> None:
         self.top = os.path.relpath(project, folder)
         self._folder, self._project, self._is_there, self._gone = folder, project, is_there, gone
-        self._real, self._from = cache(self._real_folder), cache(self._from_one)
+        self._real, self._from = lru_cache(KEPT)(self._real_folder), lru_cache(KEPT)(self._from_one)
 
     def onward(self, words: frozenset[str], places: Iterable[str]) -> set[str]:
         """What the words name after a `cd` to any folder among them or `places`, or as Python's modules."""

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from slurmgate.agent.disk import EARLIER_STARTS, begins_with
@@ -22,7 +22,8 @@ UNLISTED = ""  # the alias of a folder that could not be listed where the job ra
 def read_aliases(folder: Path) -> dict[str, str]:
     """The collected file for each link and each changed name. What was left out stands for itself."""
     try:
-        return dict(json.loads((folder / ALIASES_NAME).read_bytes())["files"])
+        with open(f"{folder}/{ALIASES_NAME}", "rb") as file:
+            return dict(json.load(file)["files"])
     except FileNotFoundError:
         return {}
 
@@ -161,6 +162,7 @@ def _enters(folder: Sequence[str], glob: Sequence[str]) -> bool:
     return glob[0] == "**" or (fnmatchcase(folder[0], glob[0]) and _enters(folder[1:], glob[1:]))
 
 
+@lru_cache(1024)
 def _natural(name: str) -> str:
     """Puts run-2 before run-10, so that `first` and `last` mean what people expect."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
