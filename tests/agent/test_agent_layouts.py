@@ -36,7 +36,7 @@ def test_a_command_says_when_a_replica_is_ready_and_no_pattern_hears_it(tmp_path
     check = "echo FATAL; touch asked; " + fetch("127.0.0.1", "$PORT")
     server = service(f"until [ -e asked ]; do sleep 0.02; done; {SERVER}", ready=("run", check))
     client = fetch("$SERVER_HOST", "$SERVER_PORT")
-    assert Try(tmp_path, client, services=[server], fail_on=[pattern("FATAL")]).run().code == 0
+    assert Try(tmp_path, client, services=[server], fail_on=[pattern("FATAL")], gpus=1).run().code == 0
 
 
 @pytest.mark.parametrize(

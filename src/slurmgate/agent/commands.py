@@ -259,7 +259,7 @@ def bash_argv(command: Command, under_srun: bool) -> list[str]:
         rank = _RANK.format(bash=_STRICT_BASH, status=status, tether=tether, staying=staying)
         wrapper = preamble + rank + _END_LEFTOVERS
         return ["bash", "-c", wrapper, command.name, command.run]
-    preamble += f"{_NOTE_START}\n" if command.image else ""
+    preamble += f"{_NOTE_START}\n" if command.image or (preamble and command.notes_its_start) else ""
     if preamble:
         return ["bash", "-c", f"{preamble}exec {_STRICT_BASH}", command.name, command.run]
     # On the script's first line, so that its line numbers stay.

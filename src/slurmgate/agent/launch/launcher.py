@@ -36,7 +36,7 @@ class Launcher:
         self.images: Images | None = None
         self._network: Network | None = None
         self._addresses: Addresses | None = None
-        self._replicas: dict[str, Task] = {}  # the services' that end with the rest of the job
+        self._services: dict[Task, Command] = {}  # the replicas that have been started
         self._background: Background | None = None
         self._groups: dict[int, str] = {}  # the name of the command that leads each process group
         self._sruns: list[SrunTask] = []
@@ -97,8 +97,8 @@ class Launcher:
     def start(self, command: Command, out: Sink | None = None, err: Sink | None = None) -> Task:
         """Output goes to the command's log unless `out` is given."""
         task = self._latest[command.name] = self._start(command, out, err)
-        if command.is_service and not command.stop:
-            self._replicas[command.name] = task
+        if command.is_service:
+            self._services[task] = command
         return task
 
     def _start(self, command: Command, out: Sink | None, err: Sink | None) -> Task:
@@ -162,12 +162,14 @@ class Launcher:
     def stop_everything(self, grace_s: float) -> None:
         job = self.job
         for srun in self._sruns:
-            srun.output.is_being_stopped = not (job.failure or srun.is_gone())
+            # What srun says of ending a sound service would be taken for the cause of the job's failure.
+            is_sound = srun in self._services and srun.has_started() and not srun.is_ending()
+            srun.output.is_being_stopped = is_sound or not (job.failure or srun.is_gone())
         warn = not job.has_had_term()
         job.loop.watchdog.tell("warned")
         late: list[Task] = []
         if warn:
-            running = [srun for srun in self._sruns if srun in self._replicas.values() and not srun.is_gone()]
+            running = [srun for srun in self._sruns if srun in self._services and not srun.is_gone()]
             self._warn_ranks(self._sruns, grace_s)
             late += [srun for srun in running if srun.outlasted_grace()]
             self._warn_own_steps(job.loop.workload())
@@ -178,11 +180,11 @@ class Launcher:
                 self.background.stop(grace_s, warn)
         finally:
             job.loop.stop_workload(grace_s, warn)
-        for name, task in self._replicas.items() if warn and not job.failure else ():
+        for task, command in self._services.items() if warn and not job.failure else ():
             killed = not task.is_srun and job.loop.killed_groups & {child.pid for child in task.children}
-            if killed or task in late:
-                job.warnings.append(kill_warning(name, "TERM", grace_s))
-        self._replicas.clear()
+            if (killed or task in late) and not command.stop:  # which has its own warnings
+                job.warnings.append(kill_warning(command.name, "TERM", grace_s))
+        self._services.clear()
         for path, _ in disk.files_below(job.path("ranks")) if self._noted else ():
             disk.remove(path)
 

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from ..job import Job
     from ..launch.tasks import Task
 
-_HURRIED_BY = ("signal", "stopped", "lease", "time_limit", "share", "controller")
-
 
 def new_mark() -> str:
     """For $SLURMGATE_STOP_MARK, by which the helper knows a replica's processes."""
@@ -27,6 +25,15 @@ def new_mark() -> str:
 
 def stop_replicas(job: Job, replicas: Sequence[tuple[Command, Task]]) -> None:
     """All at once. A cancellation, or the job's time limit, cuts the wait short."""
+    checks, job.checks[:] = job.checks[:], []  # What has failed the job would end each wait.
+    try:
+        job.note_activity()
+        _stop(job, replicas)
+    finally:
+        job.checks += checks
+
+
+def _stop(job: Job, replicas: Sequence[tuple[Command, Task]]) -> None:
     said = {is_here: bytearray() for is_here in (True, False)}
     helpers: list[Task] = []
     stops = {command.name: command.stop for command, _ in replicas if command.stop}
@@ -78,6 +85,5 @@ def _reason_to_hurry(job: Job) -> str | None:
     try:
         job.check()
     except Ended as ended:
-        if ended.failure["kind"] in _HURRIED_BY:
-            return ended.failure["message"]
+        return ended.failure["message"]
     return None
