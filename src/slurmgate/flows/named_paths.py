@@ -32,6 +32,8 @@ def commands_of(assignment: Assignment) -> Iterator[str]:
     yield assignment.config["submit"] or ""
     yield from (step["run"] for step in workload["steps"])
     yield from (service["run"] for service in workload["services"])
+    checks = (service["ready"] for service in workload["services"])
+    yield from (ready["target"] for ready in checks if ready and ready["kind"] == "run")
     yield from (probe["run"] for probe in workload["probes"])
 
 
@@ -39,6 +41,7 @@ def options_of(assignment: Assignment) -> dict[str, str]:
     """Its flags and what it mounts, which name paths as the values of variables do."""
     config, workload = assignment.config, assignment.config["workload"]
     flags, mounted = [*config["pool"]["sbatch"], *config["sbatch"], *workload["srun"]], []
+    flags += [flag for service in workload["services"] for flag in service.get("srun", ())]
     if container := workload["container"]:
         flags += container["options"]
         sources = (mount.partition(":")[0] for mount in container["mounts"])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from slurmgate.agent.secrets.secrecy import IF_A_SETTING, Secrecy, ends_like_a_secret
 from slurmgate.flows.inputs import OF_THE_CI_JOB, RUNTIME_SETTING
+from slurmgate.flows.named_paths import commands_of
 from slurmgate.model.assignment import Assignment, LaunchMode
 
 # Programs find their way out by these, and no command names them.
@@ -66,10 +67,7 @@ class Withholding:
         return f"it holds the value of ${owners[0]}" if owners else "it holds a password or a token"
 
     def _may_be_wanted(self, name: str, shard: Assignment) -> bool:
-        workload = shard.config["workload"]
-        commands = [one["run"] for one in workload["steps"]] + [one["run"] for one in workload["services"]]
-        commands += [one["run"] for one in workload["probes"]] + [shard.config["submit"] or ""]
-        if name in self._words("\n".join(commands)):
+        if name in self._words("\n".join(commands_of(shard))):
             return True
         value = self._secrecy.variables[name]
         is_placed = name in self._declared or any(value in given for given in shard.secret_env.values())

@@ -312,7 +312,8 @@ def _restore_files(live: LiveTry) -> None:
 
 def _short(live: LiveTry, sizes: dict[str, int]) -> list[str]:
     written = live.agent.result["files"] if live.agent.result else {}
-    return [name for name, size in written.items() if sizes.get(name, sizes.get(fit_name(name), -1)) < size]
+    short = (name for name, size in written.items() if sizes.get(name, sizes.get(fit_name(name), -1)) < size)
+    return [name for name in short if not name.startswith(f"{FILES_FOLDER}/")]  # Those are restored.
 
 
 def _append(copy: _Copy, data: bytes) -> None:
