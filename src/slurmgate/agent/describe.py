@@ -27,7 +27,8 @@ def describe(workload: Workload, launch: Launch) -> list[Described]:
         Command(f"probe-{index}", probe["run"], probe["image"], {})
         for index, probe in enumerate(workload["probes"])
     ]
-    commands += sorted(commands_of(workload), key=lambda command: not command.is_service)
+    setup = [step["name"] for step in workload["steps"] if "setup" in step]
+    commands += sorted(commands_of(workload), key=lambda one: (one.name not in setup, not one.is_service))
     for service in workload["services"]:
         for replica in replica_commands(service, workload):
             if check := ready_command(service, replica):

@@ -1,4 +1,4 @@
-"""One try of one shard while it runs: what the parts of the agent share, and the limits that always hold."""
+"""The try in hand: what the parts of the agent share, and the limits that always hold."""
 
 from __future__ import annotations
 
@@ -42,27 +42,39 @@ class Job:
         allocation: Allocation,
         environ: dict[str, str],
         started: float,
+        shared: str | None = None,
     ) -> None:
-        self.folder = folder
-        self.workload = workload
-        self.launch = launch
+        """`shared` is the folder of `setup` and the services, where several tries take turns."""
         self.allocation = allocation
         self.environ = environ  # what the job inherited
-        self.started = started  # by the monotonic clock
-        self.out = self.path("out")
+        self.shared = shared
+        marker = f"SLURMGATE_SHARED={shared}/out" if shared else f"SLURMGATE_OUT={folder}/out"
         self.loop = Loop(
-            marker=b"SLURMGATE_OUT=" + os.fsencode(self.out),
+            marker=os.fsencode(marker),
             farewell=launch["signal"] + ".done",
             contact=Contact(allocation.job_id if allocation.on_slurm else None),
             signal_grace_s=SCRIPT_GRACE_S if launch["script"] and allocation.on_slurm else watchdog.GRACE_S,
         )
         self.loop.time_left = self._time_left
+        if shared:
+            self.loop.spare_marker = os.fsencode(f"SLURMGATE_OUT={shared}/out")
+            self.loop.watchdog.expect_much_news()
         self.lease_left_s: Callable[[], float] = lambda: NEVER
         self.controller_heard_at = started
         self.secret_env: dict[str, str] = {}
         self.secrecy = Secrecy(environ, (), launch.get("not_secrets", ()))
         self.masker = Masker(self.secrecy.values)
         self.logs: dict[str, Log] = {}
+        self._secrets_taken: object = None
+        self.begin(folder, workload, launch, started)
+
+    def begin(self, folder: str, workload: Workload, launch: Launch, started: float) -> None:
+        """Takes a try in hand."""
+        self.folder = folder
+        self.workload = workload
+        self.launch = launch
+        self.started = started  # by the monotonic clock
+        self.out = self.path("out")
         self.current_log: str | None = None  # the evidence for a failure that has no log of its own
         self.failure: Failure | None = None
         self.warnings: list[str] = []  # for the record; they change no verdict
@@ -70,7 +82,7 @@ class Job:
         self.periodic_checks: list[Callable[[], None]] = []  # likewise, once a tick
         self.after_stop: list[Callable[[], None]] = []  # called once the workload is gone
         self._limits: list[tuple[float, float, str]] = []  # how long, from when, and the message
-        self.limit_time("the job", workload["resources"]["time_s"], started)
+        self.limit_job("the job", workload["resources"]["time_s"])
         self._echoed: set[str] = set()
         self._tick_at = 0.0
         self._active_at = started
@@ -80,8 +92,11 @@ class Job:
 
     def take_secrets(self, secrets: Secrets) -> None:
         shard, mask = self.launch["shard"], secrets["mask"]
-        self.secret_env = secrets["env"].get(shard, {})
-        self.environ.update(secrets.get("inherited", {}).get(shard, {}))
+        own = secrets["env"].get(shard, {}), secrets.get("inherited", {}).get(shard, {})
+        if own == self._secrets_taken:
+            return
+        self.secret_env, inherited = self._secrets_taken = own
+        self.environ.update(inherited)
         given = self.workload_secrets()
         # Of a URL, only the secret in it is masked.
         whole = [
@@ -134,6 +149,11 @@ class Job:
         if text not in self._echoed:
             self._echoed.add(text)
             disk.write(self.path("commands.txt"), self.masker.mask(os.fsencode(text)), os.O_APPEND)
+
+    def limit_job(self, what: str, seconds: float | None) -> None:
+        """From `started`, in place of every other limit."""
+        self._limits.clear()
+        self.limit_time(what, seconds, self.started)
 
     def limit_time(self, what: str, seconds: float | None, since: float) -> None:
         self._limits.append(
@@ -300,7 +320,8 @@ class Job:
 
     def _age_of_outputs(self) -> float:
         """A workload may keep its log in $SLURMGATE_OUT. The age is by the file server's own clock."""
-        folders = map(self.path, disk.RESULT_FOLDERS)
+        tops = filter(None, (self.folder, self.shared))
+        folders = [os.path.join(top, name) for top in tops for name in disk.RESULT_FOLDERS]
         stamps = [stat.st_mtime for folder in folders for _, stat in disk.files_below(folder)]
         if not stamps:
             return NEVER

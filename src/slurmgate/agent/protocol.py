@@ -3,6 +3,8 @@
 The agent is started as `python -I -S AGENT/start.py BATCH INDEX`. The batch folder holds:
 
     tasks       the try folders, as absolute paths separated by NUL; INDEX picks one
+    turns-INDEX with `share`: likewise, all the tries of that task, in their order
+    shared-INDEX/  the agent's, with `share`: what `setup` and the services write
     lease       rewritten by the driver for as long as it lives
     stop        once this exists, no job of the batch starts and running ones end
     secrets     sealed `Secrets`, if there are any; the key is in $SLURMGATE_KEY
@@ -53,6 +55,7 @@ class Resources(TypedDict):
 
 class _OptionalStep(TypedDict, total=False):
     when: Literal["failure", "always"]  # without it, the step runs only while nothing has failed
+    setup: Literal[True]  # it runs before the services; such steps come first
 
 
 class Step(_OptionalStep):
@@ -132,7 +135,14 @@ class PowerRules(TypedDict):
     required: bool
 
 
+class ShareRules(TypedDict):
+    hidden: list[str]  # the variables that differ between the shards, which `setup` and the services lack
+    hidden_files: list[str]  # likewise
+    start_s: float | None  # the time limit of one start
+
+
 class _OptionalWorkload(TypedDict, total=False):
+    share: ShareRules
     files: dict[str, str]  # by name; the driver writes them. They and any `env` may hold `marks`
 
 
@@ -172,6 +182,7 @@ class _OptionalLaunch(TypedDict, total=False):
     file_wait_s: float  # for another node's files to become visible
     not_secrets: list[str]  # variables that only look like secrets
     asked: Asked
+    batch: str  # with `share`, where a try whose turn never came goes to another
 
 
 class Launch(_OptionalLaunch):
@@ -281,10 +292,21 @@ class ProgressNote(_OptionalProgress):
     files: dict[str, int]  # the size of each, as the last step to pass left it
 
 
+class TurnResult(TypedDict):
+    """Of a try in a shared job."""
+
+    goes_on: bool  # the job does, so the try has ended by itself, whatever Slurm says later
+    start: int  # which start of the services it had, from 1
+    start_s: float  # spent on that start, beside its `duration_s`
+    out_of_memory: bool  # the kernel killed a process on the first node meanwhile
+    follows_a_failure: bool
+
+
 class _OptionalResult(TypedDict, total=False):
     """What a result from an older agent lacks."""
 
     resources: Holdings
+    turn: TurnResult
     warnings: list[str]
     executables: list[str]  # in out/
     later_files: list[str]  # of a failed job: those that the steps which followed the failure made

@@ -8,8 +8,7 @@ import time
 from . import disk, jsonio
 from .commands import commands_of, step_command
 from .failures import CODES_OF_ENDING_SIGNALS, Ended
-from .launch.launcher import Launcher
-from .launch.tasks import Task
+from .launch.tasks import GRACE_S, Task
 from .node import holdings, survey
 
 TYPE_CHECKING = False
@@ -18,20 +17,21 @@ if TYPE_CHECKING:
 
     from .fail_on.patterns import Patterns
     from .failures import Exit
-    from .job import Job
-    from .protocol import BatchScript, Failure, Holdings, ProgressNote, Step, StepResult
+    from .launch.launcher import Launcher
+    from .protocol import AgentResult, BatchScript, Failure, Holdings, ProgressNote, Step, StepResult
     from .services.replicas import Services
 
 FINAL_MATCH_WAIT_S = 60.0
+SERVICE_GRACE_S = 3.0
 FOLLOWED_KINDS = ("exit", "time_limit", "stall", "pattern", "service", "cases", "launch")
 COMPARED_BYTES, MOST_COMPARED_FILES = 4096, 1000
 
 
 class Run:
-    def __init__(self, job: Job, is_submit_command: bool) -> None:
-        self.job = job
+    def __init__(self, launcher: Launcher, is_submit_command: bool) -> None:
+        self.job = job = launcher.job
         self._is_submit_command = is_submit_command
-        self.launcher = Launcher(job)
+        self.launcher = launcher
         self.environment: dict[str, dict[str, str]] = {}
         self.holdings: Holdings | None = None
         self.steps: list[StepResult] = [
@@ -57,8 +57,9 @@ class Run:
         self._left_by_passed_steps: set[tuple[str, int, int]] = set()
         self._result_ends: dict[str, tuple[int, bytes, str]] = {}  # size, last bytes, and the step
         self._patterns: Patterns | None = None
+        self._patterns_ever: Patterns | None = None  # The steps after a failure are not watched.
         self._services: Services | None = None
-        self.stop_services: Callable[[], None] = lambda: None  # before the rest of the workload
+        self._stop_services: Callable[[], None] = lambda: None  # before the rest of the workload
 
     def run(self) -> None:
         try:
@@ -74,6 +75,18 @@ class Run:
                 self._follow(failure, left)
             finally:
                 self.later_files = sorted(self._files() - before)
+
+    def stop(self) -> None:
+        try:
+            self._stop_services()
+        finally:
+            self.launcher.stop_everything(self._grace_s())
+
+    def _grace_s(self) -> float:
+        return SERVICE_GRACE_S if self.job.workload["services"] and not self.job.failure else GRACE_S
+
+    def complete(self, result: AgentResult) -> None:
+        """For a subclass to add to."""
 
     def _follow(self, failure: Failure, positions: list[int]) -> None:
         """Whatever becomes of these steps, the failure stands. Services that live are left to them."""
@@ -105,20 +118,9 @@ class Run:
 
     def _run_until_a_failure(self) -> None:
         try:
-            self._prepare()
-            for position, step in enumerate(self.job.workload["steps"]):
-                self._reached = position
-                if step.get("when") == "failure":
-                    continue
-                self._run_step(step, self.steps[position])
-                if self.job.failure:
-                    return
-                if len(self.steps) > 1:
-                    self._left_by_passed_steps = self._outputs()
-                    self._warn_of_replaced_results(step["name"])
-                    if self.steps[-1]["status"] != "passed":
-                        self._note_progress()
-            if self._services and self._patterns:
+            self._start()
+            self._run_steps(of_setup=False)
+            if self._services and self._patterns and not self.job.failure:
                 self._services.await_last_output()
         except Ended as ended:
             if ended.failure["kind"] in ("exit", "service", "cases"):
@@ -128,6 +130,22 @@ class Run:
 
                 rule_out_hang(self.job, ended)
             raise
+
+    def _run_steps(self, of_setup: bool) -> None:
+        for position, step in enumerate(self.job.workload["steps"]):
+            if ("setup" in step) != of_setup:
+                continue
+            self._reached = position
+            if step.get("when") == "failure":
+                continue
+            self._run_step(step, self.steps[position])
+            if self.job.failure:
+                return
+            if len(self.steps) > 1:
+                self._left_by_passed_steps = self._outputs()
+                self._warn_of_replaced_results(step["name"])
+                if self.steps[-1]["status"] != "passed":
+                    self._note_progress()
 
     def _has_other_nodes(self) -> bool:
         return self.job.allocation.on_slurm and len(self.job.allocation.nodes) > 1
@@ -195,7 +213,14 @@ class Run:
                 end = disk.read_before(self.job.path(name), size, COMPARED_BYTES)
                 self._result_ends[name] = size, end, step
 
-    def _prepare(self) -> None:
+    def _start(self) -> None:
+        """All that comes before the job's own steps."""
+        self._survey()
+        self._watch_patterns()
+        self._run_steps(of_setup=True)
+        self._start_services()
+
+    def _survey(self) -> None:
         job, workload = self.job, self.job.workload
         self._refuse_too_few_nodes()
         self.holdings = None if self._is_submit_command else holdings.measure(job)
@@ -210,18 +235,24 @@ class Run:
                 facts["image"] = images
         self.launcher.fill_files(job.launch["env"].get("SLURMGATE_FILES"))
         survey.run_probes(self.launcher, self.environment)
-        if workload["fail_on"]:
+
+    def _watch_patterns(self) -> None:
+        job = self.job
+        if job.workload["fail_on"]:
             from .fail_on.patterns import Patterns
 
-            self._patterns = Patterns(
+            self._patterns = self._patterns_ever = Patterns(
                 job, spans_hosts=len(job.allocation.nodes) > 1 or self._is_submit_command
             )
             job.after_stop.append(self._match_once_more)
-        if workload["services"]:
+
+    def _start_services(self) -> None:
+        job = self.job
+        if job.workload["services"]:
             from .services.replicas import Services
 
             self._services = Services(self.launcher)
-            self.stop_services = self._services.stop
+            self._stop_services = self._services.stop
             self._services.start()
         if job.loop.orphans():
             self.launcher.background.before_steps()

@@ -185,11 +185,11 @@ class PoolDriver:
                 context.say(text)
             case actions.Query():
                 self._monitor.query()
-            case actions.Submit(shards):
+            case actions.Submit(shards, _):
                 if not self._launcher:
                     self._move_in()
                 elif self._supply(shards):
-                    self._submitter.submit(shards, self._launcher)
+                    self._submitter.submit(action, self._launcher)
             case actions.Discard(batch):
                 self._submitter.discard(batch)
             case actions.KeepRefusal(batch, text):
@@ -200,6 +200,12 @@ class PoolDriver:
                 self._bad_nodes.give_back(batch)
             case actions.ClearSignal(name):
                 context.host.remove([f"{context.places.signals}/{name}"])
+            case actions.LookForClaims(tries):
+                with contextlib.suppress(
+                    OSError
+                ):  # A job that Slurm has lost must not come to them after all.
+                    context.host.touch(f"{context.places.try_folder(live)}/stop" for live in tries)
+                self._monitor.look_for_claims(tries)
             case actions.FindLogs(live):
                 find_outputs(context, live)
             case actions.Finish(tries, may_retry):
@@ -291,8 +297,9 @@ class PoolDriver:
     def _write_stop_files(self, tries: Sequence[LiveTry]) -> None:
         """The agent watches for them, which works whatever Slurm believes."""
         places, untold = self.context.places, set(tries)
-        arrays = dict.fromkeys(live.batch for live in tries if live.batch.size > 1 and not live.batch.shared)
-        whole = [one for one in arrays if all(live in untold or live.agent.result for live in one.tries)]
+        several = (live.batch for live in tries if live.batch.size > 1 or live.turns)
+        arrays = [batch for batch in dict.fromkeys(several) if not batch.shared]
+        whole = [one for one in arrays if all(live in untold or live.agent.result for live in one.current)]
         folders = [places.batch(batch.name) for batch in whole]
         folders += [places.try_folder(live) for live in tries if live.batch not in whole]
         if folders:

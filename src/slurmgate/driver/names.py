@@ -12,14 +12,14 @@ from typing import NamedTuple
 from slurmgate.model.manifest import Manifest
 from slurmgate.schedulers.base import JobStatus
 
-_ARRAY = "ARRAY"  # Shard ids are in lower case.
+_ARRAY, _SHARED = "ARRAY", "SHARED"  # Shard ids are in lower case.
 _NAME = re.compile(r"(sg-[0-9a-f]{12})(?:-([0-9a-f]{16}))?\.([\w-]+)\.a([0-9]+)\.t[0-9]+\.[0-9a-f]{6}")
 
 
 class Name(NamedTuple):
     text: str
     prefix: str
-    shard: str | None  # None for an array
+    shard: str | None  # None for several
     attempt: int
     caller: str  # a Caller's id
 
@@ -51,9 +51,17 @@ def run_prefix(manifest: Manifest) -> str:
     return "sg-" + hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
 
 
-def batch_name(prefix: str, shards: Sequence[str], attempt: int, number: int, unique: str = "") -> str:
+def batch_name(
+    prefix: str,
+    shards: Sequence[str],
+    attempt: int,
+    number: int,
+    unique: str = "",
+    *,
+    takes_turns: bool = False,
+) -> str:
     """Every sbatch call has a name of its own, as Slurm also remembers the calls that it refused."""
-    what = shards[0] if len(shards) == 1 else _ARRAY
+    what = shards[0] if len(shards) == 1 else _SHARED if takes_turns else _ARRAY
     return f"{prefix}.{what}.a{attempt}.t{number}.{unique or os.urandom(3).hex()}"
 
 
@@ -62,7 +70,7 @@ def read_name(text: str) -> Name | None:
     if match is None:
         return None
     prefix, caller, shard, attempt = match.groups("")
-    return Name(text, prefix, None if shard == _ARRAY else shard, int(attempt), caller)
+    return Name(text, prefix, None if shard in (_ARRAY, _SHARED) else shard, int(attempt), caller)
 
 
 def caller_in(batch: str) -> str:

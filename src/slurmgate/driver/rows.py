@@ -31,6 +31,8 @@ def _live_row(live: LiveTry, epoch: float) -> Row:
     match live.state:
         case TryState.UNCONFIRMED:
             word, detail = "submitting", ""
+        case TryState.QUEUED if live.turns and live.turns.has_begun:
+            word, detail = "pending", "for its turn"
         case TryState.QUEUED:
             word, detail = "pending", next((row.reason for row in live.slurm.live), "")
         case TryState.RUNNING:

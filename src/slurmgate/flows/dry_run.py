@@ -6,13 +6,15 @@ import shlex
 import sys
 from collections.abc import Iterator
 from graphlib import TopologicalSorter
+from itertools import groupby
 
 from slurmgate.agent.interpreter import SHELL
 from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.secrets.secrecy import Secrecy
 from slurmgate.driver.core.order import Awaited, awaited_by
+from slurmgate.driver.core.sharing import gathered, jobs_of
 from slurmgate.driver.core.submit_limit import SubmitLimit
-from slurmgate.driver.core.submitting import likeness
+from slurmgate.driver.core.submitting import as_one_submission, likeness
 from slurmgate.driver.core.tries import Batch, Shard
 from slurmgate.driver.launch.launcher import Launcher
 from slurmgate.driver.launch.submitter import draft_batch
@@ -43,21 +45,32 @@ def describe_work(work: Work, options: Options) -> Iterator[str]:
 
 def _batches(work: Work) -> Iterator[Batch]:
     manifest = work.manifest
-    groups: list[list[Shard]] = []
-    growing: dict[str, list[Shard]] = {}
-    turns = _turns(manifest)
-    for planned in sorted(manifest["shards"], key=lambda one: (turns[one["job"]], len(_awaited(work, one)))):
-        assignment = work.assignments[planned["id"]]
-        shard = Shard(planned, work.identity.attempt, work.out.path, assignment)
+    groups: list[list[list[Shard]]] = []
+    growing: dict[str, list[list[Shard]]] = {}
+    for job in _jobs(work):
+        planned, pool = job[0].planned, job[0].assigned.config["pool"]
         key = repr(
-            (planned["pool"], planned["priority"], _awaited(work, planned), likeness(shard) or shard.id)
+            (planned["pool"], planned["priority"], _awaited(work, planned), likeness(job) or job[0].id)
         )
-        if key not in growing or len(growing[key]) == SubmitLimit(assignment.config["pool"]).array_size:
+        if key not in growing or len(growing[key]) == SubmitLimit(pool).array_size:
             groups.append([])
             growing[key] = groups[-1]
-        growing[key].append(shard)
+        growing[key].append(job)
     prefix = run_prefix(manifest)
-    return (draft_batch(prefix, group, [], unique="xxxxxx") for group in groups)
+    return (draft_batch(prefix, as_one_submission(jobs), [], unique="xxxxxx") for jobs in groups)
+
+
+def _jobs(work: Work) -> Iterator[list[Shard]]:
+    turns = _turns(work.manifest)
+
+    def stage(planned: PlannedShard) -> tuple[int, int]:
+        return turns[planned["job"]], len(_awaited(work, planned))
+
+    for _, planned in groupby(sorted(work.manifest["shards"], key=stage), stage):
+        shards = (
+            Shard(one, work.identity.attempt, work.out.path, work.assignments[one["id"]]) for one in planned
+        )
+        yield from jobs_of(gathered(shards))
 
 
 def _turns(manifest: Manifest) -> dict[str, int]:
@@ -86,14 +99,17 @@ def _describe_batch(work: Work, batch: Batch, listing: Listing) -> Iterator[str]
     by_sbatch = pool["scheduler"] == "slurm" and batch.mode is LaunchMode.SUITE
     where = f" on {pool['ssh'][0]}" if pool["ssh"] else ""
     after = ", ".join(map(" ".join, _awaited(work, batch.tries[0].shard.planned)))
-    yield f"== pool {pool['name']}{where}: {plural(batch.size, 'shard')}{after and f', after {after}'}"
+    shared = f" in {plural(batch.size, 'shared allocation')}" if batch.turns else ""
+    shards = plural(len(batch.tries), "shard")
+    yield f"== pool {pool['name']}{where}: {shards}{shared}{after and f', after {after}'}"
     yield "$ " + shlex.join(sbatch(pool, submission) if by_sbatch else [*SHELL, submission.script])
     yield _indented(launcher.script(batch))
     for live in batch.tries:
         resolved = work.assignments[live.shard.id]
         workload, planned = launcher.workload(live), live.shard.planned
+        turn = f"{'next' if live.follows else 'first'} in allocation {live.index + 1}" if live.turns else None
         facts = joined(
-            [pairs(planned["point"]), _size(resolved.config, planned["cases"]), *_roles(planned)], "; "
+            [pairs(planned["point"]), _size(resolved.config, planned["cases"]), turn, *_roles(planned)], "; "
         )
         yield f"-- {live.shard.id}: {facts}"
         if env := joined(
@@ -128,7 +144,10 @@ def _cost(configs: list[ShardConfig], confirm: bool) -> str:
             unbounded.add(config["job"])
         if config["submit"] or any(map(_SIZING_FLAG.match, [*config["pool"]["sbatch"], *config["sbatch"]])):
             uncounted.add(config["job"])
-        hours = gpus * (resources["time_s"] or 0) / 3600
+        start_s = config["workload"]["share"]["start_s"] if "share" in config["workload"] else None
+        hours = (
+            gpus * ((resources["time_s"] or 0) + (start_s or 0)) / 3600
+        )  # Each may need a start of its own.
         confirms = confirm and needs_history(config)
         once, most = once + hours, most + hours * (1 + config["retry"]["max"] + confirms)
     text = f"at most {most:,.6g} GPU-hours with every retry, {once:,.6g} without"

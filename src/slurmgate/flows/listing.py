@@ -58,6 +58,8 @@ def _notes(command: Command, workload: Workload) -> Iterator[str | None]:
     for step in workload["steps"]:
         if step["name"] == command.name and step["time_s"]:
             yield f"at most {duration(step['time_s'])}"
+        if step["name"] == command.name and "setup" in step:
+            yield "setup"
         if step["name"] == command.name and "when" in step:
             yield "only after a failure" if step["when"] == "failure" else "also after a failure"
     if (cases := workload["cases"]) and cases["step"] == command.name:

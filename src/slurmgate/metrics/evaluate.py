@@ -101,7 +101,7 @@ def evaluate(
     """
     if not tries:
         return Evaluation(error=invalid_error("the job never ran"))
-    steps = [step["name"] for step in config["workload"]["steps"]]
+    steps = [step["name"] for step in config["workload"]["steps"] if "setup" not in step]
     outputs = Outputs(tries[-1], steps, ignored, unfetched)
     config = _without_skipped_logs(config, outputs)
     killed = result["failure"] is not None if result else duration_s is None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from slurmgate.model.batch_script import UserScript
 from slurmgate.model.config import ShardConfig
@@ -27,6 +27,11 @@ class LaunchMode(str, Enum):
         return self in (LaunchMode.COMMAND, LaunchMode.WATCHED, LaunchMode.WATCHED_AND_OWNED)
 
 
+class Sharing(NamedTuple):
+    group: str  # equal for the shards that can take turns in one allocation
+    most: int
+
+
 @dataclass(frozen=True)
 class Assignment:
     """A shard, and how to start it."""
@@ -40,3 +45,4 @@ class Assignment:
     watched: JobRef | None = None
     inherited: dict[str, str] = field(default_factory=dict, repr=False)  # sealed, as they hold a secret
     warnings: list[str] = field(default_factory=list)  # for its record
+    sharing: Sharing | None = None

@@ -23,11 +23,12 @@ class Intended(TryEntry):
     pool: str
     attempt: int
     style: str  # a LaunchMode
-    tries: list[tuple[str, int]]  # the shard and the try's number, for each task
+    tries: list[tuple[str, int]]  # the shard and the try's number
     at: float
     excluded: list[str]
     endings: list[str] | None = None  # of the ids of a script's tasks or parts, such as _3 and +1
     records_calls: bool = False  # a submit command's calls of sbatch, which slurmgate 0.1 did not
+    tasks: list[int] | None = None  # for each of `tries`, where several take turns in one task
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,15 @@ class Voided(TryEntry):
 
     kind = "void"
     name: str
+
+
+@dataclass(frozen=True)
+class Returned(TryEntry):
+    """Their job ended before their turn came, so they wait again and no try is spent."""
+
+    kind = "returned"
+    attempt: int
+    tries: list[tuple[str, int]]
 
 
 @dataclass(frozen=True)

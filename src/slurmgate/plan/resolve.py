@@ -11,6 +11,7 @@ from slurmgate.plan.cases import Testlists
 from slurmgate.plan.configs import files
 from slurmgate.plan.configs.golden import GoldenTables, engine_environment
 from slurmgate.plan.configs.judging import resolve_check, resolve_signatures, resolve_sources
+from slurmgate.plan.configs.sharing import JobSharing
 from slurmgate.plan.configs.workload import WorkloadBuilder
 from slurmgate.plan.placement import lay_out
 from slurmgate.plan.pools import default_pool_name, known_pools, machines_of, pool_section, resolve_pool
@@ -100,6 +101,7 @@ class _Resolver:
         self._here = Scope(here, planned.problems, {}, at_plan=planned.environment)
         self._pools: dict[str, Pool] = {}
         self._relevant: dict[tuple[str, str], list[str]] = {}
+        self._sharing: dict[tuple[str, str], JobSharing] = {}
         self.definitions: Defined = {}
         self._testlists = Testlists(suite.folder)
         self._golden = GoldenTables(suite.folder)
@@ -112,8 +114,14 @@ class _Resolver:
         config.update(
             {"shard": shard["id"], "point": shard["point"], "labels": shard["labels"], "workload": workload}
         )
+        sharing = shared.sharing and self._sharing[shard["job"], shard["pool"]].at(shard, shared.sharing)
         return Assignment(
-            config, shared.secret_env, shared.secret_values, self._cases(shard), mode=shared.mode
+            config,
+            shared.secret_env,
+            shared.secret_values,
+            self._cases(shard),
+            mode=shared.mode,
+            sharing=sharing,
         )
 
     def shared_part(self, shard: PlannedShard) -> Assignment:
@@ -181,7 +189,14 @@ class _Resolver:
             golden_acceptance_length=length,
         )
         mode = LaunchMode.COMMAND if config["submit"] else LaunchMode.SUITE
-        return Assignment(config, builder.secret_env, frozenset(builder.secret_values), mode=mode)
+        sharing = None
+        if job.share:
+            rules = self._sharing.setdefault((shard["job"], pool), JobSharing(job, pool_section(suite, pool)))
+            workload["share"] = rules.rules(workload, scope)
+            sharing = rules.sharing(config, builder.secret_env, scope)
+        return Assignment(
+            config, builder.secret_env, frozenset(builder.secret_values), mode=mode, sharing=sharing
+        )
 
     def _cases(self, shard: PlannedShard) -> list[dict[str, Any]] | None:
         rules = self._suite.jobs[shard["job"]].cases

@@ -19,6 +19,7 @@ from slurmgate.suite.fields import Reading, Section
 from slurmgate.suite.problems import Place, Problems, quote, suggest
 from slurmgate.suite.sections import Header, Job, Pool
 from slurmgate.suite.setting import Setting
+from slurmgate.suite.sharing import share_warnings
 
 MAX_NAME_LENGTH = 100
 BUILT_IN_POOLS = ("local", "slurm")
@@ -126,7 +127,8 @@ class _Loader:
             jobs={name: job for name, job in jobs.items() if self._is_sound(name, job)},
             job_templates=self._job_templates,
             pool_templates=self._pool_templates,
-            warnings=[f"{one.place}: {one.message}" for one in mistyped if not one.is_error],
+            warnings=[f"{one.place}: {one.message}" for one in mistyped if not one.is_error]
+            + [f"{place}: {message}" for job in jobs.values() for place, message in share_warnings(job)],
             sources=self._sources.paths,
             text="\n".join(self._sources.texts),
         )

@@ -10,12 +10,13 @@ from slurmgate.suite.matrix import exclude_faults, variables_of
 from slurmgate.suite.problems import Place, quote, suggest
 from slurmgate.suite.sections import Check, Job, Pool, Priority, Signature
 from slurmgate.suite.setting import MATRIX_NAME, Setting, variables_in
+from slurmgate.suite.sharing import setup_faults, share_faults
 
 Faults = Iterator[tuple[Place, str]]
 
 _SLURM_ONLY = ("ssh", "ssh_options", "partition", "account", "qos", "exclude", "sbatch", "srun")
 _RESOLVED_PER_SHARD = ("env", "mounts", "srun", "options", "cache")
-_NEEDS_THE_AGENT = ("services", "cases", "probes", "power", "fail_on")
+_NEEDS_THE_AGENT = ("share", "setup", "services", "cases", "probes", "power", "fail_on")
 
 
 def pool_faults(name: str, pool: Pool) -> Faults:
@@ -53,6 +54,8 @@ def job_faults(
     yield from _name_faults(job)
     yield from _service_faults(job)
     yield from signature_faults(job.signatures)
+    yield from setup_faults(job)
+    yield from share_faults(job)
     yield from priority_faults(job.priority, [job])
     for source in job.metrics:
         if (source.regex is None) == (source.format is None):
@@ -191,7 +194,7 @@ def _name_faults(job: Job) -> Faults:
     """Each step and service replica has a log named after it, and each service a variable."""
     taken = {"slurm": "Slurm's own log"} | ({"run": "the step `run`"} if job.run else {})
     services = {name.lower() for name in job.services}
-    for name in (*job.steps, *job.services):
+    for name in (*job.setup, *job.steps, *job.services):
         replica = re.fullmatch(r"(.+)[.-][0-9]+", name.lower())
         if name.lower() in taken:
             yield name.place, f"the log of `{name}` would collide with {taken[name.lower()]}; rename it"

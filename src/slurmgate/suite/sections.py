@@ -154,6 +154,13 @@ class Service(Switchable):
         return self.needs if self.after is None else self.after
 
 
+class Share(Section):
+    home = "`share`"
+
+    axes: Annotated[list[f.LowerName], ONE_OR_MORE]
+    max: f.Amount | None = None
+
+
 class Retry(Section):
     home = "`retry`"
 
@@ -316,6 +323,8 @@ class Job(Switchable):
     env: f.Environment = {}
     secrets: Annotated[list[f.VariableName], ONE_OR_MORE] = []
     files: Annotated[dict[str, Any], f.Read(read_files, _files_json_schema)] = {}
+    share: Annotated[Share, short_for("axes", lists=True)] | None = None
+    setup: dict[f.PartName, Annotated[Step, short_for("run")]] = {}
     run: f.Command | None = None
     steps: dict[f.PartName, Annotated[Step, short_for("run")]] = {}
     submit: f.Command | None = None
@@ -386,7 +395,8 @@ class Job(Switchable):
     @property
     def switchables(self) -> list[Switchable]:
         golden = [self.golden_acceptance_length] if self.golden_acceptance_length else []
-        return [*self.steps.values(), *self.services.values(), *self.metrics, *self.checks, *golden]
+        commands = [*self.setup.values(), *self.steps.values(), *self.services.values()]
+        return [*commands, *self.metrics, *self.checks, *golden]
 
 
 Unread = Annotated[Any, f.Read(lambda node, *_: node, dict)]

@@ -86,6 +86,7 @@ class Evidence:
     logs: Sequence[str] = ()  # the try's, latest first
     steps: Sequence[str] = ()  # those that a pass owes
     noted_failure: Failure | None = None  # of a job that left no result, as it ended in the steps after it
+    follows: bool = False  # other shards had their turn in the same job before it
 
 
 def judge(evidence: Evidence, explain: Explain) -> Error | None:
@@ -211,6 +212,9 @@ def _from_state(state: str, evidence: Evidence, failure: Failure | None, explain
     type, cause, message = _BY_STATE[state]
     log = (failure and failure["log"]) or next(iter(evidence.logs), None)
     error = make_error("run" if evidence.started else "queue_wait", type, message, cause=cause, evidence=log)
+    if state == "TIMEOUT" and evidence.follows:  # The agent keeps the shard's own limit.
+        message = "the shared allocation reached its time limit; set `time`, or lower `share.max`"
+        return {**error, "message": message, "blame": "infra", "retriable": True}
     if state == "OUT_OF_MEMORY" and failure:
         error["exit_code"] = failure["exit_code"]
     for candidate in dict.fromkeys(filter(None, (SCHEDULER_LOG, log)) if cause else ()):

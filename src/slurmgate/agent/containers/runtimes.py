@@ -82,7 +82,7 @@ def short_hash(*parts: str) -> str:
 
 
 class ContainerRuntime(ABC):
-    """The containers of one try."""
+    """The containers of one try, or of those that take turns in one job."""
 
     name: str
     suffix: str  # of an imported image
@@ -94,7 +94,8 @@ class ContainerRuntime(ABC):
     ) -> None:
         self._container = container
         self._launch = launch
-        self._try_folder = try_folder
+        self.try_folder = self._first_try = try_folder
+        self.shared_folder: str | None = None
         self._secret_env = secret_env
         self._cache = self._absolute(container["cache"] or launch["image_cache"])
         self._cluster = short_hash(os.environ.get("SLURM_CLUSTER_NAME", ""))[:4]
@@ -188,7 +189,7 @@ class ContainerRuntime(ABC):
             source = self._absolute(source)
             target = os.path.normpath(target or source)
             mounts[target] = (source, target, flags)
-        for folder in (self._launch["cwd"], self._try_folder):
+        for folder in filter(None, (self._launch["cwd"], self.try_folder, self.shared_folder)):
             mounts.setdefault(folder, (folder, folder, ""))
         if needs := self._launch["env"].get("SLURMGATE_NEEDS"):
             mounts.setdefault(needs, (needs, needs, "ro"))
@@ -207,7 +208,7 @@ class ContainerRuntime(ABC):
         return name
 
     def _key(self, image: str) -> str:
-        return short_hash(self._try_folder, self._launch["signal"], image)
+        return short_hash(self._first_try, self._launch["signal"], image)
 
     def _absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self._launch["cwd"], path))

@@ -41,6 +41,9 @@ class _Helper:
         except BrokenPipeError:  # its death is noticed apart
             pass
 
+    def close(self) -> None:
+        os.close(self._requests)
+
     def news(self) -> list[Any]:
         end = self._received.rfind(b"\n") + 1
         lines, self._received[:end] = bytes(self._received[:end]).splitlines(), b""
@@ -75,6 +78,10 @@ class Patterns:
             return self.found is not None or not any(helper.unanswered for helper in self._helpers)
 
         return done
+
+    def close(self) -> None:
+        for helper in self._helpers:
+            helper.close()
 
     def _check(self) -> None:
         self._read_news()

@@ -51,7 +51,7 @@ class Background:
         self._stuck: set[int] = set()  # filters that have had their time
 
     def before_steps(self) -> None:
-        self._finder.update(dict.fromkeys(self._job.loop.orphans()))
+        self._finder.update(dict.fromkeys(self._job.loop.orphans() - self._finder.keys()))
 
     def after_step(self, step: str, ended_at: float) -> None:
         """Waits while the step's output is on its way. Its daemons live on, for the later steps."""

@@ -27,6 +27,7 @@ class Images:
         self._start = start
         self._tools_env = for_tools(job.workload["env"])
         self.runtime = RUNTIMES[container["runtime"]](container, job.launch, job.folder, job.secret_env)
+        self.runtime.shared_folder = job.shared
         self._fetched: dict[str, Exit] = {}
 
     def fetch_all(self) -> str:

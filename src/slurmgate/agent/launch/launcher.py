@@ -90,9 +90,23 @@ class Launcher:
             "SLURMGATE_SHARD": job.launch["shard"],
             "SLURMGATE_TRY": str(job.launch["try_number"]),
         }
+        if job.shared:
+            variables = _in_a_shared_job(job, name, rank, own, variables)
         if job.workload["services"] and any(marks.START in value for value in variables.values()):
             return self.addresses.fill_env(variables)
         return variables
+
+    def begin_again(self) -> None:
+        """For the next try of a shared job."""
+        loop = self.job.loop
+        if loop.spared:
+            loop.spared.forget_the_dead()
+        self._background, self._latest = None, {}
+        self._sruns = [srun for srun in self._sruns if not srun.is_gone()]
+        self._groups = {pid: name for pid, name in self._groups.items() if processes.is_live_group(pid)}
+        if self.images:
+            self.images.runtime.try_folder = self.job.folder
+        loop.watchdog.tell("again")
 
     def start(self, command: Command, out: Sink | None = None, err: Sink | None = None) -> Task:
         """Output goes to the command's log unless `out` is given."""
@@ -161,7 +175,8 @@ class Launcher:
 
     def stop_everything(self, grace_s: float) -> None:
         job = self.job
-        for srun in self._sruns:
+        sruns = [srun for srun in self._sruns if not job.loop.is_spared(srun.children[0])]
+        for srun in sruns:
             # What srun says of ending a sound service would be taken for the cause of the job's failure.
             is_sound = srun in self._services and srun.has_started() and not srun.is_ending()
             srun.output.is_being_stopped = is_sound or not (job.failure or srun.is_gone())
@@ -169,8 +184,8 @@ class Launcher:
         job.loop.watchdog.tell("warned")
         late: list[Task] = []
         if warn:
-            running = [srun for srun in self._sruns if srun in self._services and not srun.is_gone()]
-            self._warn_ranks(self._sruns, grace_s)
+            running = [srun for srun in sruns if srun in self._services and not srun.is_gone()]
+            self._warn_ranks(sruns, grace_s)
             late += [srun for srun in running if srun.outlasted_grace()]
             self._warn_own_steps(job.loop.workload())
         else:
@@ -184,8 +199,10 @@ class Launcher:
             killed = not task.is_srun and job.loop.killed_groups & {child.pid for child in task.children}
             if (killed or task in late) and not command.stop:  # which has its own warnings
                 job.warnings.append(kill_warning(command.name, "TERM", grace_s))
-        self._services.clear()
-        for path, _ in disk.files_below(job.path("ranks")) if self._noted else ():
+        self._services = {
+            task: one for task, one in self._services.items() if job.loop.is_spared(task.children[0])
+        }
+        for path, _ in disk.files_below(job.path("ranks")) if self._noted and not job.shared else ():
             disk.remove(path)
 
     def _warn_ranks(self, tasks: Sequence[SrunTask], grace_s: float) -> None:
@@ -266,9 +283,11 @@ class Launcher:
 
     def _new_notes(self) -> str:
         """A new name each time, since another node may remember what an old one held."""
-        os.makedirs(self.job.path("ranks"), exist_ok=True)
+        folder = os.path.join(self.job.shared or self.job.folder, "ranks")
+        if not self._noted:
+            os.makedirs(folder, exist_ok=True)
         self._noted += 1
-        return self.job.path("ranks", str(self._noted - 1))
+        return os.path.join(folder, str(self._noted - 1))
 
     def _in_image(self, command: Command, env: dict[str, str]) -> tuple[list[str], list[str], dict[str, str]]:
         """Flags for srun, what goes before bash, and the environment."""
@@ -276,3 +295,20 @@ class Launcher:
             return [], [], env
         wrapping = self.images.runtime.wrap_command(command, self.job.workload, env)
         return wrapping.srun_flags, wrapping.prefix, wrapping.env
+
+
+def _in_a_shared_job(
+    job: Job, name: str, rank: int, own: Mapping[str, str], variables: dict[str, str]
+) -> dict[str, str]:
+    """What outlasts the try in hand gets nothing that tells it from the others."""
+    variables["SLURMGATE_SHARED"] = f"{job.shared}/out"
+    if any(step["name"] == name and "setup" not in step for step in job.workload["steps"]):
+        return variables
+    for hidden in (*job.workload["share"]["hidden"], "SLURMGATE_SHARD"):
+        if hidden not in own:
+            variables.pop(hidden, None)
+    variables["SLURMGATE_OUT"] = f"{job.shared}/out"
+    variables["SLURMGATE_RESULTS"] = f"{job.shared}/results/{name}-{rank}.jsonl"
+    if "SLURMGATE_FILES" in variables:
+        variables["SLURMGATE_FILES"] = f"{job.shared}/files"
+    return variables

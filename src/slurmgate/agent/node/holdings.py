@@ -55,19 +55,23 @@ def counted_gpus(job: Job) -> int | None:
 
 
 def _memory_limits() -> list[int]:
-    """Of this process's cgroup and those above it, in version 1 or 2."""
-    limits = []
-    for line in _text("/proc/self/cgroup").splitlines():
+    limits = [text_of(path).strip() for path in cgroup_files("memory.max", "memory.limit_in_bytes")]
+    return [int(limit) for limit in limits if limit.isdecimal()]
+
+
+def cgroup_files(in_version_2: str, in_version_1: str) -> list[str]:
+    """Of this process's memory cgroup, and then of those above it."""
+    paths = []
+    for line in text_of("/proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        name = {"": "memory.max", "memory": "memory.limit_in_bytes"}.get(controllers)
+        name = {"": in_version_2, "memory": in_version_1}.get(controllers)
         parts = path.rstrip("/").split("/")
-        for depth in range(len(parts)) if name else ():
-            limit = _text(f"{_CGROUPS}/{controllers}{'/'.join(parts[: depth + 1])}/{name}").strip()
-            limits += [int(limit)] if limit.isdecimal() else []
-    return limits
+        for depth in range(len(parts), 0, -1) if name else ():
+            paths.append(f"{_CGROUPS}/{controllers}{'/'.join(parts[:depth])}/{name}")
+    return paths
 
 
-def _text(path: str) -> str:
+def text_of(path: str) -> str:
     try:
         return os.fsdecode(disk.read(path))
     except OSError:

@@ -47,6 +47,22 @@ class Child:
         self.ended_at = NEVER
 
 
+class Spared:
+    """Processes that are no part of the workload for now, as they serve later tries too."""
+
+    def __init__(self, groups: set[int], streams: list[Stream], marker: bytes) -> None:
+        self.groups = groups
+        self.streams = streams
+        self._marker = marker  # in the environment of a daemon that they start later
+
+    def forget_the_dead(self) -> None:
+        """Their ids will be given to others."""
+        self.groups = set(filter(processes.is_live_group, self.groups))
+
+    def has(self, pid: int, group: int) -> bool:
+        return group in self.groups or (bool(self._marker) and processes.has_variable(pid, self._marker))
+
+
 class Loop:
     def __init__(self, marker: bytes, farewell: str, contact: Contact, signal_grace_s: float) -> None:
         self.signal: int | None = None  # the first that asked the agent to end
@@ -59,6 +75,8 @@ class Loop:
         self.relays: set[int] = set()  # sruns whose tasks get their TERM from scancel, and that scancel
         self.orphan_codes: dict[int, int | None] = {}  # for the processes that are entered here
         self.killed_groups: set[int] = set()  # those of the processes that outlasted their grace
+        self.spared: Spared | None = None
+        self.spare_marker = b""
         self._children: dict[int, Child] = {}
         self._forks: list[Child] = []
         self._streams: list[Stream] = []
@@ -194,9 +212,24 @@ class Loop:
         self.watchdog.tell("done")
         self.drain()
         kept = [stream for fork in self._forks for stream in fork.streams]
+        kept += self.spared.streams if self.spared else ()
         for stream in self._streams:
             if stream not in kept:
                 stream.close()
+
+    def spare(self, by_marker: bool) -> Spared:
+        """All of the workload that runs now."""
+        groups = set(filter(None, map(processes.group_of, self.workload())))
+        return Spared(groups, list(self._streams), self.spare_marker if by_marker else b"")
+
+    def is_spared(self, child: Child) -> bool:
+        return self.spared is not None and child.pid in self.spared.groups
+
+    def end_forks(self, only: Sequence[Child] | None = None) -> None:
+        forks = self._forks if only is None else only
+        processes.send([fork.pid for fork in forks if fork.code is None], SIGKILL)
+        self.wait(lambda: all(fork.code is not None for fork in forks), KILL_WAIT_S)
+        self._forks = [fork for fork in self._forks if fork.code is None]
 
     def close(self) -> None:
         if forks := [fork for fork in self._forks if fork.code is None]:
@@ -215,14 +248,18 @@ class Loop:
 
     def _all_but(self, children: set[int]) -> set[int]:
         me, known = os.getpid(), {*children, self.watchdog.pid}
+        has = self.spared.has if self.spared else lambda pid, group: False
         if self._is_subreaper:
-            if processes.own_children() == known:
+            own = processes.own_children()
+            if own is not None and all(has(pid, processes.group_of(pid)) for pid in own - known):
                 return set()
-            return processes.find_trees(lambda pid, parent, _: parent == me and pid not in known)
+            return processes.find_trees(
+                lambda pid, parent, group: parent == me and pid not in known and not has(pid, group)
+            )
         found = processes.find_trees(
             lambda pid, parent, _: parent == me or processes.has_variable(pid, self._marker)
         )
-        return found - processes.find_trees(lambda pid, parent, group: pid in known)
+        return found - processes.find_trees(lambda pid, parent, group: pid in known or has(pid, group))
 
     def stop_found(self, find: Callable[[], set[int]], grace_s: float, warn: bool = True) -> None:
         found = find()

@@ -27,13 +27,34 @@ class Log:
 
     def __init__(self, folder: str, name: str) -> None:
         self.name = name
-        self.path = os.path.join(folder, name)
+        self._held = b""  # for the next file
+        self.reopen(folder, b"")
+
+    def reopen(self, folder: str, start: bytes) -> None:
+        """Goes on in a new file, for a command that outlasts a try."""
+        self.path = os.path.join(folder, self.name)
         self.grown_at = 0.0
         self.error: OSError | None = None
         self._fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        self._size = 0
+        held, self._held = self._held, b""
+        if start or held:
+            self.write(start + held)
+
+    def hold_back_unfinished_line(self) -> None:
+        end = disk.read_before(self.path, self._size, LONGEST_HELD_LINE)
+        whole = max(end.rfind(b"\n"), end.rfind(b"\r")) + 1
+        if whole < len(end) and (whole or len(end) == self._size):
+            self._held = end[whole:]
+            os.ftruncate(self._fd, self._size - len(self._held))
+        self.close()
 
     def write(self, data: bytes, *also_to: int) -> None:
         self.grown_at = time.monotonic()
+        if self._fd < 0:
+            self._held += data
+            return
+        self._size += len(data)
         for fd in (self._fd, *also_to):
             try:
                 disk.write_all(fd, data)
@@ -41,11 +62,13 @@ class Log:
                 self.error = self.error or error
 
     def size(self) -> int:
-        return os.lseek(self._fd, 0, os.SEEK_CUR)
+        return self._size
 
     def close(self) -> None:
+        fd, self._fd = self._fd, -1
         try:
-            os.close(self._fd)  # NFS reports a full disk only here
+            if fd >= 0:
+                os.close(fd)  # NFS reports a full disk only here
         except OSError as error:
             self.error = self.error or error
 
@@ -108,17 +131,19 @@ class Stream:
         """Waking for every line would disturb a benchmark, so let the pipe fill to a quarter first."""
         self._reads += 1
         if self._reads == 3:
-            self._enlarge()
+            self._capacity = enlarge(self.fd)
         now = time.monotonic()
         rest = (now - self._read_at) * self._capacity / 4 / size
         busy = self._reads < 3 or size >= self._capacity / 4 or rest < 0.001
         self.rests_until = 0.0 if busy else now + min(rest, LONGEST_REST_S)
         self._read_at = now
 
-    def _enlarge(self) -> None:
-        import fcntl
 
-        try:
-            self._capacity = fcntl.fcntl(self.fd, F_SETPIPE_SZ, LARGE_PIPE_BYTES)
-        except OSError:  # the user's quota of pipe memory is spent
-            pass
+def enlarge(pipe: int) -> int:
+    """Returns its capacity."""
+    import fcntl
+
+    try:
+        return fcntl.fcntl(pipe, F_SETPIPE_SZ, LARGE_PIPE_BYTES)
+    except OSError:  # the user's quota of pipe memory is spent
+        return DEFAULT_PIPE_BYTES

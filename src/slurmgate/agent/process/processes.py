@@ -64,6 +64,22 @@ def find_trees(is_root: Callable[[int, int, int], bool]) -> set[int]:
     return found - {os.getpid()}
 
 
+def group_of(pid: int) -> int:
+    """0 if it has ended."""
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return 0
+
+
+def is_live_group(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
 def environment(pid: int | str = "self") -> dict[str, str]:
     """As the process got it: Python adds to its own."""
     pairs = [os.fsdecode(item).partition("=") for item in disk.read(f"/proc/{pid}/environ").split(b"\0")]

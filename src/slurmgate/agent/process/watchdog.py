@@ -12,6 +12,7 @@ import time
 from . import processes
 from .clock import HANG_S, NEVER
 from .contact import LOOK_S, Contact
+from .output import enlarge
 from .processes import SIGKILL, SIGTERM
 
 TYPE_CHECKING = False
@@ -40,8 +41,9 @@ class Watchdog:
             try:
                 os.close(self._news)
                 os.setsid()
-                _Twin(news, marker, contact).watch(reasons, signal_grace_s)
-                os.close(os.open(farewell, os.O_CREAT | os.O_WRONLY, 0o666))
+                twin = _Twin(news, marker, contact)
+                twin.watch(reasons, signal_grace_s)
+                os.close(os.open(twin.farewell or farewell, os.O_CREAT | os.O_WRONLY, 0o666))
             finally:
                 os._exit(0)
         os.close(news)
@@ -53,6 +55,13 @@ class Watchdog:
             os.write(self._news, " ".join([word, *map(str, numbers)]).encode() + b"\n")
         except OSError:  # someone killed the twin; the job can do without
             pass
+
+    def begin_again(self, farewell: str) -> None:
+        self.tell(f"again {os.fsencode(farewell).hex()}")
+
+    def expect_much_news(self) -> None:
+        """The twin sleeps for as long as hundreds of short tries take."""
+        enlarge(self._news)
 
     def reason(self) -> bytes:
         """Empty unless it has begun to end the workload."""
@@ -79,6 +88,7 @@ class _Twin:
         self._groups: set[int] = set()
         self._told: set[bytes] = set()
         self._is_alone = False
+        self.farewell = b""  # of a later try
         self._beat_at, self._due_at = 0.0, NEVER  # by the contact's clock
         os.set_blocking(news, False)
         processes.let_go_of_files()
@@ -103,7 +113,11 @@ class _Twin:
         except BlockingIOError:
             lines = []
         for word, *numbers in map(bytes.split, lines):
-            self._hear(word, *map(float, numbers))
+            if word == b"again":
+                self.farewell = bytes.fromhex(numbers[0].decode()) if numbers else self.farewell
+                self._told -= {b"warned", b"done"}
+            else:
+                self._hear(word, *map(float, numbers))
         return not self._is_alone
 
     def _hear(self, word: bytes, *numbers: float) -> None:

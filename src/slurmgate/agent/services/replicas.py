@@ -26,7 +26,7 @@ CLOSED_PORT_WAIT_S = 5.0
 LEAST_LIFE_S = 1.0  # of a service without `ready`, or a quick step would outrun its failure to start
 START_WAIT_S = 600.0  # for the ranks of a service without `ready`; a container may take minutes to unpack
 START_POLL_S = 0.05
-LAST_OUTPUT_WAIT_S, QUIET_S = 2.0, 0.5
+LAST_OUTPUT_WAIT_S, QUIET_S, NEAR_QUIET_S = 2.0, 0.5, 0.15
 KEPT_REASON_BYTES, LONGEST_REASON = 1 << 16, 300
 
 
@@ -225,6 +225,22 @@ class Services:
             return all(time.monotonic() - max(job.log(name).grown_at, began) >= QUIET_S for name in names)
 
         job.loop.wait(lambda: is_quiet() or job.loop.signal, LAST_OUTPUT_WAIT_S)
+
+    def await_quiet(self) -> None:
+        """Between two shards: a server may print its part of a result just after its answer."""
+        job, began = self._job, time.monotonic()
+        quiet_s = QUIET_S if any(one.task and one.task.is_srun for one in self._replicas) else NEAR_QUIET_S
+        logs = [job.log(one.name) for one in self._replicas]
+        while not job.loop.signal and time.monotonic() - began < LAST_OUTPUT_WAIT_S / 2:
+            grown_at = max(began, *(log.grown_at for log in logs))
+            job.loop.wait(lambda: job.loop.signal, grown_at + quiet_s - time.monotonic())
+            job.loop.drain()
+            if all(log.grown_at <= grown_at for log in logs):
+                return
+
+    def has_ended(self) -> bool:
+        self._job.loop.turn(0)
+        return any(replica.task and replica.task.is_ending() for replica in self._replicas)
 
     def _pause_s(self) -> float:
         """Nothing wakes the loop when a rank leaves its note."""

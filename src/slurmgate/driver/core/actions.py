@@ -25,6 +25,7 @@ class Query(NamedTuple):
 
 class Submit(NamedTuple):
     shards: list[Shard]  # as one job, or one array
+    tasks: list[int] | None = None  # for each shard, where they take turns
 
 
 class Discard(NamedTuple):
@@ -53,6 +54,10 @@ class GiveBackNodes(NamedTuple):
 
 class ClearSignal(NamedTuple):
     name: str
+
+
+class LookForClaims(NamedTuple):
+    tries: Sequence[LiveTry]
 
 
 class FindLogs(NamedTuple):
@@ -99,6 +104,7 @@ Action = (
     | Cancel
     | GiveBackNodes
     | ClearSignal
+    | LookForClaims
     | FindLogs
     | Finish
     | LeaveOpen

@@ -40,6 +40,7 @@ def cancel_next(state: PoolState, now: float) -> list[Action]:
     elif stop and (running := [live for live in tries if live.may_yet_run]):
         return [Cancel(running)]  # A controller that is away would hold up the first look.
     open_tries = [live for live in tries if not live.abort.error and live.state is not TryState.COLLECTING]
+    open_tries = [live for live in open_tries if not live.has_handed_on]
     hopeless = {live: reason for live in open_tries if (reason := _hopelessness(state, live))}
     short_of_nodes = dict.fromkeys(live.batch for live in open_tries if _may_lack_nodes(live))
     doomed = [live for live in tries if _is_to_be_cancelled(live, now)]
@@ -162,7 +163,7 @@ def _is_to_be_cancelled(live: LiveTry, now: float) -> bool:
 
 def ids_are_in_doubt(state: PoolState, batch: Batch, now: float) -> bool:
     """A controller that is away, or long unheard, may have given them to other jobs. Names still hold."""
-    heard_at = max([batch.since, *(live.slurm.heard_at for live in batch.tries[:1])])
+    heard_at = max([batch.since, *(live.slurm.heard_at for live in batch.current[-1:])])
     return (Party.CONTROLLER in state.outages or now - heard_at > _STALE_S) and not batch.mode.known_by_id
 
 

@@ -1,6 +1,7 @@
 """When the evidence on a try is as complete as it will get. Every wait here is bounded."""
 
 from slurmgate.agent.failures import CUT_OFF_S, EXIT_NOT_STARTED
+from slurmgate.driver.core import sharing
 from slurmgate.driver.core.actions import Action, Finish
 from slurmgate.driver.core.events import FilesLate
 from slurmgate.driver.core.pool import PoolState
@@ -26,12 +27,14 @@ _SHELL_EXITS = 126  # from here on, a code is the shell's or a signal's, and not
 
 def finish_next(state: PoolState, now: float) -> list[Action]:
     tries = state.live
-    for live in tries:
-        if live.state is TryState.ENDING and _is_ripe(state, live, now):
-            live.move(Transition.COLLECT)
-            live.collecting_at, live.files_due_s = now, state.watched_s + state.pool["file_wait_s"]
+    ripe = [live for live in tries if live.state is TryState.ENDING and _is_ripe(state, live, now)]
+    judged, actions = sharing.settle(state, ripe)
+    for live in judged:
+        live.move(Transition.COLLECT)
+        live.collecting_at, live.files_due_s = now, state.watched_s + state.pool["file_wait_s"]
     due = [live for live in tries if live.state is TryState.COLLECTING and live.collect_after <= now]
-    return [Finish(due[:_MOST_PER_TURN], may_retry=not (state.stopping or state.order.halt))] if due else []
+    may_retry = not (state.stopping or state.order.halt)
+    return [*actions, Finish(due[:_MOST_PER_TURN], may_retry)] if due else actions
 
 
 def files_late(state: PoolState, event: FilesLate, now: float) -> None:
@@ -54,6 +57,8 @@ def how_it_was_lost(state: PoolState, live: LiveTry) -> str | None:
     if live.slurm.requeued:
         return "put the job back in the queue after it had started"
     if not state.is_slurm or _has_own_verdict(live) or live.slurm.over_at is None:
+        return None
+    if live.follows and not live.started:
         return None
     if live.waited_s < _wait_without_result(state, live):
         return None
@@ -102,7 +107,7 @@ def _has_vanished(state: PoolState, live: LiveTry) -> bool:
 
 def _is_ripe(state: PoolState, live: LiveTry, now: float) -> bool:
     pool, slurm, abort = state.pool, live.slurm, live.abort
-    if live.batch.jobs == [] or (abort.error and not live.is_ours):
+    if live.batch.jobs == [] or live.has_handed_on or (abort.error and not live.is_ours):
         return True
     if abort.error and slurm.over_at is None and abort.cancelled_at is not None:  # Slurm has not ended it.
         patience = max(pool["outage_timeout_s"], _KILL_WAIT_S) if slurm.strange_at is None else _CLEANUP_S
@@ -153,6 +158,8 @@ def _wait_without_result(state: PoolState, live: LiveTry) -> float:
         # No retry follows in a run that is stopping, and a later attempt has a fence of its own.
         may_run_on = live.started and not live.agent.announced_end and not state.stopping
         return FENCE_S if may_run_on else _OBEY_S
+    if live.follows and not live.started:  # A look for its claim comes next.
+        return 0.0
     if final is None and not live.abort.error:
         if slurm.accounting_lags and not _has_vanished(state, live):
             return min(_ACCOUNTING_LAG_S, pool["outage_timeout_s"])

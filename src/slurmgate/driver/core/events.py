@@ -57,6 +57,11 @@ class ResultRead(NamedTuple):
     result: AgentResult
 
 
+class Claimed(NamedTuple):
+    claimed: Sequence[LiveTry]
+    unclaimed: Sequence[LiveTry]
+
+
 class FilesLate(NamedTuple):
     live: LiveTry
 
@@ -168,6 +173,7 @@ Event = (
     | Back
     | Signalled
     | ResultRead
+    | Claimed
     | FilesLate
     | Answered
     | Traced

@@ -1,7 +1,7 @@
 """What the three witnesses say of the live tries: the job's files, the controller and accounting."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED
@@ -9,7 +9,8 @@ from slurmgate.driver.core.actions import Action, ClearSignal, FindLogs, Log
 from slurmgate.driver.core.events import Accounted, Listed, LookedAt, Queried, ResultRead, Signalled
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.pool import PoolState
-from slurmgate.driver.core.tries import Batch, LiveTry
+from slurmgate.driver.core.slurm_view import SlurmView
+from slurmgate.driver.core.tries import Abort, Batch, LiveTry
 from slurmgate.driver.names import by_batch, name_of
 from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.entries import Confirmed, Seen
@@ -24,7 +25,7 @@ _LONGEST_LOOK_S = 3.0
 def signalled(state: PoolState, event: Signalled, now: float) -> None:
     passed_s, state.looked_at = min(now - state.looked_at, _LONGEST_LOOK_S), now
     state.watched_s += passed_s
-    for live in state.live:
+    for live in _as_turns_come(state):
         if not live.agent.announced_end and f"{live.signal}.done" in event.names:
             live.agent.announced_end, live.changed_at = True, now
             live.advance()
@@ -32,6 +33,13 @@ def signalled(state: PoolState, event: Signalled, now: float) -> None:
             _note_start(live, now)
         if live.slurm.over_at is not None and _can_be_told(state, live):
             live.waited_s += passed_s
+
+
+def _as_turns_come(state: PoolState) -> Iterator[LiveTry]:
+    """A try that ends adds the next to the list that is being read."""
+    for batch in state.batches.values():
+        for tries in [turns.current for turns in batch.turns.values()] or [batch.tries]:
+            yield from tries
 
 
 def result_read(state: PoolState, event: ResultRead, now: float) -> list[Action]:
@@ -44,6 +52,8 @@ def result_read(state: PoolState, event: ResultRead, now: float) -> list[Action]
     else:
         agent.result, live.started = event.result, True
         agent.result_at = live.changed_at = now
+    if live.has_handed_on:
+        live.slurm, live.abort = SlurmView(), Abort()
     live.advance()
     return actions
 
@@ -59,7 +69,7 @@ def listed(state: PoolState, event: Listed, now: float) -> list[Action]:
     for batch in (batch for batch in state.batches.values() if batch.jobs):
         assert batch.jobs
         if was_away:
-            batch.outage_s += now - max(batch.since, *(live.slurm.heard_at for live in batch.tries), 0)
+            batch.outage_s += now - max(batch.since, *(live.slurm.heard_at for live in batch.current), 0)
         by_index = defaultdict(list)
         if batch.mode.known_by_id:
             count = len(batch.job_names)
@@ -73,7 +83,7 @@ def listed(state: PoolState, event: Listed, now: float) -> list[Action]:
             batch.known = bool(own)
             for status in own:
                 by_index[status.job.task if batch.size > 1 else 0].append(status)
-        for live in batch.tries:
+        for live in (live for live in batch.current if not live.has_handed_on):
             actions += _hear_controller(state, live, by_index[live.index], now)
             if live.has_agent and live.started and live.slurm.live:
                 _note_requeue(live, live in event.asking_to_requeue)

@@ -3,7 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from slurmgate.driver.core import cancelling, deadlines, events, hearing, ordering, replay, submitting
+from slurmgate.driver.core import (
+    cancelling,
+    deadlines,
+    events,
+    hearing,
+    ordering,
+    replay,
+    sharing,
+    submitting,
+)
 from slurmgate.driver.core.actions import Action, GiveUp, LeaveOpen, MoveOut, Query
 from slurmgate.driver.core.events import Due, Event
 from slurmgate.driver.core.outages import Party
@@ -33,7 +42,7 @@ def _query_next(state: PoolState, now: float) -> list[Action]:
         live,
         outage_s=state.outages.length(Party.CONTROLLER, now),
         holding_up=bool(state.waiting)
-        and sum(one.shows_an_end for one in live) >= state.limit.worthwhile(now),
+        and sum(one.shows_an_end and not one.has_handed_on for one in live) >= state.limit.worthwhile(now),
         leftovers=state.is_held_up or bool(state.stopping and not live),
     )
     return [Query()] if is_due else []
@@ -101,6 +110,7 @@ _HANDLERS: dict[type, Callable[[PoolState, Any, float], list[Action] | None]] = 
     entries.Intended: replay.intended,
     entries.Confirmed: replay.confirmed,
     entries.Voided: replay.voided,
+    entries.Returned: replay.returned,
     entries.Owed: replay.owed,
     entries.Seen: replay.seen,
     entries.Aborted: replay.aborted,
@@ -115,6 +125,7 @@ _HANDLERS: dict[type, Callable[[PoolState, Any, float], list[Action] | None]] = 
     events.Listed: hearing.listed,
     events.Accounted: hearing.accounted,
     events.Queried: hearing.queried,
+    events.Claimed: sharing.claimed,
     events.FilesLate: deadlines.files_late,
     events.Stopping: cancelling.stopping,
     events.ToldToStop: cancelling.told_to_stop,

@@ -62,6 +62,7 @@ def _take_released(state: PoolState, *, is_first: bool = False) -> None:
         return
     ranks = [_rank(state, shard.planned) for shard in (*([waiting[-1]] if waiting else ()), *released)]
     waiting.extend(released)
+    state.is_gathered = False
     if is_first or ranks != sorted(ranks):
         state.waiting = deque(sorted(waiting, key=lambda shard: _rank(state, shard.planned)))
 

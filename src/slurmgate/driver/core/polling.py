@@ -60,7 +60,7 @@ class Polling:
             return 0 if max(live.batch.since, live.changed_at) > asked_at else _between(1, age / 4, 10)
         if not live.has_agent or live.agent.requeues_itself:  # Nothing else tells of its end.
             return _between(0.5, age / 10, self._idle_s)
-        if live.started:
+        if live.started or (live.turns and live.turns.has_begun):
             return self._idle_s
         return _between(1.5, age / 2, self._idle_s) if age > 1 else self._idle_s
 

@@ -28,12 +28,16 @@ class PoolState:
         self.pool = pool
         self.attempt = attempt
         self.shards = shards
+        for position, shard in enumerate(shards.values()):
+            shard.position = position
         self.began = now
         self.epoch = epoch
         self.is_slurm = pool["scheduler"] == "slurm"
         self.is_resuming = False  # it is hearing what earlier drivers did
         self.order = order or Order()
         self.waiting = deque(shards.values())  # less those that the order holds back
+        self.shares = any(shard.assignment and shard.assignment.sharing for shard in shards.values())
+        self.is_gathered = False  # those of them that can share a job stand together
         self.batches: dict[str, Batch] = {}  # those with a live try
         self.past_batches: set[str] = set()  # all others of these shards and this attempt
         self.shared_batches: set[str] = set()  # those of them whose folders others' tasks still need
@@ -54,7 +58,11 @@ class PoolState:
     @property
     def live(self) -> list[LiveTry]:
         """A copy, since other threads read it too."""
-        return [live for batch in list(self.batches.values()) for live in list(batch.tries)]
+        return [live for batch in list(self.batches.values()) for live in batch.current]
+
+    @property
+    def open_tasks(self) -> int:
+        return sum(batch.open_tasks for batch in self.batches.values())
 
     @property
     def has_work(self) -> bool:

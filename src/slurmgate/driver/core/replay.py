@@ -6,7 +6,17 @@ from slurmgate.driver.core.pool import PoolState
 from slurmgate.driver.core.states import Transition, TryState
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
 from slurmgate.model.assignment import LaunchMode
-from slurmgate.model.entries import Aborted, Confirmed, Intended, Owed, Recorded, Seen, Skipped, Voided
+from slurmgate.model.entries import (
+    Aborted,
+    Confirmed,
+    Intended,
+    Owed,
+    Recorded,
+    Returned,
+    Seen,
+    Skipped,
+    Voided,
+)
 from slurmgate.model.job_ref import JobRef
 from slurmgate.outdir.layout import attempt_path
 from slurmgate.schedulers.base import JobStatus
@@ -16,7 +26,8 @@ def intended(state: PoolState, entry: Intended, now: float) -> None:
     if entry.attempt != state.attempt or not any(shard in state.shards for shard, _ in entry.tries):
         return
     mode, at = LaunchMode(entry.style), min(entry.at - state.epoch, now)
-    batch = Batch(entry.name, mode, at, entry.excluded, len(entry.tries), now, state.is_resuming)
+    size = entry.tasks[-1] + 1 if entry.tasks else len(entry.tries)
+    batch = Batch(entry.name, mode, at, entry.excluded, size, now, state.is_resuming)
     batch.endings, batch.records_calls = entry.endings, entry.records_calls
     state.batches[batch.name] = batch
     for index, (name, number) in enumerate(entry.tries):
@@ -29,10 +40,10 @@ def intended(state: PoolState, entry: Intended, now: float) -> None:
         else:
             _stop_waiting(state, shard)
         shard.live = LiveTry(shard, batch, index, number, changed_at=now)
+        batch.add(shard.live, entry.tasks)
         shard.live.slurm.more_may_come = mode is LaunchMode.COMMAND
         if mode not in (LaunchMode.WATCHED, LaunchMode.WATCHED_AND_OWNED):
             shard.live.slurm.alive_at = at
-        batch.tries.append(shard.live)
         if mode is LaunchMode.BARE_SCRIPT and shard.assignment and shard.assignment.script:
             batch.endings = batch.endings or shard.assignment.script.request.endings()  # 0.1 kept none
     _retire_if_empty(state, batch)
@@ -60,7 +71,15 @@ def voided(state: PoolState, entry: Voided, now: float) -> None:
     batch = state.batches.get(entry.name)
     for live in batch.tries[::-1] if batch and batch.jobs is None else ():
         _take_out(state, live, Transition.DISCARD)
-        state.waiting.appendleft(live.shard)
+        _wait_again(state, live.shard)
+
+
+def returned(state: PoolState, entry: Returned, now: float) -> None:
+    tries = _named(state, entry)
+    for live in tries:
+        _take_out(state, live, Transition.RETURN)
+    for live in reversed(tries):
+        _wait_again(state, live.shard)
 
 
 def owed(state: PoolState, entry: Owed, now: float) -> None:
@@ -77,9 +96,11 @@ def seen(state: PoolState, entry: Seen, now: float) -> None:
 
 
 def aborted(state: PoolState, entry: Aborted, now: float) -> None:
-    for name, number in entry.tries if entry.attempt == state.attempt else ():
-        live = state.shards[name].live if name in state.shards else None
-        if live and live.number == number and live.abort.error is None:
+    tries = _named(state, entry)
+    for turns in dict.fromkeys(live.turns for live in tries if live.turns):  # The whole job is being ended.
+        tries += turns.later
+    for live in tries:
+        if live.abort.error is None and not live.has_handed_on:
             live.abort.error, live.changed_at = entry.error, now
             live.advance()
 
@@ -101,10 +122,18 @@ def skipped(state: PoolState, entry: Skipped, now: float) -> None:
         ordering.hear(state, Verdict(name, entry.error))
 
 
+def _named(state: PoolState, entry: Aborted | Returned) -> list[LiveTry]:
+    named = entry.tries if entry.attempt == state.attempt else ()
+    found = ((state.shards[name].live, number) for name, number in named if name in state.shards)
+    return [live for live, number in found if live and live.number == number]
+
+
 def _record(state: PoolState, shard: Shard, entry: Recorded, now: float) -> None:
     if live := shard.live:
-        if live.state is TryState.COLLECTING and live.is_ours and live.batch.jobs and not live.slurm.released:
+        if live.state is TryState.COLLECTING and live.lacks_release:
             live.batch.lingers = state.lingering = True
+        if live.turns:
+            live.turns.has_begun |= entry.try_["run_s"] > 0
         _take_out(state, live, Transition.RECORD)
     else:  # The entry of its intent is lost.
         _stop_waiting(state, shard)
@@ -115,7 +144,12 @@ def _record(state: PoolState, shard: Shard, entry: Recorded, now: float) -> None
         # The earlier driver's wall clock may have been ahead.
         longest_s = shard.assignment.config["retry"]["wait_s"] if shard.assignment else 0
         shard.not_before = min(entry.retry_at - state.epoch, now + longest_s)
-        state.waiting.appendleft(shard)
+        _wait_again(state, shard)
+
+
+def _wait_again(state: PoolState, shard: Shard) -> None:
+    state.waiting.appendleft(shard)
+    state.is_gathered = False
 
 
 def _stop_waiting(state: PoolState, shard: Shard) -> None:
@@ -126,8 +160,10 @@ def _stop_waiting(state: PoolState, shard: Shard) -> None:
 
 def _take_out(state: PoolState, live: LiveTry, transition: Transition) -> None:
     live.move(transition)
-    live.shard.live = None
+    live.shard.live, live.shard.behind = None, live.turns
     live.batch.tries.remove(live)
+    if live.turns:
+        live.turns.remove(live)
     _retire_if_empty(state, live.batch)
 
 

@@ -21,6 +21,7 @@ class Transition(Enum):
 
     CONFIRM = (TryState.UNCONFIRMED,), TryState.QUEUED
     DISCARD = (TryState.UNCONFIRMED,), TryState.VOID
+    RETURN = _LIVE, TryState.VOID  # Its turn in a shared job never came.
     START = (TryState.QUEUED,), TryState.RUNNING
     END = (TryState.QUEUED, TryState.RUNNING), TryState.ENDING
     REAPPEAR = (TryState.ENDING,), TryState.QUEUED  # Slurm lists it again, or it has requeued itself

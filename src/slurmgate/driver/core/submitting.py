@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from slurmgate.driver.core import sharing
 from slurmgate.driver.core.actions import Action, Discard, GiveUp, KeepRefusal, LeaveOpen, Log, Say, Submit
 from slurmgate.driver.core.events import Answered, CommandSeen, Traced
 from slurmgate.driver.core.outages import Party
@@ -19,6 +20,7 @@ from slurmgate.verdict.submit_command import SUBMIT_LOG, judge_command
 SETTLE_S = 2.0
 _MOST_UNINTELLIGIBLE = 3
 _EARLIER_ATTEMPT_S = 180.0
+_MOST_SHARDS = 1000  # No job is added to so many, as nothing starts until all their files are written.
 
 
 def submit_next(state: PoolState, now: float) -> list[Action]:
@@ -42,17 +44,23 @@ def submit_next(state: PoolState, now: float) -> list[Action]:
         return [LeaveOpen(taken, ErrorType.JOB_CANCELLED, "a later attempt or `recover` took its place")]
     if any(batch.jobs is None and batch.mode is not LaunchMode.COMMAND for batch in state.batches.values()):
         return []
-    group = _next_group(state, now)
-    return [Submit(group)] if group else []
+    jobs = _next_jobs(state, now)
+    return [as_one_submission(jobs)] if jobs else []
 
 
-def likeness(shard: Shard) -> object:
-    """Equal for shards that can share an array, and None for one that cannot."""
-    assignment = shard.assigned
+def as_one_submission(jobs: Sequence[Sequence[Shard]]) -> Submit:
+    shards = [shard for job in jobs for shard in job]
+    tasks = [task for task, job in enumerate(jobs) for _ in job]
+    return Submit(shards, tasks if shards[0].assigned.sharing else None)
+
+
+def likeness(job: Sequence[Shard]) -> object:
+    """Equal for jobs that can be tasks of one array, and None for one that cannot."""
+    shard, assignment = job[0], job[0].assigned
     if assignment.mode is not LaunchMode.SUITE:
         return None
-    config = assignment.config
-    return config["workload"]["resources"], config["sbatch"], len(shard.tries), shard.avoid
+    flags, takes_turns = assignment.config["sbatch"], bool(assignment.sharing)
+    return sharing.resources_of(job), flags, takes_turns, len(shard.tries), shard.avoid
 
 
 def answered(state: PoolState, event: Answered, now: float) -> list[Action]:
@@ -116,21 +124,24 @@ def _fail(live: LiveTry, error: Error, now: float) -> None:
     live.advance()
 
 
-def _next_group(state: PoolState, now: float) -> list[Shard]:
-    """The first shard that is due, and those of its priority that can share an array with it."""
-    live = sum(len(batch.tries) for batch in state.batches.values())
-    most = min(state.limit.room(live, len(state.waiting), now), state.limit.array_size)
-    due = (shard for shard in state.waiting if shard.not_before <= now)
+def _next_jobs(state: PoolState, now: float) -> list[list[Shard]]:
+    """The first job that is due, and those of its priority that can share an array with it."""
+    most = min(state.limit.room(state.open_tasks, len(state.waiting), now), state.limit.array_size)
+    if most and state.shares and not state.is_gathered:
+        state.waiting, state.is_gathered = sharing.gathered(state.waiting), True
+    due = (job for job in sharing.jobs_of(state.waiting) if sharing.is_due(job, now))
     first = next(due, None) if most else None
     if first is None:
         return []
-    group, kind = [first], likeness(first)
-    for _, shard in zip(range(4 * most), due if kind is not None else (), strict=False):
-        if len(group) == most or shard.planned["priority"] != first.planned["priority"]:
+    jobs, kind, shards = [first], likeness(first), 0
+    for _, job in zip(range(4 * (most - 1)), due if kind is not None else (), strict=False):
+        if len(jobs) == most or job[0].planned["priority"] != first[0].planned["priority"]:
             break
-        if likeness(shard) == kind:
-            group.append(shard)
-    return group
+        if job[0].assigned.sharing and (shards := shards + len(job)) >= _MOST_SHARDS:
+            break
+        if likeness(job) == kind:
+            jobs.append(job)
+    return jobs
 
 
 def _act_on(
@@ -145,7 +156,9 @@ def _act_on(
     if answer is Answer.ACCEPTED and said.job:
         return _confirm(state, batch, [said.job])
     actions = state.outages.end(Party.SBATCH)
-    if answer is Answer.REJECTED and batch.excluded:
+    if answer is Answer.REJECTED and sharing.shorten(batch.tries, said.message):
+        actions.append(Say("a shared allocation is too long for Slurm, and is split in two"))
+    elif answer is Answer.REJECTED and batch.excluded:
         for live in batch.tries:
             live.shard.needs_every_node = True
     elif answer is Answer.ARRAY_TOO_LARGE and batch.size > 1:
@@ -156,7 +169,7 @@ def _act_on(
         return actions + _refuse(state, batch, ErrorType.QUEUE_TIMEOUT, why, said, now)
     elif answer is Answer.LIMIT_REACHED:
         actions += [] if limit.reason else [Say(f"waiting for a submit limit: {said.message}")]
-        limit.limit_reached(batch.size, len(state.live) - batch.size, said.message, now)
+        limit.limit_reached(batch.size, state.open_tasks - batch.size, said.message, now)
     elif answer is not Answer.UNINTELLIGIBLE or state.unintelligible_answers >= _MOST_UNINTELLIGIBLE:
         return actions + _refuse(state, batch, ErrorType.SUBMIT_REJECTED, "sbatch refused the job", said, now)
     return [*actions, Discard(batch)]

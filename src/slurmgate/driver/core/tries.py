@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +32,9 @@ class Shard:
     avoid: list[str] = field(default_factory=list)
     needs_every_node: bool = False  # so it avoids none
     not_before: float = float("-inf")
+    position: int = 0  # in the plan
+    behind: Turns | None = None  # the job that it has left, if others take turns there
+    most_turns: int | None = None  # in one job, where Slurm has found the suite's number too long
     live: LiveTry | None = None
     closed: bool = False
     error: Error | None = None
@@ -53,8 +57,30 @@ class Shard:
 
 
 @dataclass(eq=False)
+class Turns:
+    """One job in which tries run one after another. Those whose turn has not come cost the loop nothing."""
+
+    size: int = 0
+    current: list[LiveTry] = field(
+        default_factory=list
+    )  # the one whose turn it is, after any that have ended
+    later: deque[LiveTry] = field(default_factory=deque)
+    slurm: SlurmView = field(default_factory=SlurmView)
+    has_begun: bool = False
+
+    def call_next(self) -> None:
+        while self.later and (not self.current or self.current[-1].shows_an_end):
+            self.current.append(self.later.popleft())
+            self.current[-1].move_on()
+
+    def remove(self, live: LiveTry) -> None:
+        (self.current if live in self.current else self.later).remove(live)
+        self.call_next()
+
+
+@dataclass(eq=False)
 class Batch:
-    """One submission: a job, or an array with a task for each try."""
+    """One submission: a job, or an array. Each of its `size` tasks has one try, or several in turn."""
 
     name: str
     mode: LaunchMode
@@ -80,6 +106,30 @@ class Batch:
     in_doubt_since: float | None = None  # of a submit command's calls
     nodes_given_back_at: float | None = None
     outage_s: float = 0.0  # for which the controller has been away since the submission
+    turns: dict[int, Turns] = field(default_factory=dict)  # by task
+
+    @property
+    def current(self) -> list[LiveTry]:
+        """A copy, without those that wait for their turn."""
+        if self.turns:
+            return [live for turns in list(self.turns.values()) for live in list(turns.current)]
+        return list(self.tries)
+
+    @property
+    def open_tasks(self) -> int:
+        return sum(bool(turns.current) for turns in self.turns.values()) if self.turns else len(self.tries)
+
+    def add(self, live: LiveTry, tasks: Sequence[int] | None) -> None:
+        """With `tasks`, the try's `index` is its place among them, and becomes that of its task."""
+        self.tries.append(live)
+        if tasks:
+            place, live.index = live.index, tasks[live.index]
+            live.follows = place > 0 and tasks[place - 1] == live.index
+            live.turns = turns = self.turns.get(live.index) or self.turns.setdefault(live.index, Turns())
+            live.slurm = turns.slurm
+            turns.size += 1
+            turns.later.append(live)
+            turns.call_next()
 
 
 @dataclass
@@ -144,12 +194,21 @@ class LiveTry:
     abort: Abort = field(default_factory=Abort)
     looked: Looked | None = None  # what the last look found
     notes: Notes = field(default_factory=Notes)
+    turns: Turns | None = None
+    follows: bool = False  # another try has its turn in the same job first
+    is_unclaimed: bool = False  # its job is over, and never came to it
 
     def move(self, transition: Transition) -> None:
         assert self.state in transition.sources, f"{transition.name} from {self.state.name}"
         self.state = transition.target
 
     def advance(self) -> None:
+        self.move_on()
+        if self.turns:
+            self.turns.has_begun |= self.started
+            self.turns.call_next()
+
+    def move_on(self) -> None:
         """Takes the transitions that the evidence calls for."""
         if self.state is TryState.UNCONFIRMED and self.batch.jobs is not None:
             self.move(Transition.CONFIRM)
@@ -164,6 +223,16 @@ class LiveTry:
     def shows_an_end(self) -> bool:
         announced = self.agent.announced_end and self.has_agent
         return bool(announced or self.agent.result or self.abort.error or self.slurm.over_at is not None)
+
+    @property
+    def has_handed_on(self) -> bool:
+        """It has ended, and its job has gone on to the next. What Slurm says later is not about it."""
+        result = self.agent.result
+        return bool(self.turns and result and "turn" in result and result["turn"]["goes_on"])
+
+    @property
+    def lacks_release(self) -> bool:
+        return self.is_ours and bool(self.batch.jobs) and not (self.slurm.released or self.has_handed_on)
 
     @property
     def stage(self) -> Stage:
@@ -232,6 +301,6 @@ class LiveTry:
     @property
     def awaits_slurm(self) -> bool:
         """Another query could add to what is known of its end."""
-        if self.state is not TryState.ENDING:
+        if self.state is not TryState.ENDING or self.has_handed_on:
             return False
         return not (self.slurm.released and self.final and not self.slurm.awaits_accounting)

@@ -95,7 +95,7 @@ class Collector:
                 self._plan(live, self._within_limit(live, sizes))
             self._forget_job_logs(live)
             self._plan_job_logs(live)
-            if live.batch.mode is LaunchMode.SUITE:
+            if live.batch.mode is LaunchMode.SUITE and not live.has_handed_on:
                 self._copy_of(live, context.places.slurm_output(live), SCHEDULER_LOG)
         copies = pending = [copy for live in tries for copy in self._copies.get(live, {}).values()]
         for copy in (copy for copy in copies if copy.may_have_gaps):

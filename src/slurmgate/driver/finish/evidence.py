@@ -32,15 +32,20 @@ def evidence_of(
     config: ShardConfig | None = None,
     noted_failure: Failure | None = None,
 ) -> Evidence:
-    final = live.final
+    final, turn = live.final, live.agent.result and live.agent.result.get("turn")
+    state = final.state if final else "CANCELLED" if live.was_cancelled_in_its_array else None
+    out_of_memory = live.slurm.step_out_of_memory
+    if turn and turn["follows_a_failure"]:  # Slurm's word on memory covers the whole job.
+        state, out_of_memory = None if state == "OUT_OF_MEMORY" else state, False
     return Evidence(
         has_agent=live.has_agent,
         started=live.started,
         result=live.agent.result,
-        state=final.state if final else "CANCELLED" if live.was_cancelled_in_its_array else None,
+        state=state,
         exit_code=final.exit_code if final else None,
         announced_end=live.agent.announced_end,
-        step_out_of_memory=live.slurm.step_out_of_memory,
+        step_out_of_memory=out_of_memory or bool(turn and turn["out_of_memory"]),
+        follows=live.follows,
         disk_full=live.looked is not None and live.looked.is_full,
         requeued=live.slurm.requeued,
         imposed=live.abort.error,
@@ -126,7 +131,7 @@ def _every_step_is_the_users(live: LiveTry) -> bool:
     """The agent ends steps of its own, such as services, and restarts or tolerates others."""
     if live.batch.mode is not LaunchMode.SUITE:
         return True
-    if live.shard.assignment is None:
+    if live.shard.assignment is None or live.turns:
         return False
     workload = live.shard.assignment.config["workload"]
     return not any(workload.get(key) for key in ("services", "cases", "probes", "power", "container"))

@@ -117,7 +117,7 @@ class Finisher:
             record["warnings"] += result.get("warnings", [])
             if "resources" in result:
                 record["resources"] = result["resources"]
-        if live.is_ours and live.batch.jobs and not live.slurm.released:
+        if live.lacks_release:
             record["warnings"].append("Slurm had not confirmed the release of the job's nodes")
         gate, error = self._context.run.gate, decision.own_error
         if gate:

@@ -137,7 +137,8 @@ def _wait_and_run(live: LiveTry) -> tuple[float, float]:
     if not live.started:
         return max(0.0, now - queued_at) if live.batch.jobs else 0.0, 0.0
     if live.agent.result:
-        run_s = live.agent.result["duration_s"]
+        turn = live.agent.result.get("turn")
+        run_s = live.agent.result["duration_s"] + (turn["start_s"] if turn else 0)
     elif final and final.run_s is not None:
         run_s = final.run_s
     else:

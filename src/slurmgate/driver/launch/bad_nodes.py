@@ -16,7 +16,7 @@ from slurmgate.schedulers.slurm.replies import read_usable_nodes
 
 NODE_TABLE_NAME = "sinfo.txt"
 _BROKEN_NODE = ("gpu_hardware", "interconnect", "node_failure")  # these would fail any shard
-_NOT_THE_NODE = ("preemption", "download")
+_NOT_THE_NODE = ("preemption", "download", "time_limit")
 _TABLE_LIFE_S = 2.0
 _SCHEDULER_SIDE = (
     ErrorType.JOB_NODE_FAIL,
@@ -51,7 +51,7 @@ class BadNodes:
         context, config = self._context, batch.tries[0].shard.assigned.config
         assert context.slurm
         flags = [*context.pool["sbatch"], *config["sbatch"]]
-        pending = [job for live in batch.tries if not live.started for job in live.jobs]
+        pending = [job for live in batch.current if not live.started for job in live.jobs]
         context.slurm.keep_off(pending, [*sbatch_options.values(flags, "exclude"), *context.pool["exclude"]])
         context.slurm.release(pending)  # Slurm holds a job whose constraints cannot be met.
         context.tell(NodesGivenBack(batch))
@@ -96,8 +96,8 @@ class BadNodes:
         for batch in list(context.state.batches.values()):
             pending = [
                 job
-                for live in batch.tries
-                if live.state is TryState.QUEUED and live.has_agent
+                for live in batch.current
+                if live.state is TryState.QUEUED and live.has_agent and not live.follows
                 if all(row.phase is Phase.WAITING for row in live.slurm.live)
                 for job in live.jobs
             ]

@@ -5,11 +5,13 @@ import os
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from slurmgate.agent.interpreter import SHEBANG, starting
 from slurmgate.agent.protocol import BatchScript, Launch, Secrets, Step, Workload
 from slurmgate.agent.submit import stand_ins
+from slurmgate.driver.core.sharing import resources_of
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
 from slurmgate.driver.workdir.folder import Places
 from slurmgate.model.assignment import LaunchMode
@@ -81,6 +83,8 @@ class Launcher:
             script=BatchScript(argv=argv) if argv else None,
             not_secrets=sorted(self.not_secrets),
         )
+        if live.turns:
+            launch["batch"] = live.batch.name
         if style is LaunchMode.SUITE and self.pool["scheduler"] == "slurm":
             config = live.shard.assigned.config
             launch["asked"] = Wish(self.pool, config["workload"]["resources"], config["sbatch"]).asked()
@@ -119,7 +123,7 @@ class Launcher:
         if needs := self.needs.get(live.shard.planned["job"]):
             document["given"] = needs.given
         files = {CONFIG_NAME: json.dumps(document).encode() + b"\n"}
-        if assignment.watched is None:
+        if assignment.watched is None and not live.follows:
             files[SCRIPT_NAME] = os.fsencode(self.script(live.batch))
         if assignment.script and (live.has_agent or assignment.script.request.can_be_wrapped):
             files[USER_SCRIPT_NAME] = os.fsencode(assignment.script.text)
@@ -130,8 +134,10 @@ class Launcher:
         return files
 
     def batch_files(self, batch: Batch) -> dict[str, bytes]:
-        tasks = b"\0".join(os.fsencode(self.places.try_folder(live)) for live in batch.tries)
+        folders = [[self.places.try_folder(live) for live in tries] for tries in _by_task(batch)]
+        tasks = b"\0".join(os.fsencode(first) for first, *_ in folders)
         texts = {SCRIPT_NAME: self.script(batch)}
+        texts |= {f"turns-{task}": "\0".join(folders[task]) for task in batch.turns}
         if self.pool["scheduler"] == "slurm":
             own = None if batch.mode is LaunchMode.SUITE else self.places.try_folder(batch.tries[0])
             texts[f"{stand_ins.FOLDER}/scontrol"] = stand_ins.scontrol_text(own)
@@ -170,7 +176,7 @@ class Launcher:
             folder=folder,
             script=f"{folder}/{SCRIPT_NAME}",
             cwd=self.cwd,
-            resources=config["workload"]["resources"],
+            resources=resources_of([live.shard for live in _by_task(batch)[0]]),
             count=batch.size,
             flags=_script_flags(batch, user) if user else config["sbatch"],
             excluded_nodes=batch.excluded,
@@ -216,6 +222,10 @@ class Launcher:
             "SBATCH_QOS": self.pool["qos"],
         }
         return {name: value for name, value in settings.items() if value}
+
+
+def _by_task(batch: Batch) -> list[list[LiveTry]]:
+    return [list(tries) for _, tries in groupby(batch.tries, lambda live: live.index)]
 
 
 def config_of(shard: Shard) -> ShardConfig | None:

@@ -2,13 +2,12 @@
 
 import json
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from slurmgate.agent.interpreter import SHELL
 from slurmgate.driver.context import PoolContext
-from slurmgate.driver.core.actions import Log
+from slurmgate.driver.core.actions import Log, Submit
 from slurmgate.driver.core.events import Answered
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
 from slurmgate.driver.holders import Holders
@@ -34,15 +33,16 @@ class Submitter:
         self._context = context
         self._bad_nodes = bad_nodes
 
-    def submit(self, group: Sequence[Shard], launcher: Launcher) -> None:
+    def submit(self, submit: Submit, launcher: Launcher) -> None:
         context, state, began = self._context, self._context.state, time.monotonic()
-        assignment = group[0].assigned
-        in_use = (live.shard.assigned.config["workload"]["resources"] for live in state.live)
+        group, assignment = submit.shards, submit.shards[0].assigned
+        tasks = {live.turns or live: live.shard for live in state.live}
+        in_use = (shard.assigned.config["workload"]["resources"] for shard in tasks.values())
         if not context.scheduler.has_room(assignment.config["workload"]["resources"], in_use):
             return
         staying = context.slurm.on_own_cluster() if context.slurm else {}
         prefix = context.run.caller.prefix(context.run.prefix)
-        draft = draft_batch(prefix, group, self._bad_nodes.excluded_for(group[0]))
+        draft = draft_batch(prefix, submit, self._bad_nodes.excluded_for(group[0]))
         intent = Intended(
             draft.name,
             context.pool["name"],
@@ -53,6 +53,7 @@ class Submitter:
             draft.excluded,
             assignment.script.request.endings() if assignment.script and not draft.mode.has_agent else None,
             records_calls=draft.mode is LaunchMode.COMMAND,
+            tasks=submit.tasks,
         )
         env = self._write_files(draft, intent, launcher) | staying
         self._holders.note_successors()  # One that comes later than this finds the files.
@@ -117,12 +118,14 @@ class Submitter:
         return env
 
 
-def draft_batch(prefix: str, group: Sequence[Shard], excluded: list[str], unique: str = "") -> Batch:
+def draft_batch(prefix: str, submit: Submit, excluded: list[str], unique: str = "") -> Batch:
     """Enough of one to make its files from. The core makes the real one, from its intent."""
-    number = len(group[0].tries) + 1
-    name = batch_name(prefix, [shard.id for shard in group], group[0].attempt, number, unique)
-    batch = Batch(name, group[0].assigned.mode, 0, excluded, len(group))
-    batch.tries = [LiveTry(shard, batch, index, number) for index, shard in enumerate(group)]
+    group, tasks = submit
+    ids, first = [shard.id for shard in group], group[0]
+    name = batch_name(prefix, ids, first.attempt, len(first.tries) + 1, unique, takes_turns=bool(tasks))
+    batch = Batch(name, first.assigned.mode, 0, excluded, tasks[-1] + 1 if tasks else len(group))
+    for index, shard in enumerate(group):
+        batch.add(LiveTry(shard, batch, index, len(shard.tries) + 1), tasks)
     return batch
 
 

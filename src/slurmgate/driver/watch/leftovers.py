@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
+from typing import Any
 
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.deadlines import FENCE_S
@@ -27,7 +28,7 @@ class Leftovers:
         self._context = context
         self._shards = None if whole_run else context.state.shards
         self._refuse_rivals = context.state.stopping is None
-        self._members: dict[str, list[str] | None] = {}
+        self._members: dict[str, list[tuple[int, str]] | None] = {}  # each task and shard
         self._announced: dict[str, str] | None = None
         self._cancelled_at = -_CANCEL_AGAIN_S
         self._fenced: list[str] = []  # try folders
@@ -118,15 +119,14 @@ class Leftovers:
             [intent] = self._context.host.read_whole(
                 [str(PurePosixPath(status.script).with_name(INTENT_NAME))]
             )
-            tries = json.loads(intent)["intent"]["tries"] if intent else None
-            self._members[name.text] = [shard for shard, _ in tries] if tries else None
+            self._members[name.text] = _members_of(json.loads(intent)["intent"]) if intent else None
         members = self._members[name.text]
         if members is None:  # Its folder is gone, so it can run nothing.
             doomed = (
                 name.attempt < self._context.state.attempt or name.text in self._context.state.past_batches
             )
             return self._shards if doomed else []
-        return [shard for shard in members[status.job.task : status.job.task + 1] if shard in self._shards]
+        return [shard for task, shard in members if task == status.job.task and shard in self._shards]
 
     def _announced_earlier(self) -> dict[str, str]:
         """The jobs that earlier attempts' submit commands announced, whose names may not be ours."""
@@ -151,3 +151,8 @@ class Leftovers:
         wanted = (f"{folder}/{name}" for folder in self._fenced for name in ("claim", "result.json"))
         found = set(self._context.host.existing(wanted))
         return any(f"{one}/claim" in found and f"{one}/result.json" not in found for one in self._fenced)
+
+
+def _members_of(intent: dict[str, Any]) -> list[tuple[int, str]]:
+    shards = [shard for shard, _ in intent["tries"]]
+    return list(zip(intent.get("tasks") or range(len(shards)), shards, strict=True))

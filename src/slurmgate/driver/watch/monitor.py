@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.deadlines import is_missing
-from slurmgate.driver.core.events import Accounted, Away, Listed, MemoryLearned, ResultRead, Signalled
+from slurmgate.driver.core.events import (
+    Accounted,
+    Away,
+    Claimed,
+    Listed,
+    MemoryLearned,
+    ResultRead,
+    Signalled,
+)
 from slurmgate.driver.core.outages import Party
 from slurmgate.driver.core.states import TryState
 from slurmgate.driver.core.tries import Batch, LiveTry
@@ -40,11 +48,11 @@ class Monitor:
 
     def read_signals(self) -> None:
         """One listing of one folder tells which jobs have started and which have ended."""
-        context, tries = self._context, self._state.live
-        if not tries:
+        context = self._context
+        if not self._state.batches:
             return
         context.tell(Signalled(set(context.host.names(context.places.signals))))
-        unread = [live for live in tries if live.awaits_result]
+        unread = [live for live in self._state.live if live.awaits_result]
         paths = {live: f"{context.places.try_folder(live)}/result.json" for live in unread}
         if context.slurm and self._state.watched_s - self._refreshed_s > _REFRESH_S:
             self._refreshed_s = self._state.watched_s
@@ -81,6 +89,15 @@ class Monitor:
         queried = self._leftovers.sweep(statuses)
         self._ask_accounting()
         context.tell(queried)
+
+    def look_for_claims(self, tries: Sequence[LiveTry]) -> None:
+        """Past this host's caches, as a try without one is submitted again."""
+        context = self._context
+        paths = {live: f"{context.places.try_folder(live)}/claim" for live in tries}
+        context.host.refresh(paths.values())
+        found = set(context.host.existing(paths.values()))
+        claimed = [live for live in tries if paths[live] in found]
+        context.tell(Claimed(claimed, [live for live in tries if paths[live] not in found]))
 
     def look_once_more(self, tries: Sequence[LiveTry]) -> None:
         """For tries that are about to be judged."""

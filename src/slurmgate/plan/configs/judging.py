@@ -9,7 +9,7 @@ from slurmgate.suite import patterns, sections
 
 def resolve_sources(job: sections.Job, scope: Scope) -> list[MetricSource]:
     """A source that reads the log of a step or service goes where that is switched off."""
-    parts = [*job.steps.items(), *job.services.items()]
+    parts = [*job.setup.items(), *job.steps.items(), *job.services.items()]
     absent = {f"{name}.log" for name, part in parts if not scope.is_on(part)}
     return [
         MetricSource(

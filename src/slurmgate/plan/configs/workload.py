@@ -65,12 +65,12 @@ class WorkloadBuilder:
                 scope.problems.add(
                     name.place, f"`env` hides the matrix variable `{name}`; remove or rename one"
                 )
-        steps, services = self._steps(), self._services(layout)
+        setup, steps, services = self._setup(), self._steps(), self._services(layout)
         probes = [
             Probe(name=str(name), run=probe.run.text, image=scope.get(probe.image, self.image))
             for name, probe in job.probes.items()
         ]
-        runs: list[Step | Service] = [*steps, *services]
+        runs: list[Step | Service] = [*setup, *steps, *services]
         has_image = any(run["image"] for run in runs) or any(probe["image"] for probe in probes)
         # Only a whole node keeps another job off GPUs that Slurm does not count.
         is_uncounted = bool(layout.gpus) and not scope.get(self._pool.gres, True)
@@ -85,7 +85,7 @@ class WorkloadBuilder:
                 time_s=scope.maybe(job.time),
             ),
             env=env,
-            steps=steps,
+            steps=[*setup, *steps],
             services=services,
             stall_s=scope.get(job.stall, DEFAULT_STALL_S),
             fail_on=[
@@ -145,6 +145,15 @@ class WorkloadBuilder:
             self._scope.problems.add(
                 name.place, f"{name} holds a secret, so it has one value per job; rename one"
             )
+
+    def _setup(self) -> list[Step]:
+        """They run once unless they have `tasks` of their own."""
+        steps = (
+            self._step(str(name), step, None)
+            for name, step in self._job.setup.items()
+            if self._scope.is_on(step)
+        )
+        return [{**step, "setup": True} for step in steps]
 
     def _steps(self) -> list[Step]:
         job, scope = self._job, self._scope

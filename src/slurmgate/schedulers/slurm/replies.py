@@ -135,6 +135,11 @@ def read_duplicate_id_nodes(text: str) -> set[str]:
     return {line.split()[0] for line in text.splitlines() if line.rstrip().endswith("Duplicate jobid")}
 
 
+def is_too_long(refusal: str) -> bool:
+    """Whether it may be, by sbatch's words or a pending job's reason. 22.05 says only PartitionConfig."""
+    return bool(re.search("time limit is invalid|Partition(TimeLimit|Config)|MaxWallDuration", refusal))
+
+
 def can_never_start(reason: str) -> bool:
     return bool(_HOPELESS_REASON.fullmatch(reason))
 
