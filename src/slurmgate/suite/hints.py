@@ -71,6 +71,8 @@ HINTS = {
         "mounts": "SOURCE:TARGET[:FLAGS]",
         "env": "Variables for every command",
         "secrets": "Names of variables to pass on and mask",
+        "share": "Shards that differ only in these axes run in turn in one allocation, with one start",
+        "setup": "Steps that run once, before the services",
         "run": "The command, for bash -e -o pipefail",
         "steps": "In place of `run`: commands in order, each with its own log",
         "submit": "In place of `run`: your own command that calls sbatch",
