@@ -142,14 +142,9 @@ class Turn(Run):
         common.failed_tries = common.failed_tries + 1 if failure else 0
         if common.services is None:
             return True
-        if self._kills or (
-            failure
-            and (
-                failure["kind"] not in _LEAVE_SERVICES_FIT
-                or failure["log"] not in self._own_logs
-                or common.failed_tries >= MOST_FAILED_TRIES
-            )
-        ):
+        if self._kills or common.failed_tries >= MOST_FAILED_TRIES:
+            return False
+        if failure and (failure["kind"] not in _LEAVE_SERVICES_FIT or failure["log"] not in self._own_logs):
             return False
         job = self.job
         job.checks[:] = [common.services.check]
