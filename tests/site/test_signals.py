@@ -1,6 +1,7 @@
 """What the agent owes where cgroups track jobs, the controller is away or a job is suspended."""
 
 import json
+import re
 
 import pytest
 from support.project import HOLD, MARK, wait_for
@@ -123,3 +124,20 @@ def test_a_step_waits_for_a_controller_that_has_only_just_come_back(site, projec
     project.release()
     running.wait().expect(0)
     assert len(project.marks) == 2
+
+
+@pytest.mark.parametrize("cgroups", [True, False])
+def test_a_service_gets_its_own_signal_and_grace_on_every_host(new_site, project_on, cgroups):
+    project = project_on(new_site(cgroups=cgroups), "ssh")
+    project.write("work.py", WORK.replace("SIGTERM", "SIGINT").replace("sleep(2 ", "sleep(5 "))
+    server = {"run": RUN, "nodes": 2, "ready": {"run": 'grep -c up "$MARKS" | grep 2'}}
+    server |= {"stop": {"signal": "INT", "grace": "2m"}, "env": {"FIRST": "${services.s.host}"}}
+    far = {"run": 'cat "$SLURMGATE_FILES/port.json"; echo up; sleep 300', "ready": {"log": "up"}, "nodes": 2}
+    files = {"port.json": ["${services.s.port}"]}
+    job = {"nodes": 2, "services": {"s": server, "far": far}, "files": files, "run": "true"}
+    project.suite(f"end: {json.dumps(job)}")
+    project.run().expect(0)
+    assert words(project, "end") == ["saved", "saved", "term", "term", "up", "up"]
+    assert project.record["warnings"] == []
+    (log,) = project.out.glob("shards/*/attempt-1/try-1/far.log")
+    assert len(re.findall(r"\b\d{5}\b", log.read_text())) == 2

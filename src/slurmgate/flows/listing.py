@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from slurmgate.agent.commands import Command, shell_line
+from slurmgate.agent.commands import Command, commands_of, replica_commands, shell_line
 from slurmgate.agent.describe import Described, describe
+from slurmgate.agent.marks import variable_part
 from slurmgate.agent.protocol import Launch, Readiness, Workload
 from slurmgate.reports.text import duration, joined, plural
 
@@ -14,7 +15,8 @@ class Listing:
         self._first_with: dict[str, str] = {}  # by a shard's commands
 
     def commands(self, workload: Workload, launch: Launch) -> str:
-        text = "\n".join(line for one in describe(workload, launch) for line in self._lines(one, workload))
+        lines = (line for one in describe(workload, launch) for line in self._lines(one, workload))
+        text = "\n".join([*_drawing(workload), *lines])
         first = self._first_with.setdefault(text, launch["shard"])
         return text if first == launch["shard"] else f"# the same commands as {first}"
 
@@ -45,6 +47,35 @@ def assignments(env: Mapping[str, str]) -> str:
     return " ".join(f"{name}={shell_line([value])}" for name, value in env.items())
 
 
+def _drawing(workload: Workload) -> Iterator[str]:
+    """A row for each replica on each of its nodes. Ports are numbered only in the allocation."""
+    if not workload["services"]:
+        return
+    count = workload["resources"]["gpus"]
+    rows: dict[int, list[list[str]]] = {node: [] for node in range(workload["resources"]["nodes"])}
+    for service in workload["services"]:
+        ports = " ".join(["PORT", *(f"PORT_{variable_part(port)}" for port in service.get("ports", ()))])
+        for replica in replica_commands(service, workload):
+            gpus = replica.gpus or []
+            cells = "".join("#" if gpu in gpus else "." for gpu in range(count))
+            span = "-".join(map(str, dict.fromkeys(gpus[:1] + gpus[-1:])))
+            for part, node in enumerate(replica.nodes, 1):
+                name = replica.name + (f" ({part} of {len(replica.nodes)})" if replica.nodes[1:] else "")
+                rows[node].append([name, f"{cells} {span}", ports if part == 1 else ""])
+    with_steps = {
+        node for command in commands_of(workload) if not command.is_service for node in command.nodes
+    }
+    table = [["node", "replica", "GPUs" if count else "", "ports"]]
+    for node, on_it in rows.items():
+        on_it.sort(key=lambda row: row[1].partition(" ")[0])
+        on_it += [["(the steps)", "", ""]] if node in with_steps else [] if on_it else [["(idle)", "", ""]]
+        table += [["" if at else str(node), *row] for at, row in enumerate(on_it)]
+    widths = [max(len(cell.strip()) for cell in column) for column in zip(*table, strict=True)]
+    for row in table:
+        cells_shown = (cell.strip().ljust(width) for cell, width in zip(row, widths, strict=True) if width)
+        yield f"# {'  '.join(cells_shown)}".rstrip()
+
+
 def _notes(command: Command, workload: Workload) -> Iterator[str | None]:
     """What the command line does not show."""
     yield command.image and f"in {command.image}"
@@ -54,6 +85,8 @@ def _notes(command: Command, workload: Workload) -> Iterator[str | None]:
         for service in workload["services"]:
             if command.name == service["name"] + (f"-{replica}" if len(service["replicas"]) > 1 else ""):
                 yield _readiness(service["ready"])
+        if stop := command.stop:
+            yield f"stopped with SIG{stop['signal']}, and killed {duration(stop['grace_s'])} later"
         return
     for step in workload["steps"]:
         if step["name"] == command.name and step["time_s"]:

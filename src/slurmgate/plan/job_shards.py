@@ -17,6 +17,7 @@ from slurmgate.plan.placement import Machines, lay_out
 from slurmgate.plan.pools import default_pool_name, known_pools, machines_of
 from slurmgate.plan.scope import Defined, Definitions, Point, Scope
 from slurmgate.plan.selection import Globs, Overrides
+from slurmgate.plan.warnings.layouts import idle_nodes
 from slurmgate.plan.where import Where
 from slurmgate.suite.loader import Suite, no_such_pool
 from slurmgate.suite.sections import Priority
@@ -74,6 +75,7 @@ class JobShards:
     def __init__(self, planning: Planning, name: str, *, is_needed: bool, only_pool: str | None) -> None:
         """Of a job that another needs, --select and --where leave nothing out."""
         self.seen: list[Scope] = []  # the points that `if` keeps, selected or not
+        self.idle_nodes: str | None = None  # a warning, from the first point that has some
         self._plan, self._name, self._job = planning, name, planning.suite.jobs[name]
         self._is_needed, self._only_pool = is_needed, only_pool
         self._shapes: dict[tuple[str | None, ...], _Shape] = {}
@@ -182,7 +184,7 @@ class JobShards:
             sizes = [
                 one
                 for service in job.services.values()
-                for one in (service.replicas, service.nodes, service.gpus)
+                for one in (service.replicas, service.nodes, service.gpus, service.node, service.exclusive)
             ]
             rules = [one for one in (plan.suite.header.priority, job.priority) if one]
             weights = [one for rule in rules for one in rule.settings]
@@ -192,6 +194,7 @@ class JobShards:
         key = (pool, *map(scope.point.get, self._relevant[pool]))
         if key not in self._shapes:
             layout = lay_out(job, plan.machines[pool], scope)
+            self.idle_nodes = self.idle_nodes or idle_nodes(plan.suite, self._name, layout, scope)
             labels = scope.table(job.labels)
             for part in job.switchables:
                 scope.is_on(part)  # likewise

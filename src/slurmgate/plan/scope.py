@@ -5,13 +5,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
+from slurmgate.agent import marks
 from slurmgate.agent.secrets.credentials import SHORTEST_GUESSED_SECRET
 from slurmgate.agent.secrets.secrecy import IF_A_SETTING, Secrecy
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.suite.loader import Suite
 from slurmgate.suite.problems import Problems, quote
-from slurmgate.suite.sections import Switchable
-from slurmgate.suite.setting import MAX_VALUE_LENGTH, Formula, Setting, Template, Variable
+from slurmgate.suite.sections import Service, Switchable
+from slurmgate.suite.services.variables import advice_on
+from slurmgate.suite.setting import MAX_VALUE_LENGTH, Address, Formula, Setting, Template, Variable
 
 T = TypeVar("T")
 K = TypeVar("K", bound=str)
@@ -53,16 +55,16 @@ class Definitions:
     """A job's `let`, under the `vars` of its pool. Each value is worked out once for the same inputs."""
 
     def __init__(self, suite: Suite, job: str, pool: str | None) -> None:
-        self._job = suite.jobs[job]
+        self.job = suite.jobs[job]
         of_pool = suite.pools[pool].vars if pool in suite.pools else {}
-        self.settings = {str(name): setting for name, setting in (self._job.let | of_pool).items()}
+        self.settings = {str(name): setting for name, setting in (self.job.let | of_pool).items()}
         self._inputs: dict[str, list[str]] = {}
         self._values: dict[tuple[str | None, ...], str] = {}
 
     def value(self, name: str, scope: "Scope") -> str:
         setting = self.settings[name]
         if name not in self._inputs:
-            self._inputs[name] = sorted(self._job.read_by([setting]))
+            self._inputs[name] = sorted(self.job.read_by([setting]))
         key = (name, *map(scope.point.get, self._inputs[name]))
         if key not in self._values:
             self._values[key] = scope.as_planned().derive(setting)
@@ -169,6 +171,9 @@ class Scope:
             return all(self.variable(name) in self.each(wanted) for name, wanted in part.if_.items())
         return self.get(part.if_, True)
 
+    def replicas(self, service: Service) -> int:
+        return self.as_planned().get(service.replicas, 1) if self.is_on(service) else 0
+
     def _variable(self, name: str) -> str | None:
         if name in self.point or not self.definitions or name not in self.definitions.settings:
             return self.point.get(name)
@@ -186,11 +191,23 @@ class Scope:
             else self._value(part, setting, secrets)
             if isinstance(part, Variable)
             else self._result(part, setting)
+            if isinstance(part, Formula)
+            else self._address(part, setting, secrets)
             for part in template
         ]
         if None in parts:
             raise _Unresolved
         return parts[0] if len(parts) == 1 else "".join(parts)
+
+    def _address(self, address: Address, setting: Setting[Any], secrets: set[str] | None) -> str | None:
+        name, services = address.service, self.definitions.job.services if self.definitions else {}
+        if any(self.replicas(service) for known, service in services.items() if known == name):
+            return marks.mark(name, address.field)
+        if address.default is not None or address.field == "urls":
+            return self._expand(address.default or (), setting, secrets)
+        remedy = f"write ${{services.{name}.{address.field}:-default}}"
+        self.problems.add(setting.place, f"the service `{name}` is left out at some point; {remedy}")
+        return None
 
     def _result(self, formula: Formula, setting: Setting[Any]) -> str:
         """No secret enters, not even in `env`: what comes of it could not be masked."""
@@ -233,7 +250,8 @@ class Scope:
             return self._expand(variable.default, setting, secrets)
         if value is None:
             self.environment.missing.add(name)
-            self.problems.add(place, _missing(variable))
+            advice = advice_on(name, self.definitions.job) if self.definitions else None
+            self.problems.add(place, f"${{{name}}} is not set; {advice}" if advice else _missing(variable))
         return value
 
 

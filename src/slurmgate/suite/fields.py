@@ -22,7 +22,7 @@ from slurmgate.suite import flags, keys, values
 from slurmgate.suite.compose.points_file import ListedPoints
 from slurmgate.suite.document import Items, Node, Table, Text, is_absent, make_text
 from slurmgate.suite.problems import Place, Problems, quote
-from slurmgate.suite.setting import MATRIX_NAME, Setting, parse_template
+from slurmgate.suite.setting import MATRIX_NAME, ONLY_IN_ENV_AND_FILES, Setting, addresses_in, parse_template
 
 _PLACE = "@"  # the key under which a section is told where it stands
 
@@ -51,6 +51,8 @@ class Reading:
             template = parse_template(text)
             if all(isinstance(part, str) for part in template):
                 return Setting(key, text, node.place, parse, value=parse("".join(map(str, template))))
+            if key not in ("env", "files") and any(addresses_in(template)):
+                raise ValueError(ONLY_IN_ENV_AND_FILES)
         except ValueError as error:
             self.problems.add(node.place, f"`{key}` cannot be {quote(text)}: {error}")
             return Setting(key, text, node.place, parse)
@@ -220,6 +222,7 @@ Alternatives = Annotated[list[Anything], ONE_OR_MORE]
 Mounts = Annotated[list[Annotated[Setting[str], value(values.mount)]], ONE_OR_MORE]
 SbatchFlags = Annotated[list[Annotated[Setting[str], value(flags.SBATCH.parse)]], ONE_OR_MORE]
 SrunFlags = Annotated[list[Annotated[Setting[str], value(flags.SRUN.parse)]], ONE_OR_MORE]
+ReplicaFlags = Annotated[list[Annotated[Setting[str], value(flags.REPLICA_SRUN.parse)]], ONE_OR_MORE]
 
 Key = Annotated[Text, name(r"[^\x00-\x1f\x7f]{1,200}", "write at most 200 characters on one line")]
 VariableName = Annotated[Text, name(r"[A-Za-z_][A-Za-z0-9_]*", "name a variable with letters, digits and _")]

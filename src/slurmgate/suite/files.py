@@ -2,17 +2,19 @@
 
 import math
 import re
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
+from slurmgate.agent import marks
 from slurmgate.suite import values
 from slurmgate.suite.document import Items, Node, Table, Text
 from slurmgate.suite.fields import Reading
 from slurmgate.suite.problems import quote
-from slurmgate.suite.setting import Setting, parse_template
+from slurmgate.suite.setting import Address, Setting, Template, parse_template
 
 STRUCTURED = (".yaml", ".yml", ".json")
 FILE_NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}"
+BARE = marks.mark("", "bare")  # before a mark that stands for a number or a list, and so gets no quotes
 
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]{1,3})?")
 _WORDS = {spelling(str(word)): word for word in (True, False) for spelling in (str, str.lower, str.upper)}
@@ -56,15 +58,26 @@ def _leaf(node: Text, reading: Reading) -> Setting[Any]:
     """YAML may need quotes around a variable, so there they do not make it text."""
     if node.is_null:
         return reading.setting(node, "files", lambda text: None)
-    return reading.setting(node, "files", _typed if node.plain or _is_one_variable(node) else str)
+    match _template(node):
+        case [Address() as address]:
+            return reading.setting(node, "files", partial(_typed_address, address))
+        case [part] if not isinstance(part, str):
+            return reading.setting(node, "files", _typed)
+    return reading.setting(node, "files", _typed if node.plain else str)
 
 
-def _is_one_variable(text: str) -> bool:
+def _template(text: str) -> Template:
     try:
-        template = parse_template(text)
+        return parse_template(text)
     except ValueError:  # It is reported where the setting is read.
-        return False
-    return len(template) == 1 and not isinstance(template[0], str)
+        return ()
+
+
+def _typed_address(address: Address, text: str) -> Any:
+    is_default = text != marks.mark(address.service, address.field)
+    if address.field == "urls":
+        return text.split() if is_default else BARE + marks.mark(address.service, marks.LISTED)
+    return BARE + text if address.field.startswith("port") and not is_default else _typed(text)
 
 
 @lru_cache(maxsize=4096, typed=True)

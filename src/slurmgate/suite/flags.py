@@ -51,3 +51,7 @@ SRUN = FlagRules(
         relative=/r threads=/T time=/t unbuffered/u verbose/v
     """),
 )
+# Addresses and GPUs are given out for the nodes that slurmgate chose.
+REPLICA_SRUN = FlagRules(
+    (*SRUN.reserved, "nodelist", "nodefile", "nodes", "relative", "exclude"), SRUN.syntax
+)

@@ -9,6 +9,7 @@ from slurmgate.suite.document import Text
 from slurmgate.suite.matrix import exclude_faults, variables_of
 from slurmgate.suite.problems import Place, quote, suggest
 from slurmgate.suite.sections import Check, Job, Pool, Priority, Signature
+from slurmgate.suite.services.faults import layout_faults, pool_address_faults
 from slurmgate.suite.setting import MATRIX_NAME, Setting, variables_in
 from slurmgate.suite.sharing import setup_faults, share_faults
 
@@ -28,6 +29,7 @@ def pool_faults(name: str, pool: Pool) -> Faults:
 
 def shared_faults(templates: Iterable[Setting[Any]]) -> Faults:
     """Of a pool or the top level, which serve all points alike."""
+    yield from pool_address_faults(templates)
     for setting in templates:
         for variable in variables_in(setting.template or ()):
             if variable.from_matrix and setting.key not in _RESOLVED_PER_SHARD:
@@ -53,6 +55,7 @@ def job_faults(
     yield from _early_faults(job, of_pools)
     yield from _name_faults(job)
     yield from _service_faults(job)
+    yield from layout_faults(job, templates)
     yield from signature_faults(job.signatures)
     yield from setup_faults(job)
     yield from share_faults(job)
@@ -191,7 +194,7 @@ def _circle(depends_on: Mapping[Any, Iterable[Any]]) -> list[Any]:
 
 
 def _name_faults(job: Job) -> Faults:
-    """Each step and service replica has a log named after it, and each service a variable."""
+    """Each step and service replica has a log named after it."""
     taken = {"slurm": "Slurm's own log"} | ({"run": "the step `run`"} if job.run else {})
     services = {name.lower() for name in job.services}
     for name in (*job.setup, *job.steps, *job.services):
@@ -201,13 +204,6 @@ def _name_faults(job: Job) -> Faults:
         elif replica and replica[1] in services:
             yield name.place, f"the log of `{name}` could collide with a replica of `{replica[1]}`; rename it"
         taken.setdefault(name.lower(), f"that of `{name}` on line {name.place.line}")
-    prefixes: dict[str, str] = {}
-    for name in job.services:
-        prefix = re.sub(r"\W", "_", name.upper())
-        if name[:1].isdigit():
-            yield name.place, f"${prefix}_URL is no variable name; start the service's name with a letter"
-        elif prefixes.setdefault(prefix, name) != name:
-            yield name.place, f"`{prefixes[prefix]}` also gives ${prefix}_URL; rename one"
 
 
 def _service_faults(job: Job) -> Faults:
@@ -218,8 +214,11 @@ def _service_faults(job: Job) -> Faults:
             if name not in job.services:
                 yield name.place, f"there is no service `{name}`; {suggest(name, job.services)}"
         ready = service.ready
-        if ready and sum(map(bool, (ready.http, ready.tcp, ready.log))) != 1:
-            yield ready.place, "`ready` needs exactly one of `http: /path`, `tcp: true` and `log: REGEX`"
+        if ready and sum(map(bool, (ready.http, ready.tcp, ready.log, ready.run))) != 1:
+            yield (
+                ready.place,
+                "`ready` needs exactly one of `http: /path`, `tcp: true`, `log: REGEX` and `run`",
+            )
     if circle := _circle({name: service.dependencies or () for name, service in job.services.items()}):
         yield circle[0].place, f"services wait for each other ({' -> '.join(circle)}); remove one dependency"
 

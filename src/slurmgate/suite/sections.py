@@ -128,17 +128,33 @@ class Ready(Section):
     )
     tcp: f.Switch | None = None
     log: f.Pattern | None = None
+    run: f.Command | None = None
     timeout: f.Duration | None = None
 
 
+def _stop_signal(text: str) -> str:
+    return values.choice("TERM", "INT", "QUIT", "HUP", "USR1", "USR2")(text.upper().removeprefix("SIG"))
+
+
+class Stop(Section):
+    home = "a service's `stop`"
+
+    signal: Annotated[Setting[str], value(_stop_signal)] | None = None
+    grace: f.Duration | None = None
+
+
 Names = Annotated[list[f.PartName], ONE_OR_MORE]
+PortName = Annotated[
+    Text,
+    f.name(r"[A-Za-z][A-Za-z0-9_-]{0,63}", "name the port, such as `peer`; slurmgate chooses its number"),
+]
 
 
 class Service(Switchable):
     home = "a service"
 
     run: f.Command
-    replicas: f.Amount | None = None
+    replicas: f.AmountOrZero | None = None
     nodes: f.Amount | None = None
     gpus: f.AmountOrZero | None = None
     tasks: f.Amount | None = None
@@ -148,6 +164,11 @@ class Service(Switchable):
     needs: Names | None = None
     role: f.Line | None = None
     ready: Ready | None = None
+    node: f.OptionalLine | None = None
+    exclusive: f.Switch | None = None
+    ports: Annotated[list[PortName], ONE_OR_MORE] = []
+    srun: f.ReplicaFlags = []
+    stop: Stop | None = None
 
     @property
     def dependencies(self) -> list[Text] | None:
@@ -343,6 +364,13 @@ class Job(Switchable):
     @property
     def step_names(self) -> list[str]:
         return ["run"] if self.run else list(self.steps)
+
+    @property
+    def commands(self) -> list[Setting[str]]:
+        checks = [service.ready for service in self.services.values() if service.ready]
+        steps = [one for one in self.switchables if isinstance(one, Step)]
+        parts: list[Any] = [self, *steps, *self.services.values(), *checks, *self.probes.values()]
+        return [part.run for part in parts if part.run]
 
     @cached_property
     def variables(self) -> list[str]:

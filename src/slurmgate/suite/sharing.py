@@ -46,7 +46,8 @@ def share_warnings(job: Job) -> Iterator[tuple[Place, str]]:
     if job.share is None:
         return
     for name, part in _started(job).items():
-        text = part.run.text
+        check = part.ready.run if isinstance(part, Service) and part.ready else None
+        text = "\n".join(command.text for command in (part.run, check) if command)
         for variable in differing(job, job.env):
             is_own = variable in part.env or re.search(rf"\b(?:{variable}=|for {variable} )", text)
             if re.search(rf"\$(?:{variable}\b|\{{{variable}\}})", text) and not is_own:

@@ -11,10 +11,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
 from slurmgate.plan.scope import Scope
-from slurmgate.suite.files import Content
+from slurmgate.suite.files import BARE, Content
 from slurmgate.suite.setting import Setting
 
 _WORD = re.compile(r"(?!(?i:y|n|yes|no|on|off|true|false|null)$)[A-Za-z_/][\w./-]*", re.ASCII)
+_QUOTED_BARE = re.compile(f'"{re.escape(BARE)}([^"]*)"')
 
 
 def resolve(content: Content, scope: Scope) -> Any:
@@ -35,8 +36,10 @@ def render(name: str, resolved: Any) -> str:
     if isinstance(resolved, str):
         return resolved
     if name.lower().endswith(".json"):
-        return json.dumps(resolved, indent=2, ensure_ascii=False) + "\n"
-    return _as_yaml(pickle.dumps(resolved))
+        text = json.dumps(resolved, indent=2, ensure_ascii=False) + "\n"
+    else:
+        text = _as_yaml(pickle.dumps(resolved))
+    return _QUOTED_BARE.sub(r"\1", text)
 
 
 @lru_cache(maxsize=8192)  # It is slow, and many shards have equal files.

@@ -9,8 +9,8 @@ from slurmgate.suite import patterns, sections
 
 def resolve_sources(job: sections.Job, scope: Scope) -> list[MetricSource]:
     """A source that reads the log of a step or service goes where that is switched off."""
-    parts = [*job.setup.items(), *job.steps.items(), *job.services.items()]
-    absent = {f"{name}.log" for name, part in parts if not scope.is_on(part)}
+    absent = {f"{name}.log" for name, step in (job.setup | job.steps).items() if not scope.is_on(step)}
+    absent |= {f"{name}.log" for name, service in job.services.items() if not scope.replicas(service)}
     return [
         MetricSource(
             regex=scope.maybe(source.regex),

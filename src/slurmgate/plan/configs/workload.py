@@ -1,9 +1,9 @@
 """Resolves what the agent runs for a shard."""
 
 from collections.abc import Mapping
-from graphlib import TopologicalSorter
 from typing import Any
 
+from slurmgate.agent import marks
 from slurmgate.agent.containers.runtimes import PASSWORD_VARIABLE, USER_VARIABLE
 from slurmgate.agent.protocol import (
     CaseRules,
@@ -11,7 +11,6 @@ from slurmgate.agent.protocol import (
     FailPattern,
     PowerRules,
     Probe,
-    Readiness,
     Resources,
     Service,
     Step,
@@ -19,6 +18,7 @@ from slurmgate.agent.protocol import (
 )
 from slurmgate.agent.secrets.credentials import SHORTEST_GUESSED_SECRET
 from slurmgate.model.steps import is_owed
+from slurmgate.plan.configs.services import resolve_services
 from slurmgate.plan.placement import Layout
 from slurmgate.plan.scope import Scope
 from slurmgate.suite import sections
@@ -27,7 +27,6 @@ from slurmgate.suite.problems import Place
 from slurmgate.suite.setting import Setting, variables_in
 
 DEFAULT_STALL_S = 2 * 3600
-DEFAULT_READY_TIMEOUT_S = 30 * 60
 DEFAULT_STARTUP_S = 5 * 60
 
 
@@ -65,7 +64,11 @@ class WorkloadBuilder:
                 scope.problems.add(
                     name.place, f"`env` hides the matrix variable `{name}`; remove or rename one"
                 )
-        setup, steps, services = self._setup(), self._steps(), self._services(layout)
+        setup, steps, services = (
+            self._setup(),
+            self._steps(),
+            resolve_services(job, layout, scope, self.image, self._env),
+        )
         probes = [
             Probe(name=str(name), run=probe.run.text, image=scope.get(probe.image, self.image))
             for name, probe in job.probes.items()
@@ -126,6 +129,11 @@ class WorkloadBuilder:
                 secrets.add(value)
             if is_outside:
                 secrets |= self._scope.environment.secrecy.guess(name, value)
+            if any(marks.START in secret for secret in secrets):  # Once filled in, it would not be masked.
+                remedy = "give the secret part a variable of its own, and name that in `secrets`"
+                self._scope.problems.add(
+                    name.place, f"{name} is secret as a whole and holds an address; {remedy}"
+                )
             if secrets:
                 self._set_aside(name, value, secrets)
             else:
@@ -184,46 +192,6 @@ class WorkloadBuilder:
         if (when := scope.maybe(step.when)) and when != "success":
             planned["when"] = when
         return planned
-
-    def _services(self, layout: Layout) -> list[Service]:
-        declared = {
-            str(name): service for name, service in self._job.services.items() if name in layout.replicas
-        }
-        names = list(declared)
-        if all(service.dependencies is None for service in self._job.services.values()):
-            after = {name: names[:position] for position, name in enumerate(names)}
-        else:
-            after = {
-                name: [str(each) for each in declared[name].dependencies or () if each in declared]
-                for name in names
-            }
-        scope = self._scope
-        return [
-            Service(
-                name=name,
-                run=declared[name].run.text,
-                tasks=scope.maybe(declared[name].tasks),
-                image=scope.get(declared[name].image, self.image),
-                env=self._env(declared[name].env),
-                replicas=layout.replicas[name],
-                after=after[name],
-                ready=self._readiness(declared[name].ready),
-                role=scope.get(declared[name].role, name),
-            )
-            for name in TopologicalSorter(after).static_order()
-        ]
-
-    def _readiness(self, ready: sections.Ready | None) -> Readiness | None:
-        if ready is None:
-            return None
-        timeout = self._scope.get(ready.timeout, DEFAULT_READY_TIMEOUT_S)
-        if ready.http:
-            return Readiness(kind="http", target=self._scope.get(ready.http, ""), timeout_s=timeout)
-        if ready.log:
-            return Readiness(kind="log", target=self._scope.get(ready.log, ""), timeout_s=timeout)
-        return (
-            Readiness(kind="tcp", target="", timeout_s=timeout) if self._scope.get(ready.tcp, True) else None
-        )
 
     def _cases(self, cases: sections.Cases, steps: list[Step]) -> CaseRules:
         later = {each["name"] for each in steps if "when" in each}

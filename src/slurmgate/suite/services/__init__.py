@@ -1,0 +1,1 @@
+"""What a suite may say of its services and their addresses."""

@@ -1,0 +1,52 @@
+"""A disaggregated layout on several nodes of real Slurm."""
+
+import json
+
+SUITE = """
+serve:
+  services:
+    etcd:
+      run: echo "up on $SLURMD_NODENAME $PORT $PORT_PEER"; sleep 300
+      node: infra
+      ports: peer
+      ready: {log: up}
+    prefill:
+      run: |
+        finish() { sleep "0.$((RANK * 6))"; touch "$SLURMGATE_OUT/profile-$RANK"; exit; }
+        trap finish INT
+        echo "up on $SLURMD_NODENAME $ETCD"; touch "$SLURMGATE_OUT/registered"; sleep 300
+      nodes: 2
+      gpus: 4
+      exclusive: true
+      after: []
+      env: {ETCD: '${services.etcd.ports.peer}'}
+      ready: {run: 'test -e "$SLURMGATE_OUT/registered"'}
+      stop: {signal: INT, grace: 2m}
+    decode:
+      run: echo "up on $SLURMD_NODENAME $SLURM_LABELIO"; sleep 300
+      gpus: 4
+      srun: [--label]
+      ready: {log: up}
+  files:
+    router.json: {port: '${services.etcd.port}', prefill: '${services.prefill.urls}'}
+  run: cp "$SLURMGATE_FILES/router.json" "$SLURMGATE_OUT"; echo "$PREFILL_URL"
+"""
+
+
+def test_replicas_keep_to_their_nodes_know_each_other_and_get_their_grace(ssh):
+    ssh.suite(SUITE, gpus_per_node=8)
+    ssh.run().expect(0)
+    (folder,) = ssh.out.glob("shards/*/attempt-1/try-1")
+
+    def said(name):
+        lines = (folder / f"{name}.log").read_text().splitlines()
+        return [line.split("up on ")[1].split() for line in lines if "up on " in line]
+
+    (etcd,), prefill, (decode,) = said("etcd"), said("prefill"), said("decode")
+    assert len({etcd[0], decode[0], *(node for node, _ in prefill)}) == 4
+    assert [port for _, port in prefill] == [etcd[2]] * 2
+    assert (folder / "decode.log").read_text().startswith("0: up")
+    expected = {"port": int(etcd[1]), "prefill": (folder / "run.log").read_text().split()}
+    assert json.loads((folder / "out/router.json").read_text()) == expected
+    assert sorted(path.name for path in folder.glob("out/profile-*")) == ["profile-0", "profile-1"]
+    assert ssh.record["warnings"] == []
