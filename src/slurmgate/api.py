@@ -14,7 +14,7 @@ from slurmgate.errors import ExitCode, InputError, NoVerdictError, SlurmgateErro
 from slurmgate.flows.changes.narrowing import narrow
 from slurmgate.flows.cleanup import finalize_run
 from slurmgate.flows.conduct import NOTHING_RAN, Work, conduct
-from slurmgate.flows.options import Options
+from slurmgate.flows.options import Options, hold_seconds
 from slurmgate.flows.pools import DEFAULT_SUITE
 from slurmgate.flows.suite import admit, plan_work
 from slurmgate.model.config import Scalar
@@ -129,6 +129,7 @@ def run(
     max_failures: int | None = None,
     changed_since: str | None = None,
     reuse: PathLike | None = None,
+    hold: str | None = None,
 ) -> Result:
     """Plans a suite, executes every shard and writes the reports. A failed run is a result, not an error.
 
@@ -138,8 +139,13 @@ def run(
         raise InputError(f"attempt is {attempt!r}: give a number from 1 up, or 'next'")
     if max_failures is not None and not (type(max_failures) is int and max_failures > 0):
         raise InputError(f"max_failures is {max_failures!r}: give a number from 1 up")
+    try:
+        hold_s = hold_seconds(str(hold)) if hold else None
+    except ValueError as error:
+        raise InputError(f"hold is {hold!r}: {error}") from None
     options = Options(
         environ=_environ(env),
+        hold=hold_s,
         max_failures=max_failures,
         changed_since=changed_since,
         reuse=_path(reuse),

@@ -175,3 +175,25 @@ def test_a_cancellation_after_a_failure_does_not_replace_it():
     ended["failure"]["precedes_the_stop"] = True
     evidence = Evidence(True, True, ended, "CANCELLED", imposed=INTERRUPTED)
     assert judge(evidence, lambda log: None)["type"] == "JobFailed"
+
+
+def held(entered=False):
+    return {"error": None, "entered": entered, "changed": []}
+
+
+@pytest.mark.parametrize("kind", ["exit", "time_limit", "stall", "pattern", "service", "cases"])
+def test_nothing_that_ends_a_hold_changes_the_verdict(kind):
+    unheld = verdict(result(kind), "FAILED")
+    for state, imposed, requeued in itertools.product(STATES, [None, INTERRUPTED], [False, True]):
+        hold = held(entered=state == "OUT_OF_MEMORY")
+        assert verdict(result(kind), state, imposed=imposed, requeued=requeued, hold=hold) == unheld
+
+
+@pytest.mark.parametrize(
+    ("state", "code", "entered"),
+    [("OUT_OF_MEMORY", 6, False), ("OUT_OF_MEMORY", 137, True), ("PREEMPTED", 143, True)],
+)
+def test_a_cause_that_slurm_tells_only_after_the_hold_still_counts(state, code, entered):
+    own = result("exit")
+    own["failure"]["exit_code"] = code
+    assert verdict(own, state, hold=held(entered)) == verdict(own, state) != verdict(own, "FAILED")

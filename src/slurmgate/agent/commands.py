@@ -142,7 +142,7 @@ _REFUSED_VARIABLES = (
 _JOB_IDS = ("SLURM_JOB_ID", "SLURM_JOBID")
 
 # srun unsets the list in a step that Slurm has given no GPUs, as on a pool with `gres: false`.
-_RESTORE_GPUS = (
+RESTORE_GPUS = (
     '[ -z "${SLURMGATE_GPUS+set}" ] || export CUDA_VISIBLE_DEVICES=$SLURMGATE_GPUS; unset SLURMGATE_GPUS\n'
 )
 
@@ -244,7 +244,7 @@ def commands_of(workload: Workload) -> list[Command]:
 
 
 def bash_argv(command: Command, under_srun: bool) -> list[str]:
-    preamble = _RESTORE_GPUS if under_srun else ""
+    preamble = RESTORE_GPUS if under_srun else ""
     if command.gpus is not None:
         # The suite's srun flags may deal a replica's GPUs out among its ranks.
         needed = (min if (command.tasks or 1) > 1 else max)(command.gpus, default=-1) + 1

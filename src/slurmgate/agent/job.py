@@ -60,6 +60,9 @@ class Job:
             self.loop.spare_marker = os.fsencode(f"SLURMGATE_OUT={shared}/out")
             self.loop.watchdog.expect_much_news()
         self.lease_left_s: Callable[[], float] = lambda: NEVER
+        self.check_lease: Callable[[], None] = lambda: None
+        self.visits = 0  # by `slurmgate shell`
+        self.is_unheard = False  # no driver answered when a try asked whether it is to be held
         self.controller_heard_at = started
         self.secret_env: dict[str, str] = {}
         self.secrecy = Secrecy(environ, (), launch.get("not_secrets", ()))
@@ -74,6 +77,7 @@ class Job:
         self.workload = workload
         self.launch = launch
         self.started = started  # by the monotonic clock
+        self.held_s = 0.0
         self.out = self.path("out")
         self.current_log: str | None = None  # the evidence for a failure that has no log of its own
         self.failure: Failure | None = None
@@ -112,7 +116,7 @@ class Job:
         return {name: value for name, value in secrets if not name.startswith("SLURMGATE_REGISTRY_")}
 
     def elapsed(self) -> float:
-        return time.monotonic() - self.started
+        return time.monotonic() - self.started - self.held_s
 
     def log(self, name: str) -> Log:
         if name not in self.logs:

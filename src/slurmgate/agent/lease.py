@@ -9,9 +9,14 @@ from .failures import Ended, duration
 from .process.clock import NEVER
 from .process.loop import Loop
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 
 class Lease:
     def __init__(self, batch: str, try_folder: str, lease_s: float | None, loop: Loop) -> None:
+        self.on_sight: dict[str, Callable[[], None]] = {}  # of a name in the folders that it lists anyway
         self._loop = loop
         self._folders = (try_folder, batch)
         self._lease = os.path.join(batch, "lease")
@@ -31,12 +36,16 @@ class Lease:
         for folder in self._folders:
             try:
                 # Listing makes NFS revalidate; a look at one name may be answered from a cache for a minute.
-                if "stop" in os.listdir(folder):
+                names = os.listdir(folder)
+                if "stop" in names:
                     raise Ended("stopped", "the job was told to stop")
             except FileNotFoundError:
                 raise Ended("lease", f"the job's folder is gone: {folder}") from None
             except OSError:  # it may pass
                 answers = False
+            else:
+                for name in self.on_sight.keys() & names:
+                    self.on_sight[name]()
         self._loop.share_answers = answers
         if self._lease_s is None:
             return

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .launch.launcher import Launcher
     from .protocol import AgentResult, Secrets
     from .secrets.masking import Masker
+    from .shell.door import Door
     from .steps import Run
 
 SCHEMA_VERSION = 1
@@ -46,6 +47,36 @@ class SealedSecrets:
             job.take_secrets(self._secrets)
 
 
+class _Porch:
+    """Imports `shell` only for a try that is knocked at, or is to be held."""
+
+    def __init__(self, run: Run, batch: str) -> None:
+        self._run, self._batch = run, batch
+        self._knocks = disk.knock_folder(batch, run.job.launch["signal"])
+        self._door: Door | None = None
+
+    def listen(self, lease: Lease) -> None:
+        lease.on_sight[os.path.basename(self._knocks)] = lambda: self._open().answer()
+        self._run.job.check_lease = lease.check
+
+    def hold(self) -> None:
+        from .shell.hold import Holder
+
+        run = self._run
+        folder = disk.hold_folder(self._batch, run.job.launch["signal"])
+        Holder(run, self._open(), folder, self._result_so_far).hold()
+
+    def _result_so_far(self) -> AgentResult:
+        run = self._run
+        return _result(run, run.finished_files(), run.case_files(), run.job.masker.mask_text)
+
+    def _open(self) -> Door:
+        from .shell.door import Door
+
+        self._door = self._door or Door(self._run, self._knocks)
+        return self._door
+
+
 def read_config(folder: str) -> Any:
     return jsonio.loads(disk.read(os.path.join(folder, "config.json")))
 
@@ -63,9 +94,12 @@ def claim(folder: str, job_id: str | None, batch: str) -> bool:
 def carry_out(run: Run, batch: str, secrets: SealedSecrets) -> int:
     """Runs a try that has been claimed, and writes its result. Returns the code to exit with."""
     job = run.job
-    attempt(job, lambda: _begin(job, batch, secrets))
+    porch = _Porch(run, batch)
+    attempt(job, lambda: _begin(job, batch, secrets, porch))
     if not job.failure:
         attempt(job, run.run)
+    if "hold" in job.launch:
+        attempt(job, porch.hold)
     return _end(run)
 
 
@@ -75,7 +109,7 @@ def leave(launcher: Launcher) -> None:
     launcher.job.loop.close()
 
 
-def _begin(job: Job, batch: str, secrets: SealedSecrets) -> None:
+def _begin(job: Job, batch: str, secrets: SealedSecrets, porch: _Porch) -> None:
     disk.write(job.launch["signal"] + ".started", b"")
     lease = Lease(batch, job.folder, job.launch["lease_s"], job.loop)
     job.lease_left_s = lease.left_s
@@ -86,6 +120,7 @@ def _begin(job: Job, batch: str, secrets: SealedSecrets) -> None:
         os.makedirs(job.path(name), exist_ok=True)
     os.chdir(job.launch["cwd"])
     job.environ["PWD"] = job.launch["cwd"]
+    porch.listen(lease)
 
 
 def attempt(job: Job, work: Callable[[], object]) -> None:
@@ -132,16 +167,21 @@ def _write_result(run: Run) -> None:
     run.drop_progress()
     finished, case_files = run.finished_files(), run.case_files()  # before masking rewrites any
     renamed = _mask_result_files(job) if job.masker else {}
+    result = _result(run, finished, case_files, lambda name: renamed.get(name, name))
+    run.complete(result)
+    disk.write_atomically(job.path("result.json"), jsonio.dumps(result).encode() + b"\n")
 
-    def shown(name: str) -> str:
-        return renamed.get(name, name)
 
+def _result(
+    run: Run, finished: list[str], case_files: list[str] | None, shown: Callable[[str], str]
+) -> AgentResult:
+    job = run.job
     files = {shown(path[len(job.path("")) :]): stat for path, stat in disk.files_below(job.folder)}
     result: AgentResult = {
         "schema_version": SCHEMA_VERSION,
         "job_id": job.allocation.job_id,
         "nodes": job.allocation.nodes,
-        "started_at": round(time.time() - job.elapsed(), 3),
+        "started_at": round(time.time() - job.elapsed() - job.held_s, 3),
         "duration_s": round(job.elapsed(), 6),
         "failure": job.failure,
         "steps": run.steps,
@@ -161,10 +201,13 @@ def _write_result(run: Run) -> None:
         result["case_files"] = list(map(shown, case_files))
     if finished:
         result["finished_files"] = list(map(shown, finished))
-    run.complete(result)
+    if job.visits:
+        result["entered"] = True
+    if run.hold:
+        result["hold"] = run.hold
     if job.failure:
         job.failure["message"] = job.masker.mask_text(job.failure["message"])
-    disk.write_atomically(job.path("result.json"), jsonio.dumps(result).encode() + b"\n")
+    return result
 
 
 def _mask_result_files(job: Job) -> dict[str, str]:
@@ -176,7 +219,7 @@ def _mask_result_files(job: Job) -> dict[str, str]:
     if failure:
         job.record(Ended("agent", f"cannot take a secret out of a file's name: {failure.strerror}"), failure)
     files = MaskedFiles(job.masker, job.secrecy.parts)
-    for folder in disk.RESULT_FOLDERS:
+    for folder in (*disk.RESULT_FOLDERS, disk.HELD_FOLDER):
         for path, _ in disk.files_below(job.path(folder)):
             name = path[len(job.path("")) :]
             try:

@@ -25,6 +25,7 @@ HELPERS = {
     "hold-port": "launch.network",
     "stop-services": "services.shutdown",
     "image": "containers.cache",
+    "enter": "shell.visitor",
 }
 
 

@@ -8,6 +8,8 @@ The agent is started as `python -I -S AGENT/start.py BATCH INDEX`. The batch fol
     lease       rewritten by the driver for as long as it lives
     stop        once this exists, no job of the batch starts and running ones end
     secrets     sealed `Secrets`, if there are any; the key is in $SLURMGATE_KEY
+    knocks.*/   a file for each `slurmgate shell` that waits on the agent's node, named after its socket
+    hold.*/     while a try is held: a `HoldNote`, a `HoldAnswer`, a sealed copy of its files, `release`
 
 A try folder holds, from the driver:
 
@@ -26,12 +28,14 @@ and from the agent:
     out/            $SLURMGATE_OUT
     results/        one $SLURMGATE_RESULTS file per step and rank, STEP-RANK.jsonl; after a restart for
                     cases also STEP-RANK-earlier.jsonl, and copies from out/ in earlier/START/
+    held/           what was written during a hold
     answers.jsonl   `Answer` lines, appended as cases are answered
     progress.json   `ProgressNote`, written between steps; removed before the result, unless it has a failure
     result.json     `AgentResult`, written last and atomically
 
 The agent creates the empty file `launch.signal + ".started"` after the claim, and `launch.signal +
-".done"` after the result, so that the driver watches one folder however many jobs run.
+".done"` after the result, so that the driver watches one folder however many jobs run. `".held"` is
+there while a `HoldNote` is.
 """
 
 from __future__ import annotations
@@ -176,12 +180,18 @@ class Asked(TypedDict):
     all_memory: bool  # it asked for whole nodes, or for all of their memory
 
 
+class HoldRules(TypedDict):
+    seconds: float
+    is_judged: bool  # the driver may fail it although its steps pass
+
+
 class _OptionalLaunch(TypedDict, total=False):
     """What a launch from an older driver lacks."""
 
     file_wait_s: float  # for another node's files to become visible
     not_secrets: list[str]  # variables that only look like secrets
     asked: Asked
+    hold: HoldRules
     batch: str  # with `share`, where a try whose turn never came goes to another
 
 
@@ -277,7 +287,16 @@ class Holdings(TypedDict):
     gpus: int
 
 
+class Hold(TypedDict):
+    """The try was kept after its failure. What became of its job since then is no part of its verdict."""
+
+    error: Any  # the driver's, for a try whose steps had passed
+    entered: bool
+    changed: list[str] | None  # the files that could not be put back; None until the hold's end
+
+
 class _OptionalProgress(TypedDict, total=False):
+    hold: Hold
     schema_version: int
     failure: Failure  # noted before any step follows it
     earlier_files: list[str]  # all that there were at that failure
@@ -306,6 +325,8 @@ class _OptionalResult(TypedDict, total=False):
     """What a result from an older agent lacks."""
 
     resources: Holdings
+    entered: bool  # `slurmgate shell` has been in its job
+    hold: Hold
     turn: TurnResult
     warnings: list[str]
     executables: list[str]  # in out/
@@ -324,3 +345,34 @@ class AgentResult(_OptionalResult):
     steps: list[StepResult]
     environment: dict[str, dict[str, str]]  # by node: gpu, driver, cuda, rocm, cpu, os, image, probes
     files: dict[str, int]  # the size of everything that the agent and the workload left in the try folder
+
+
+class HoldNote(TypedDict):
+    result: AgentResult  # as it would be if the try ended now
+    until: float  # by the node's clock: for display only
+    is_over: bool  # no service or daemon runs that could add to its files
+
+
+class HoldAnswer(TypedDict):
+    error: Any  # the failure that the driver finds; None lets the try go
+
+
+class Visit(TypedDict):
+    """What `slurmgate shell` asks for."""
+
+    knocks: str
+    ended: str  # a file that exists once the try has
+    argv: list[str]  # empty for a shell
+    service: str | None
+    has_terminal: bool
+    term: str
+
+
+class Welcome(TypedDict):
+    """The agent's answer. It has secrets, and is never stored."""
+
+    argv: list[str]  # empty refuses the visit
+    env: dict[str, str]
+    cwd: str
+    mask: list[str]
+    notice: str

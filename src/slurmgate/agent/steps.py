@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .fail_on.patterns import Patterns
     from .failures import Exit
     from .launch.launcher import Launcher
-    from .protocol import AgentResult, BatchScript, Failure, Holdings, ProgressNote, Step, StepResult
+    from .protocol import AgentResult, BatchScript, Failure, Hold, Holdings, ProgressNote, Step, StepResult
     from .services.replicas import Services
 
 FINAL_MATCH_WAIT_S = 60.0
@@ -50,6 +50,8 @@ class Run:
             if "when" in step:
                 result["when"] = step["when"]
         self.later_files: list[str] = []  # made by the steps that followed a failure
+        self.hold: Hold | None = None
+        self.is_foregone = False  # it only repeats an earlier try's failure, and has nothing to show
         self._case_files: list[str] | None = None
         self._before_cases: set[tuple[str, int, int]] | None = None  # until the next step begins
         self._has_noted_failure = False
@@ -87,6 +89,14 @@ class Run:
 
     def complete(self, result: AgentResult) -> None:
         """For a subclass to add to."""
+
+    def gather(self) -> None:
+        """For a subclass whose files are not all written in the try's folder."""
+
+    def note_hold(self, hold: Hold) -> None:
+        """From here on, nothing that is printed counts, and the failure outlasts a node that dies."""
+        self.hold, self._patterns = hold, None
+        self._note_progress(self.job.failure, self._files() - set(self.later_files))
 
     def _follow(self, failure: Failure, positions: list[int]) -> None:
         """Whatever becomes of these steps, the failure stands. Services that live are left to them."""
@@ -179,6 +189,8 @@ class Run:
             self._has_noted_failure = True
             note["failure"] = {**failure, "message": job.masker.mask_text(failure["message"])}
             note["earlier_files"] = sorted(earlier_files)
+        if self.hold:
+            self._has_noted_failure, note["hold"] = True, self.hold
         if (case_files := self.case_files()) is not None:
             note["case_files"] = case_files
         for log in (f"{step['name']}.log" for step in self.steps if step["status"] == "passed"):

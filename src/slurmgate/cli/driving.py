@@ -48,6 +48,25 @@ cleanup_timeout_option = click.option(
 )
 
 
+def _hold(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    if not text:
+        return None
+    from slurmgate.flows.options import hold_seconds
+
+    try:
+        return hold_seconds(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+hold_option = click.option(
+    "--hold",
+    metavar="DURATION",
+    callback=_hold,
+    help="Keep a failed shard's allocation and services for this long, such as 30m, for `slurmgate shell`.",
+)
+
+
 history_options = together(
     click.option("--history", type=FOLDER, help="The folder that `regression` checks read."),
     click.option("--confirm", is_flag=True, help="Run a regressed shard once more before it fails."),

@@ -20,6 +20,8 @@ COMMANDS = {
     "status": ("running", "Show the shards of a run"),
     "logs": ("running", "Print or follow a run's logs"),
     "cancel": ("running", "Cancel a run from another terminal"),
+    "shell": ("running", "Enter a running or held shard"),
+    "release": ("running", "Let go of shards that --hold keeps"),
     "init": ("pipeline", "Write a starter suite and a CI pipeline"),
     "plan": ("pipeline", "Write the manifest and print the CI matrix"),
     "execute": ("pipeline", "Execute one shard of a manifest"),

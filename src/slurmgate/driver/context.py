@@ -50,6 +50,7 @@ class Run:
     gate: "Gate | None" = None
     confirm: bool = False  # a regression is run once more before it counts
     max_failures: int | None = None
+    hold_s: float | None = None  # for which a failed shard keeps its allocation
     nested: bool = False  # it runs inside another driver's job, whose record it continues
     caller: Caller = field(default_factory=Caller)
     interrupt: Interrupt = field(default_factory=Interrupt)

@@ -4,10 +4,12 @@
 """
 
 import contextlib
+import functools
 import os
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING
 
 from slurmgate.driver.canceller import Canceller
 from slurmgate.driver.context import PoolContext
@@ -46,6 +48,9 @@ from slurmgate.model.entries import Recorded, Skipped
 from slurmgate.model.record import ErrorType, make_error
 from slurmgate.outdir.ledger import Past
 from slurmgate.schedulers.base import WrongCluster
+
+if TYPE_CHECKING:
+    from slurmgate.driver.finish.holds import Holds
 
 _LONGEST_SUBMITTING_S = 1.0  # of one turn
 _STOP_FILES_S = 0.3  # for which they may hold up an interrupt's scancel
@@ -158,11 +163,13 @@ class PoolDriver:
         tell, state = self.context.tell, self.state
         self._notice_interrupt()
         self._hear_news()
-        self._monitor.read_signals()
+        signals = self._monitor.read_signals()
         self._cancel_what_is_due()
         if tell(Due.QUERYING):
             self._cancel_what_is_due()
         tell(Due.FINISHING)
+        if not state.stopping and any(name.endswith(".held") for name in signals):
+            self._holds.attend(state.live, signals)
         if state.order.halt:  # Before the records of all that waits.
             self._cancel_what_is_due()
         tell(Due.SKIPPING)
@@ -227,13 +234,24 @@ class PoolDriver:
                     f"{why}. The work folder is kept; {again}" if has_unconfirmed_jobs else why
                 )
 
+    @functools.cached_property
+    def _holds(self) -> "Holds":
+        from slurmgate.driver.finish.holds import Holds
+
+        return Holds(self.context)
+
     def _move_in(self) -> None:
         context = self.context
         cwd = self._holders.move_in()
         if self._leftovers.fence():
             context.tell(Queried(in_the_way=True))  # until the next query says otherwise
         self._launcher = Launcher(
-            context.pool, context.places, cwd, context.run.secrecy.not_secrets, self._needs
+            context.pool,
+            context.places,
+            cwd,
+            context.run.secrecy.not_secrets,
+            self._needs,
+            context.run.hold_s,
         )
 
     def _announce(self, event: Event) -> None:

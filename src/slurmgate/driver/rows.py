@@ -35,6 +35,8 @@ def _live_row(live: LiveTry, epoch: float) -> Row:
             word, detail = "pending", "for its turn"
         case TryState.QUEUED:
             word, detail = "pending", next((row.reason for row in live.slurm.live), "")
+        case TryState.RUNNING if live.notes.held:
+            word, detail = "held", live.notes.held
         case TryState.RUNNING:
             word, detail = "running", live.slurm.nodes or ""
         case _:

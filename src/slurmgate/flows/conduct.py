@@ -127,7 +127,7 @@ def conduct(work: Work, options: Options) -> int:
 def _make_run(work: Work, options: Options) -> Run:
     run = Run(work.manifest, work.out, work.folder, options.environ, work.identity.runner, lambda text: None)
     run.confirm, run.nested, run.stages_files = options.confirm, bool(options.outer), work.stages_files
-    run.max_failures = options.max_failures
+    run.max_failures, run.hold_s = options.max_failures, options.hold
     run.caller = work.call.caller(shares_staging=not work.reports)
     configs = [assignment.config for assignment in work.assignments.values()]
     if options.history and any(map(needs_history, configs)):

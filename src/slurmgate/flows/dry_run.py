@@ -37,10 +37,12 @@ def describe_work(work: Work, options: Options) -> Iterator[str]:
     masker = Masker({*work.secret_values, *secrecy.values})
     listing = Listing()
     for batch in _batches(work):
-        yield masker.mask_text("\n".join(_describe_batch(work, batch, listing)) + "\n")
+        yield masker.mask_text("\n".join(_describe_batch(work, batch, listing, options.hold)) + "\n")
     if wrappers := listing.wrappers():
         yield masker.mask_text("\n".join(["== the wrappers used above", *map(_indented, wrappers), ""]))
-    yield _cost([assignment.config for assignment in work.assignments.values()], options.confirm)
+    yield _cost(
+        [assignment.config for assignment in work.assignments.values()], options.confirm, options.hold or 0
+    )
 
 
 def _batches(work: Work) -> Iterator[Batch]:
@@ -86,14 +88,14 @@ def _awaited(work: Work, shard: PlannedShard) -> tuple[Awaited, ...]:
     return awaited_by(shard, work.manifest["jobs"][shard["job"]].get("needs", ()))
 
 
-def _describe_batch(work: Work, batch: Batch, listing: Listing) -> Iterator[str]:
+def _describe_batch(work: Work, batch: Batch, listing: Listing, hold_s: float | None) -> Iterator[str]:
     pool = work.assignments[batch.tries[0].shard.id].config["pool"]
     home, python = (
         ("/<home>", "python3") if pool["ssh"] else (os.path.expanduser("~"), os.path.realpath(sys.executable))
     )
     places = Places(pool, work.out, batch.name.partition(".")[0], home, python)
     launcher = Launcher(
-        pool, places, str(work.folder) if places.in_place else f"{places.root}/files-<digest>"
+        pool, places, str(work.folder) if places.in_place else f"{places.root}/files-<digest>", hold_s=hold_s
     )
     submission = launcher.submission(batch, {})
     by_sbatch = pool["scheduler"] == "slurm" and batch.mode is LaunchMode.SUITE
@@ -133,7 +135,7 @@ def _size(config: ShardConfig, cases: int | None) -> str:
     return joined([plural(resources["nodes"], "node"), gpus, limit, plural(cases, "case") if cases else None])
 
 
-def _cost(configs: list[ShardConfig], confirm: bool) -> str:
+def _cost(configs: list[ShardConfig], confirm: bool, hold_s: float) -> str:
     once = most = 0.0
     unbounded, uncounted = set(), set()
     for config in configs:
@@ -146,7 +148,7 @@ def _cost(configs: list[ShardConfig], confirm: bool) -> str:
             uncounted.add(config["job"])
         start_s = config["workload"]["share"]["start_s"] if "share" in config["workload"] else None
         hours = (
-            gpus * ((resources["time_s"] or 0) + (start_s or 0)) / 3600
+            gpus * ((resources["time_s"] or 0) + (start_s or 0) + hold_s) / 3600
         )  # Each may need a start of its own.
         confirms = confirm and needs_history(config)
         once, most = once + hours, most + hours * (1 + config["retry"]["max"] + confirms)

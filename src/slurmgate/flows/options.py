@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+_LONGEST_HOLD_S = 7 * 24 * 3600
+
 
 @dataclass(frozen=True)
 class Options:
@@ -21,7 +23,17 @@ class Options:
     reuse: Path | None = None
     confirm: bool = False
     max_failures: int | None = None
+    hold: float | None = None  # seconds
     fail_undecided: bool = False
     badge_label: str | None = None
     quiet: bool = False
     outer: Path | None = None  # where a call from inside another driver's job leaves its record
+
+
+def hold_seconds(text: str) -> float | None:
+    """Raises ValueError. `0` is no hold."""
+    from slurmgate.suite.values import delay
+
+    if (seconds := delay(text)) > _LONGEST_HOLD_S:
+        raise ValueError("a hold lasts at most 168h")
+    return seconds or None

@@ -16,7 +16,7 @@ FINISHED = ("passed", "failed")
 class Row(NamedTuple):
     shard: str
     attempt: int
-    state: str  # waiting, submitting, pending, running, ending, retrying, passed or failed
+    state: str  # waiting, submitting, pending, running, held, ending, retrying, passed or failed
     detail: str = ""
     job: str = ""
     since: float | None = None  # when a clock that still runs was started

@@ -11,7 +11,14 @@ from rich.text import Text
 from slurmgate.outdir.boards import Row
 from slurmgate.progress.table import aligned, most_telling, tally
 
-_STYLES = {"passed": "green", "failed": "red", "running": "cyan", "retrying": "yellow", "pending": "yellow"}
+_STYLES = {
+    "passed": "green",
+    "failed": "red",
+    "held": "red",
+    "running": "cyan",
+    "retrying": "yellow",
+    "pending": "yellow",
+}
 
 
 class Screen:

@@ -7,7 +7,7 @@ from slurmgate.outdir.boards import FINISHED, Row
 from slurmgate.reports.text import duration, for_terminal, one_line
 
 HEADER = ("shard", "state", "job", "elapsed", "detail")
-_ORDER = ("failed", "running", "ending", "retrying", "submitting", "pending", "waiting", "passed")
+_ORDER = ("failed", "held", "running", "ending", "retrying", "submitting", "pending", "waiting", "passed")
 _GAP = "  "
 _NARROW = 70  # columns; below this the job id gives way
 _HASH_KEPT = 4

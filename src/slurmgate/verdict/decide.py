@@ -89,6 +89,9 @@ def _of_the_job(evidence: Evidence, look: LastLook, files: TryFiles, terms: Term
     if ran_well and terms.may_wait and evaluation.awaits_files:
         return None
     error = files.cited(error) if error else evaluation.error and files.with_cause(evaluation.error)
+    hold = evidence.hold
+    if hold and hold["error"] and (not evidence.result or (hold["entered"] and not error)):
+        return Decision(hold["error"], hold["error"]["stage"] == "collect", evaluation)
     if error is None:
         return Decision(None, True, evaluation)
     if error["blame"] == "infra":

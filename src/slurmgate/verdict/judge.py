@@ -6,11 +6,11 @@ evidence and no final state against it. Log text explains a failure and never cr
 
 import signal
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from slurmgate.agent.failures import CODES_OF_ENDING_SIGNALS, EXIT_NOT_STARTED
 from slurmgate.agent.interpreter import EXIT_NO_PYTHON, NO_PYTHON
-from slurmgate.agent.protocol import AgentResult, Failure
+from slurmgate.agent.protocol import AgentResult, Failure, Hold
 from slurmgate.model.record import BLAME_BY_TYPE, Error, ErrorType, make_error
 from slurmgate.model.steps import unproven_step
 from slurmgate.verdict.explain import Finding
@@ -86,12 +86,18 @@ class Evidence:
     logs: Sequence[str] = ()  # the try's, latest first
     steps: Sequence[str] = ()  # those that a pass owes
     noted_failure: Failure | None = None  # of a job that left no result, as it ended in the steps after it
+    hold: Hold | None = None
     follows: bool = False  # other shards had their turn in the same job before it
 
 
 def judge(evidence: Evidence, explain: Explain) -> Error | None:
     """Paths in the error are relative to the try's folder."""
     failure = evidence.result["failure"] if evidence.result else None
+    if evidence.hold and _came_during_the_hold(evidence, failure or evidence.noted_failure, explain):
+        earlier = replace(
+            evidence, hold=None, state=None, imposed=None, requeued=False, step_out_of_memory=False
+        )
+        return judge(earlier, lambda log: None if log == SCHEDULER_LOG else explain(log))
     if (noted := evidence.noted_failure) and not _came_of_the_end(noted, evidence, explain):
         return _from_failure(noted, explain)
     if failure and failure["kind"] == "share" and evidence.state == "CANCELLED" and not evidence.imposed:
@@ -176,19 +182,30 @@ def _came_of_the_end(failure: Failure, evidence: Evidence, explain: Explain) -> 
     return is_by_signal and bool(evidence.imposed or _state_that_explains(evidence, failure, explain))
 
 
+def _came_during_the_hold(evidence: Evidence, failure: Failure | None, explain: Explain) -> bool:
+    """Whether the job's end says nothing of the failure. Slurm tells of some causes only at that end."""
+    assert evidence.hold
+    state = _state_that_explains(evidence, failure, explain)
+    if state == "OUT_OF_MEMORY":
+        shows_it = failure and _shows_lack_of_memory(failure["exit_code"], failure["log"], explain)
+        return evidence.hold["entered"] and not shows_it
+    was_struck = failure and (failure["kind"] == "launch" or failure["exit_code"] in CODES_OF_ENDING_SIGNALS)
+    return not (was_struck and state in ("PREEMPTED", "NODE_FAIL"))
+
+
+def _shows_lack_of_memory(code: int | None, log: str | None, explain: Explain) -> bool:
+    return code == _KILLED or bool(log and (found := explain(log)) and found.cause == "host_oom")
+
+
 def _ran_out_of_memory_later(evidence: Evidence, failure: Failure, explain: Explain) -> bool:
     """Slurm does not say when. So a later step must show it, and the first failure must not."""
-
-    def shows_it(code: int | None, log: str | None) -> bool:
-        return code == _KILLED or bool(log and (found := explain(log)) and found.cause == "host_oom")
-
     result = evidence.result
     if not result or _state_that_explains(evidence, failure, explain) != "OUT_OF_MEMORY":
         return False
     later = [step for step in result["steps"] if f"{step['name']}.log" in result.get("later_files", ())]
-    return not shows_it(failure["exit_code"], failure["log"]) and (
+    return not _shows_lack_of_memory(failure["exit_code"], failure["log"], explain) and (
         failure.get("precedes_the_stop", False)
-        or any(shows_it(step["exit_code"], f"{step['name']}.log") for step in later)
+        or any(_shows_lack_of_memory(step["exit_code"], f"{step['name']}.log", explain) for step in later)
     )
 
 

@@ -106,6 +106,10 @@ def unwritten(evidence: Evidence, explain: Explain, file_wait_s: float) -> Error
 
 def reservations(evidence: Evidence, look: LastLook) -> list[str]:
     """Warnings that go with a pass, or with a failure that outranks the job's end."""
+    if evidence.hold and not evidence.result:
+        how = f" ({evidence.state})" if evidence.state else ""
+        doubt = ", and its files are as the person who entered it left them" * evidence.hold["entered"]
+        return [f"the job ended without a result while it was held{how}{doubt}"]
     if evidence.noted_failure:
         how = f" ({evidence.state})" if evidence.state else ""
         return [f"after the failure, the job ended without a result{how}"]
@@ -114,7 +118,8 @@ def reservations(evidence: Evidence, look: LastLook) -> list[str]:
     warnings = []
     if look.fixed_outputs and not _gap_in_outputs(look):
         warnings.append(f"{look.fixed_outputs[0]} may hold another job's lines, which count too. {_OWN_NAME}")
-    if jobs := some(look.with_failed_steps, _MOST_NAMED):
+    was_entered = evidence.result and "entered" in evidence.result  # A shell is a step too.
+    if not was_entered and (jobs := some(look.with_failed_steps, _MOST_NAMED)):
         warnings.append(f"an srun step of job {jobs} failed, although the script exited with 0")
     if not look.owes_submitted and (jobs := some(look.submitted, _MOST_NAMED)):
         warnings.append(f"the job submitted job {jobs}, which is no part of this verdict")

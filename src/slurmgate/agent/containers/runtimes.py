@@ -141,18 +141,21 @@ class ContainerRuntime(ABC):
         command.nodes = sorted(nodes | {0} if is_probed else nodes)
         return command
 
-    def wrap_command(self, command: Command, workload: Workload, env: dict[str, str]) -> Wrapping:
-        """`env` wins over the image's."""
+    def wrap_command(
+        self, command: Command, workload: Workload, env: dict[str, str], visit: int | None = None
+    ) -> Wrapping:
+        """`env` wins over the image's. A person's `visit`, by its number, writes above the steps' files."""
         image = command.image or ""
         steps = [step["name"] for step in workload["steps"] if step["image"] == image]
         is_layered = len(steps) > 1 and command.name in steps and not command.is_service
+        place = steps.index(command.name) if is_layered and visit is None else len(steps) + (visit or 0)
         return self.wrap(
             image,
             env,
             gpus=bool(workload["resources"]["gpus"]) and command.gpus != [],
             extracted=self.extraction(image, workload) is not None,
             extracts=command.name == _EXTRACTION,
-            layer=steps.index(command.name) if is_layered else None,
+            layer=place if is_layered else None,
         )
 
     @abstractmethod

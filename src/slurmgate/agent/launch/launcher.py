@@ -34,6 +34,7 @@ class Launcher:
         self.job = job
         self.shared_env: dict[str, str] = {}  # the services' addresses
         self.images: Images | None = None
+        self.replica_commands: dict[str, Command] = {}  # those that have been started
         self._network: Network | None = None
         self._addresses: Addresses | None = None
         self._services: dict[Task, Command] = {}  # the replicas that have been started
@@ -112,7 +113,7 @@ class Launcher:
         """Output goes to the command's log unless `out` is given."""
         task = self._latest[command.name] = self._start(command, out, err)
         if command.is_service:
-            self._services[task] = command
+            self._services[task] = self.replica_commands[command.name] = command
         return task
 
     def _start(self, command: Command, out: Sink | None, err: Sink | None) -> Task:

@@ -41,6 +41,12 @@ class Log:
         if start or held:
             self.write(start + held)
 
+    def take_up_again(self) -> None:
+        """After its file has been replaced."""
+        self.close()
+        self.reopen(os.path.dirname(self.path), b"")
+        self._size = os.fstat(self._fd).st_size
+
     def hold_back_unfinished_line(self) -> None:
         end = disk.read_before(self.path, self._size, LONGEST_HELD_LINE)
         whole = max(end.rfind(b"\n"), end.rfind(b"\r")) + 1

@@ -14,13 +14,15 @@ if TYPE_CHECKING:
     from ..protocol import ProgressNote
     from .masking import Masker
 
+_FOLDERS = ("out/", disk.EARLIER_STARTS, f"{disk.HELD_FOLDER}/")
+
 
 def masked_names(names: Collection[str], masker: Masker, taken: Collection[str] = ()) -> dict[str, str]:
     """For those that hold a secret. Only the secret is replaced, so that globs still find each file."""
     renamed: dict[str, str] = {}
     used = {*names, *taken}
     for name in sorted(names) if masker else ():
-        start = next((one for one in ("out/", disk.EARLIER_STARTS) if name.startswith(one)), None)
+        start = next((one for one in _FOLDERS if name.startswith(one)), None)
         if not start or (new := start + masker.mask_text(name[len(start) :])) == name:
             continue
         blank = "___"  # An artifact takes no star.

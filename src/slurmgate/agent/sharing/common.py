@@ -31,6 +31,7 @@ class Common:
         self.of_setup: Spared | None = None  # the processes that it left
         self.services: Services | None = None  # while they are up
         self.is_up = False  # the next try can begin with its own steps
+        self.on_time_until = job.started + (job.workload["share"]["start_s"] or 0)  # and each try's `time`
         self.starts = 0
         self.failed_starts = 0  # in a row
         self.failed_tries = 0  # in a row, since the last start

@@ -7,6 +7,7 @@ import time
 from .. import lifecycle
 from ..failures import Ended
 from ..launch.tasks import GRACE_S
+from ..process.clock import NEVER
 from ..steps import FOLLOWED_KINDS, Run
 
 TYPE_CHECKING = False
@@ -60,7 +61,12 @@ class Turn(Run):
         job.warnings += common.survey_warnings
         self.steps[: len(common.setup or ())] = common.setup or ()
         common.handover.seed(with_services=common.is_up or bool(common.hopeless))
+        if job.visits:
+            job.warnings.append(
+                "someone had entered an earlier shard of this allocation with `slurmgate shell`"
+            )
         if common.hopeless:
+            self.is_foregone = True
             ended = Ended(common.hopeless["kind"], "")
             ended.failure = common.hopeless.copy()
             raise ended
@@ -103,8 +109,14 @@ class Turn(Run):
         if self._has_started and result is not self.steps[-1]:
             self._common.handover.collect()
 
+    def gather(self) -> None:
+        self._common.handover.collect()
+
     def stop(self) -> None:
         common, job = self._common, self.job
+        common.on_time_until += job.workload["resources"]["time_s"] or NEVER
+        if self.hold and time.monotonic() > common.on_time_until:  # Slurm's limit has room for one hold.
+            self._goes_on = False
         self._kills = common.kills.since_last_time()
         keeps_services = False
         if self.may_go_on() and self._has_started:

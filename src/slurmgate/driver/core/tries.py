@@ -164,6 +164,7 @@ class Notes:
     """For the record. No decision depends on them, so anyone may add to them."""
 
     prepare_s: float = 0.0
+    held: str | None = None  # until when, and why
     outputs: dict[str, list[OutputFile]] = field(default_factory=dict)  # by job, where there is no agent
     warnings: list[str] = field(default_factory=list)
 

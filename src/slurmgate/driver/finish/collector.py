@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurmgate.agent.disk import EARLIER_STARTS, open_up
+from slurmgate.agent.disk import EARLIER_STARTS, HELD_FOLDER, open_up
 from slurmgate.agent.failures import some
 from slurmgate.agent.secrets.file_names import masked_names, renaming_warnings
 from slurmgate.agent.secrets.masking import Masker
@@ -212,7 +212,7 @@ class Collector:
         """The largest outputs are fetched empty, so that a source that needs one fails."""
         limit = room = self._context.pool.get("fetch_limit", FETCH_LIMIT)
         kept = dict(sizes)
-        outputs = (name for name in sizes if name.startswith((OUT, EARLIER_STARTS)))
+        outputs = (name for name in sizes if name.startswith((OUT, EARLIER_STARTS, f"{HELD_FOLDER}/")))
         for name in sorted(outputs, key=sizes.__getitem__):
             room -= sizes[name]
             if room < 0:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from slurmgate.agent.protocol import Failure
+from slurmgate.agent.protocol import Failure, Hold
 from slurmgate.agent.submit.stand_ins import REQUEUE_ASKED, REQUEUE_REFUSED
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.tries import LiveTry
@@ -31,6 +31,7 @@ def evidence_of(
     logs: Sequence[str] = (),
     config: ShardConfig | None = None,
     noted_failure: Failure | None = None,
+    hold: Hold | None = None,
 ) -> Evidence:
     final, turn = live.final, live.agent.result and live.agent.result.get("turn")
     state = final.state if final else "CANCELLED" if live.was_cancelled_in_its_array else None
@@ -52,6 +53,7 @@ def evidence_of(
         is_all_submitted=live.batch.mode is not LaunchMode.COMMAND or live.slurm.is_all_submitted,
         logs=logs,
         noted_failure=noted_failure,
+        hold=hold,
         steps=[step["name"] for step in config["workload"]["steps"] if is_owed(step)] if config else (),
     )
 

@@ -14,9 +14,31 @@ from slurmgate.driver.finish.records import make_record, stages_with, try_entry,
 from slurmgate.driver.finish.try_files import CollectedTry, suspect_try
 from slurmgate.driver.launch.bad_nodes import BadNodes
 from slurmgate.driver.launch.launcher import config_of
+from slurmgate.metrics.reading.left import was_entered
+from slurmgate.model.config import ShardConfig
 from slurmgate.model.entries import Recorded
 from slurmgate.model.record import Error, ErrorType, Record, make_error
 from slurmgate.verdict.decide import Decision, Terms, decide, has_only_regressed
+
+
+def terms_of(
+    context: PoolContext,
+    live: LiveTry,
+    config: ShardConfig | None,
+    *,
+    visible: bool,
+    may_wait: bool,
+    may_retry: bool,
+) -> Terms:
+    retry = config["retry"] if config and may_retry else None
+    return Terms(
+        files_are_visible=visible,
+        may_wait=may_wait,
+        file_wait_s=context.pool["file_wait_s"],
+        has_retry=retry is not None and live.shard.retries_spent < retry["max"],
+        retry_wait_s=retry["wait_s"] if retry else 0,
+        may_confirm=retry is not None and context.run.confirm and not suspect_try(live.shard),
+    )
 
 
 class Finisher:
@@ -27,6 +49,8 @@ class Finisher:
 
     def finish(self, tries: Sequence[LiveTry], *, may_retry: bool) -> None:
         context = self._context
+        for live in (live for live in tries if live.agent.result and "hold" in live.agent.result):
+            self._collector.forget(live)  # Its logs were put back after they had been mirrored.
         visible = self._collector.collect(tries)
         words = read_last_words(context, [one for one in tries if one in visible or not self._may_wait(one)])
         recorded: dict[LiveTry, Recorded] = {}
@@ -72,17 +96,10 @@ class Finisher:
         files = CollectedTry(
             context.run, live, ended["run_s"], self._collector.unfetched(live), are_visible=visible
         )
-        retry = files.config["retry"] if files.config and may_retry else None
-        terms = Terms(
-            files_are_visible=visible,
-            may_wait=self._may_wait(live),
-            file_wait_s=context.pool["file_wait_s"],
-            has_retry=retry is not None and shard.retries_spent < retry["max"],
-            retry_wait_s=retry["wait_s"] if retry else 0,
-            may_confirm=retry is not None and context.run.confirm and not suspect_try(shard),
-        )
+        may_wait = self._may_wait(live)
+        terms = terms_of(context, live, files.config, visible=visible, may_wait=may_wait, may_retry=may_retry)
         look = last_look_at(context, live, files.config, words)
-        evidence = evidence_of(live, files.logs(), files.config, files.noted_failure)
+        evidence = evidence_of(live, files.logs(), files.config, files.noted_failure, files.hold)
         decision = decide(evidence, look, files, terms)
         if decision is None:
             return None
@@ -93,6 +110,11 @@ class Finisher:
         self._add_findings(record, live, decision)
         record["warnings"] += [
             f"the inner shard {one['shard']} failed, which is allowed" for one in files.inner.allowed
+        ]
+        record["warnings"] += [
+            f"someone had entered {one['folder']} with `slurmgate shell`, and it was tried again"
+            for one in shard.tries
+            if was_entered(shard.folder / one["folder"])
         ]
         if files.inner.records:
             continue_record(record, files.inner.main, files.inner.records)

@@ -6,7 +6,7 @@ from typing import Any
 
 from slurmgate.agent.secrets.masking import Masker
 from slurmgate.metrics.junit import MAX_MESSAGE
-from slurmgate.model.record import CaseResult, Record
+from slurmgate.model.record import CaseResult, Error, Record
 
 
 def mask_record(record: Record, cases: Sequence[CaseResult], masker: Masker) -> Sequence[CaseResult]:
@@ -29,13 +29,18 @@ def mask_record(record: Record, cases: Sequence[CaseResult], masker: Masker) -> 
         return {**entry, **{key: mask(entry[key]) for key in keys if key in entry}}
 
     for error in filter(None, [record["error"], *(ended["error"] for ended in record["tries"])]):
-        error["message"], error["line"] = mask(error["message"]), mask(error["line"])
+        mask_error(error, masker)
     record["metrics"] = [with_masked(metric, "name", "unit", "labels") for metric in record["metrics"]]
     record["checks"] = [
         with_masked(one, "metric", "labels", "reason", "undecided") for one in record["checks"]
     ]
     record["warnings"] = [mask(warning) for warning in record["warnings"]]
     return [with_masked(case, "id", "name", "message") for case in cases]
+
+
+def mask_error(error: Error, masker: Masker) -> None:
+    error["message"] = _masked(error["message"], masker)
+    error["line"] = error["line"] and _masked(error["line"], masker)
 
 
 def _masked(text: str, masker: Masker) -> str:

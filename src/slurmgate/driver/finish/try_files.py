@@ -53,6 +53,8 @@ class CollectedTry:
         self._note = None if result or not live.has_agent else read_progress(live.folder)
         self.noted_failure = self._note.get("failure") if self._note else None
         self._failure = result["failure"] if result else self.noted_failure
+        told = result or self._note
+        self.hold = told.get("hold") if told else None
 
     @functools.cached_property
     def inner(self) -> Inner:
@@ -166,6 +168,8 @@ class CollectedTry:
         """What would keep the try from passing, whatever its files say."""
         if not self._are_visible:
             return "some files that the job wrote are not visible"
+        if self.hold and self.hold["entered"] and self.hold["changed"] != []:
+            return "its files may have been changed while it was held"
         if not (self._live.agent.result or self._note) and (self._live.folder / PROGRESS_NAME).exists():
             return f"{PROGRESS_NAME} cannot be read"
         return self.inner.failed and self.inner.failed["message"]

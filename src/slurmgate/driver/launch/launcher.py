@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from slurmgate.agent.interpreter import SHEBANG, starting
-from slurmgate.agent.protocol import BatchScript, Launch, Secrets, Step, Workload
+from slurmgate.agent.protocol import BatchScript, HoldRules, Launch, Secrets, Step, Workload
 from slurmgate.agent.submit import stand_ins
 from slurmgate.driver.core.sharing import resources_of
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
@@ -42,6 +42,7 @@ class Launcher:
     cwd: str
     not_secrets: Collection[str] = ()
     needs: Mapping[str, Supplied] = field(default_factory=dict)  # by job
+    hold_s: float | None = None
 
     def script(self, batch: Batch) -> str:
         user, folder = batch.tries[0].shard.assigned.script, self.places.batch(batch.name)
@@ -83,6 +84,8 @@ class Launcher:
             script=BatchScript(argv=argv) if argv else None,
             not_secrets=sorted(self.not_secrets),
         )
+        if self.hold_s and style is LaunchMode.SUITE:
+            launch["hold"] = HoldRules(seconds=self.hold_s, is_judged=_is_judged(live.shard.assigned.config))
         if live.turns:
             launch["batch"] = live.batch.name
         if style is LaunchMode.SUITE and self.pool["scheduler"] == "slurm":
@@ -171,12 +174,15 @@ class Launcher:
     def submission(self, batch: Batch, env: dict[str, str]) -> Submission:
         assignment = batch.tries[0].shard.assigned
         config, user, folder = assignment.config, assignment.script, self.places.batch(batch.name)
+        resources = resources_of([live.shard for live in _by_task(batch)[0]])
+        if self.hold_s and resources["time_s"] and batch.mode is LaunchMode.SUITE:
+            resources = {**resources, "time_s": resources["time_s"] + self.hold_s}
         return Submission(
             name=batch.name,
             folder=folder,
             script=f"{folder}/{SCRIPT_NAME}",
             cwd=self.cwd,
-            resources=resources_of([live.shard for live in _by_task(batch)[0]]),
+            resources=resources,
             count=batch.size,
             flags=_script_flags(batch, user) if user else config["sbatch"],
             excluded_nodes=batch.excluded,
@@ -222,6 +228,12 @@ class Launcher:
             "SBATCH_QOS": self.pool["qos"],
         }
         return {name: value for name, value in settings.items() if value}
+
+
+def _is_judged(config: ShardConfig) -> bool:
+    return bool(
+        config["metrics"] or config["checks"] or config["workload"]["cases"] or config["workload"]["power"]
+    )
 
 
 def _by_task(batch: Batch) -> list[list[LiveTry]]:

@@ -46,12 +46,13 @@ class Monitor:
         self._refreshed_s = 0.0
         self._older: set[JobRef] | None = None  # what was listed before this driver submitted anything
 
-    def read_signals(self) -> None:
+    def read_signals(self) -> set[str]:
         """One listing of one folder tells which jobs have started and which have ended."""
         context = self._context
         if not self._state.batches:
-            return
-        context.tell(Signalled(set(context.host.names(context.places.signals))))
+            return set()
+        signals = set(context.host.names(context.places.signals))
+        context.tell(Signalled(signals))
         unread = [live for live in self._state.live if live.awaits_result]
         paths = {live: f"{context.places.try_folder(live)}/result.json" for live in unread}
         if context.slurm and self._state.watched_s - self._refreshed_s > _REFRESH_S:
@@ -62,6 +63,7 @@ class Monitor:
         for live, content in zip(unread, contents, strict=True):
             if result := read_result(content):
                 context.tell(ResultRead(live, result))
+        return signals
 
     def query(self) -> None:
         """One question to the controller for all jobs, and one to accounting for those that have ended."""

@@ -61,6 +61,10 @@ def files_of_other_steps(folder: Path, steps: Sequence[str], answering: str) -> 
     return found
 
 
+def was_entered(folder: Path) -> bool:
+    return "entered" in _object(folder / "result.json")
+
+
 def _as_collected(folder: Path, names: Iterable[str]) -> set[str]:
     aliases = read_aliases(folder)
     return {aliases.get(name, name) for name in names}

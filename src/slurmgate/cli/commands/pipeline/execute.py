@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from slurmgate.cli.driving import history_options, key_option, options_from, out_option
+from slurmgate.cli.driving import history_options, hold_option, key_option, options_from, out_option
 from slurmgate.cli.options import FILE, FOLDER, identity_options, pool_options, reuse_option
 
 
@@ -19,6 +19,7 @@ from slurmgate.cli.options import FILE, FOLDER, identity_options, pool_options, 
 @key_option
 @reuse_option
 @pool_options
+@hold_option
 @history_options
 @identity_options
 def command(manifest: Path, shard: str, artifacts: Path | None, **flags: Any) -> int:

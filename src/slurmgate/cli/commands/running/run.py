@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from slurmgate.cli.driving import history_options, key_option, options_from, out_option
+from slurmgate.cli.driving import history_options, hold_option, key_option, options_from, out_option
 from slurmgate.cli.options import (
     badge_option,
     changed_since_option,
@@ -35,6 +35,7 @@ from slurmgate.cli.options import (
     metavar="N",
     help="Once N shards have failed, cancel the rest.",
 )
+@hold_option
 @history_options
 @record_option
 @undecided_option

@@ -1,0 +1,22 @@
+"""`slurmgate release`"""
+
+import os
+from pathlib import Path
+
+import click
+
+from slurmgate.cli.driving import existing_out, existing_out_option
+from slurmgate.cli.options import FOLDER
+
+
+@click.command("release")
+@click.argument("folder", required=False, type=FOLDER)
+@existing_out_option
+@click.option("--shard", metavar="ID", help="An id or a glob. Default: all that are held.")
+def command(folder: Path | None, out: Path | None, shard: str | None) -> int:
+    """Let go of shards that `run --hold` keeps. They are recorded as failed, and the run goes on."""
+    from slurmgate.flows.visiting import release
+
+    for name in release(existing_out(folder, out), shard, dict(os.environ)):
+        click.echo(f"released {name}")
+    return 0
