@@ -4,6 +4,8 @@ import json
 
 SUITE = """
 serve:
+  matrix: {n: [1, 2]}
+  share: n
   services:
     etcd:
       run: echo "up on $SLURMD_NODENAME $PORT $PORT_PEER"; sleep 300
@@ -12,7 +14,7 @@ serve:
       ready: {log: up}
     prefill:
       run: |
-        finish() { sleep "0.$((RANK * 6))"; touch "$SLURMGATE_OUT/profile-$RANK"; exit; }
+        finish() { sleep "$((RANK * 3)).5"; touch "$SLURMGATE_OUT/profile-$RANK"; exit; }
         trap finish INT
         echo "up on $SLURMD_NODENAME $ETCD"; touch "$SLURMGATE_OUT/registered"; sleep 300
       nodes: 2
@@ -34,9 +36,10 @@ serve:
 
 
 def test_replicas_keep_to_their_nodes_know_each_other_and_get_their_grace(ssh):
+    """Rank 1 takes longer than it would be given, had it lost touch with the first node after one shard."""
     ssh.suite(SUITE, gpus_per_node=8)
     ssh.run().expect(0)
-    (folder,) = ssh.out.glob("shards/*/attempt-1/try-1")
+    (folder,) = ssh.out.glob("shards/serve-2-*/attempt-1/try-1")
 
     def said(name):
         lines = (folder / f"{name}.log").read_text().splitlines()
@@ -49,4 +52,4 @@ def test_replicas_keep_to_their_nodes_know_each_other_and_get_their_grace(ssh):
     expected = {"port": int(etcd[1]), "prefill": (folder / "run.log").read_text().split()}
     assert json.loads((folder / "out/router.json").read_text()) == expected
     assert sorted(path.name for path in folder.glob("out/profile-*")) == ["profile-0", "profile-1"]
-    assert ssh.record["warnings"] == []
+    assert json.loads((folder.parent / "job_event.json").read_text())["warnings"] == []

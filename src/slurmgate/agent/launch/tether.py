@@ -20,7 +20,8 @@ BEAT_S = 5.0
 def start_tether(job: Job) -> int:
     """Returns the input for one srun, which the caller closes. A fork beats, as the agent may hang."""
     heard, spoken = os.pipe()
-    job.loop.fork(lambda: _beat(spoken), Stream(lambda data: None, job.masker), keep=spoken)
+    beater = job.loop.fork(lambda: _beat(spoken), Stream(lambda data: None, job.masker), keep=spoken)
+    beater.outlasts_the_try = True  # as a shared job's service does
     os.close(spoken)
     return heard
 

@@ -45,6 +45,7 @@ class Child:
         self.streams = streams
         self.code: int | None = None  # 128+N for signal N
         self.ended_at = NEVER
+        self.outlasts_the_try = False  # of a fork that ends by itself, with what it serves
 
 
 class Spared:
@@ -226,7 +227,7 @@ class Loop:
         return self.spared is not None and child.pid in self.spared.groups
 
     def end_forks(self, only: Sequence[Child] | None = None) -> None:
-        forks = self._forks if only is None else only
+        forks = [fork for fork in self._forks if not fork.outlasts_the_try] if only is None else only
         processes.send([fork.pid for fork in forks if fork.code is None], SIGKILL)
         self.wait(lambda: all(fork.code is not None for fork in forks), KILL_WAIT_S)
         self._forks = [fork for fork in self._forks if fork.code is None]
