@@ -135,6 +135,18 @@ def test_a_held_failure_stands_when_the_agent_is_killed(local):
     assert "its files are as the person who entered it left them" in warnings(local)
 
 
+@pytest.mark.heavy
+def test_a_hold_that_outlasts_the_time_limit_leaves_a_service_its_grace(local):
+    server = """trap 'sleep 1.5; echo saved; exit' INT; echo up; while sleep 0.1; do :; done"""
+    services = {"web": {"run": server, "ready": {"log": "up"}, "stop": {"signal": "INT", "grace": "1m"}}}
+    local.job(
+        """echo '{"score": 1}' > "$SLURMGATE_OUT/result.json" """, services=services, time="6s", **SCORE
+    )
+    local.run("--hold", "7s").expect(1)
+    assert (local.error["type"], in_try(local, "web.log")) == ("CheckFailed", "up\nsaved\n")
+    assert warnings(local).startswith("the shard was held for")
+
+
 def test_a_try_that_is_retried_is_let_go(local):
     broken = "echo 'CUDA error: uncorrectable ECC error encountered'; exit 1"
     local.job(f'[ "$SLURMGATE_TRY" = 2 ] || {{ {broken}; }}', retry={"wait": "0s"})

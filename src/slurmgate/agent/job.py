@@ -165,6 +165,12 @@ class Job:
         )
         self.loop.beat()
 
+    def discount_hold(self, seconds: float) -> None:
+        """It counts neither as run time nor against a limit."""
+        self.held_s += seconds
+        self._limits = [(most, since + seconds, text) for most, since, text in self._limits]
+        self.note_activity()
+
     def lift_last_limit(self) -> None:
         self._limits.pop()
         self.loop.beat()

@@ -89,9 +89,8 @@ def _of_the_job(evidence: Evidence, look: LastLook, files: TryFiles, terms: Term
     if ran_well and terms.may_wait and evaluation.awaits_files:
         return None
     error = files.cited(error) if error else evaluation.error and files.with_cause(evaluation.error)
-    hold = evidence.hold
-    if hold and hold["error"] and (not evidence.result or (hold["entered"] and not error)):
-        return Decision(hold["error"], hold["error"]["stage"] == "collect", evaluation)
+    if held_for := _failure_before_the_hold(evidence, error):
+        return Decision(held_for, held_for["stage"] == "collect", evaluation)
     if error is None:
         return Decision(None, True, evaluation)
     if error["blame"] == "infra":
@@ -108,6 +107,15 @@ def _of_the_job(evidence: Evidence, look: LastLook, files: TryFiles, terms: Term
     if is_worthwhile and terms.has_retry:
         return Decision(error, job_passed, evaluation, terms.retry_wait_s, spends_retry=True)
     return Decision(error, job_passed, evaluation)
+
+
+def _failure_before_the_hold(evidence: Evidence, error: Error | None) -> Error | None:
+    """What the driver held a try for whose steps had passed, where what came of the hold would hide it."""
+    hold, result = evidence.hold, evidence.result
+    if hold is None or (result and not result["failure"] and (error or not hold["entered"])):
+        return None
+    held_for: Error | None = hold["error"]
+    return held_for
 
 
 def has_only_regressed(error: Error, evaluation: Evaluation) -> bool:

@@ -52,7 +52,7 @@ class Holder:
             with suppress(OSError, Ended):  # Whatever ends the hold is no failure of the try.
                 self._hold()
         finally:
-            job.held_s += time.monotonic() - self._began
+            job.discount_hold(time.monotonic() - self._began)
             job.loop.time_left = time_left
             with suppress(OSError):
                 disk.remove(job.launch["signal"] + ".held")
