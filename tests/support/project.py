@@ -6,10 +6,11 @@ import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import textwrap
 import time
 from dataclasses import dataclass
+
+from support import warm
 
 PATIENCE_S = 120
 # Workloads leave a line in $MARKS each time they run, and can be held until the test lets them go.
@@ -47,11 +48,7 @@ class Finished:
 class Running:
     def __init__(self, argv, folder, env, streams):
         self._streams = [streams.with_suffix(".stdout"), streams.with_suffix(".stderr")]
-        with self._streams[0].open("wb") as stdout, self._streams[1].open("wb") as stderr:
-            self.process = subprocess.Popen(
-                argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr,
-                start_new_session=True,
-            )  # fmt: skip
+        self.process = warm.start(argv, folder, env, *self._streams)
 
     @property
     def stderr(self):
@@ -122,7 +119,7 @@ class Project:
         return lambda: log.read_text().splitlines()
 
     def start(self, *arguments, env=None):
-        argv = [*self.prefix, sys.executable, "-m", "slurmgate", *map(str, arguments)]
+        argv = [*self.prefix, *warm.COMMAND, *map(str, arguments)]
         streams = self.root / f"command-{len(self._started)}"
         self._started.append(Running(argv, self.folder, {**os.environ, **self.env, **(env or {})}, streams))
         return self._started[-1]
