@@ -17,6 +17,7 @@ AMBIENT = re.compile(
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))  # The longest must not start last.
     for item in items:
         if CLUSTER_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.cluster)

@@ -1,4 +1,4 @@
-"""About half a minute of the simulator. docs/simulator.md has the longer runs."""
+"""A sample of the simulator's runs. docs/simulator.md has the longer runs."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ from simulator.run import Run
 RUNS_PER_TEST = 100
 
 
-@pytest.mark.parametrize("part", range(2))
+@pytest.mark.parametrize("part", [0, pytest.param(1, marks=pytest.mark.heavy)])
 def test_no_run_breaks_a_promise(tmp_path, part):
     struck = Counter()
     for seed in range(part * RUNS_PER_TEST, (part + 1) * RUNS_PER_TEST):

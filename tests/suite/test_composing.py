@@ -37,12 +37,13 @@ def test_mappings_merge_lists_are_replaced_and_null_removes(bench):
 
 def test_the_schema_takes_parts_only_where_they_are_merged():
     schema = json_schema()
-    jsonschema.validate(YAML(typ="safe", pure=True).load(TEMPLATES), schema)
+    validate = jsonschema.validators.validator_for(schema)(schema).validate
+    validate(YAML(typ="safe", pure=True).load(TEMPLATES))
     rows = {"s": [{"a": [1, 2], "t": [{"b": {"range": [1, 2]}}]}]}
-    jsonschema.validate({"jobs": {"j": {"run": "x", "matrix": rows}}}, schema)
+    validate({"jobs": {"j": {"run": "x", "matrix": rows}}})
     for wrong in ({"jobs": {"j": {"steps": {"a": {"time": "1m"}}}}}, {"templates": {"t": {"nodez": 1}}}):
         with pytest.raises(jsonschema.ValidationError):
-            jsonschema.validate(wrong, schema)
+            validate(wrong)
 
 
 def test_merging_agrees_with_a_plain_model(bench):

@@ -17,6 +17,7 @@ from slurmgate.suite.schema import json_schema
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "suite.md").read_text(encoding="utf-8")
 SCHEMA = json_schema()
+VALIDATOR = jsonschema.validators.validator_for(SCHEMA)(SCHEMA)
 
 
 def test_every_error_comes_at_once_with_its_line(bench):
@@ -211,7 +212,7 @@ def test_the_manual_names_every_key():
 )
 def test_the_manuals_examples_load_and_fit_the_schema(bench, example):
     assert bench.load(example).jobs
-    jsonschema.validate(YAML(typ="safe").load(example), SCHEMA)
+    VALIDATOR.validate(YAML(typ="safe").load(example))
 
 
 @pytest.mark.parametrize(
@@ -219,10 +220,11 @@ def test_the_manuals_examples_load_and_fit_the_schema(bench, example):
 )
 def test_the_schema_refuses_mistakes(keys):
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"jobs": {"a": keys}}, SCHEMA)
+        VALIDATOR.validate({"jobs": {"a": keys}})
 
 
 def test_the_schema_explains_a_key_and_offers_no_null():
+    VALIDATOR.check_schema(SCHEMA)
     tasks = json_schema()["$defs"]["Job"]["properties"]["tasks"]
     assert tasks["description"].startswith("Ranks per node")
     assert "default" not in tasks
