@@ -292,6 +292,17 @@ def srun_argv(name: str, nodes: Sequence[str], tasks: int, cpus_per_task: int | 
     ]
 
 
+def attached_flags(has_terminal: bool) -> list[str]:
+    """For a person's srun: all the CPUs, no chatter, and one Ctrl-C is enough."""
+    return [
+        "--whole",
+        "--cpu-bind=none",
+        "--quiet",
+        "--disable-status",
+        "--pty" if has_terminal else "--unbuffered",
+    ]
+
+
 def srun_environment(inherited: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
     """Without what would take a step's output, or the step itself, elsewhere."""
     environ = {**inherited, **own, **{name: inherited[name] for name in _JOB_IDS if name in inherited}}

@@ -66,6 +66,8 @@ def _why_none(out: OutFolder, pattern: str | None, wanted: str) -> str:
     )
     if len(rows) > 1:
         return f"none of the {len(rows):,} shards is {wanted}{hint}"
+    if rows[0].state == "held":  # The board is behind.
+        return f"the hold of shard {rows[0].shard} is over"
     if rows[0].state == "running" and "running" in wanted:
         return f"shard {rows[0].shard} has no agent that could let you in: it has ended, or runs without one"
     return f"shard {rows[0].shard} is not {wanted} ({rows[0].state}){hint}"

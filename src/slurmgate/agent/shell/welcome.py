@@ -5,7 +5,15 @@ from __future__ import annotations
 import os
 from copy import copy
 
-from ..commands import RESTORE_GPUS, bash_argv, shell_line, srun_argv, srun_environment, step_command
+from ..commands import (
+    RESTORE_GPUS,
+    attached_flags,
+    bash_argv,
+    shell_line,
+    srun_argv,
+    srun_environment,
+    step_command,
+)
 from ..failures import some
 
 TYPE_CHECKING = False
@@ -82,7 +90,7 @@ def _starting(
     if not needs_srun:
         return argv, {**inherited, **allocation.task_counts, **own}
     srun = [flag for flag in srun_argv(STEP_NAME, [node], 1, 1) if not flag.startswith("--cpus-per-task")]
-    srun += ["--whole", "--cpu-bind=none", "--pty" if visit["has_terminal"] else "--unbuffered"]
+    srun += attached_flags(visit["has_terminal"])
     return [*srun, *flags, *argv], srun_environment(inherited, own)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Sequence
 
+from slurmgate.agent.commands import attached_flags
 from slurmgate.agent.submit import sbatch_options
 from slurmgate.model.config import Pool
 from slurmgate.model.job_ref import JobRef
@@ -108,8 +109,8 @@ def scancel(cluster: str | None, jobs: Iterable[JobRef]) -> list[str]:
 def srun_beside(job: JobRef, node: str, step: str, *, has_terminal: bool) -> list[str]:
     """One task that takes nothing from the job's own steps, and sees all that the job has on that node."""
     where = [*_on(job.cluster), f"--jobid={job.id}", f"--nodelist={node}", "--nodes=1", "--ntasks=1"]
-    how = ["--overlap", "--whole", "--cpu-bind=none", "--mpi=none", "--chdir=/", "--export=ALL"]
-    return ["srun", *where, f"--job-name={step}", *how, "--pty" if has_terminal else "--unbuffered"]
+    how = ["--overlap", "--mpi=none", "--chdir=/", "--export=ALL"]
+    return ["srun", *where, f"--job-name={step}", *how, *attached_flags(has_terminal)]
 
 
 def scontrol(cluster: str | None, *words: str) -> list[str]:
