@@ -19,11 +19,12 @@ _PACKAGE_FILE = "/__init__.py"
 
 def pack(codes: "Mapping[str, CodeType]") -> bytes:
     """From each file's code: a table of each module's file and distance from the end, and then the code."""
-    table, packed = {}, b""
+    table, parts, size = {}, [], 0
     for file, code in codes.items():
-        packed = marshal.dumps(code) + packed
-        table[file.replace(_PACKAGE_FILE, ".py")[:-3].replace("/", ".")] = file, len(packed)
-    return marshal.dumps(table) + packed
+        parts.append(marshal.dumps(code))
+        size += len(parts[-1])
+        table[file.replace(_PACKAGE_FILE, ".py")[:-3].replace("/", ".")] = file, size
+    return b"".join([marshal.dumps(table), *reversed(parts)])
 
 
 def use(package: str, folder: str) -> None:

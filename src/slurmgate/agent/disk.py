@@ -14,6 +14,7 @@ EARLIER_STARTS = "results/earlier/"  # then a start's number, and a name in $SLU
 HELD_FOLDER = "held"  # in a try's folder: what was written during its hold
 PROGRESS_NAME = "progress.json"  # in a try's folder, for when no result comes
 PROGRESS_VERSION = 1
+_READ_BYTES = 1 << 15
 
 
 def knock_folder(batch: str, signal: str) -> str:
@@ -26,8 +27,14 @@ def hold_folder(batch: str, signal: str) -> str:
 
 
 def read(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:
-        return file.readall()
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        data = os.read(fd, _READ_BYTES)
+        while more := os.read(fd, max(len(data), _READ_BYTES)):
+            data += more
+        return data
+    finally:
+        os.close(fd)
 
 
 def read_before(path: str, end: int, most: int) -> bytes:
@@ -52,6 +59,13 @@ def write_all(fd: int, data: bytes) -> None:
     view = memoryview(data)
     while view:
         view = view[os.write(fd, view) :]
+
+
+def make_folder(path: str) -> None:
+    try:
+        os.mkdir(path)
+    except OSError:
+        os.makedirs(path, exist_ok=True)
 
 
 def write_to_stderr(data: bytes) -> None:
@@ -99,8 +113,9 @@ def write_atomically(path: str, data: bytes) -> None:
         write(temporary, data, flags=0)
         os.truncate(temporary, len(data))
         os.replace(temporary, path)
-    finally:
+    except BaseException:
         remove(temporary)
+        raise
 
 
 def remove(path: str) -> None:

@@ -92,7 +92,7 @@ class Job:
         self._active_at = started
 
     def path(self, *names: str) -> str:
-        return os.path.join(self.folder, *names)
+        return "/".join((self.folder, *names))
 
     def take_secrets(self, secrets: Secrets) -> None:
         shard, mask = self.launch["shard"], secrets["mask"]

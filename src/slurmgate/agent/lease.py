@@ -19,13 +19,13 @@ class Lease:
         self.on_sight: dict[str, Callable[[], None]] = {}  # of a name in the folders that it lists anyway
         self._loop = loop
         self._folders = (try_folder, batch)
-        self._lease = os.path.join(batch, "lease")
+        self._lease = f"{batch}/lease"
         self._lease_s = lease_s
         self._seen = self._read_lease() if lease_s is not None else None
         self._heard_at = -NEVER
         if self._seen:
             # The file server stamped both files, so no two machines' clocks are compared.
-            age_s = (os.stat(os.path.join(try_folder, "claim")).st_mtime_ns - self._seen[0]) / 1e9
+            age_s = (os.stat(f"{try_folder}/claim").st_mtime_ns - self._seen[0]) / 1e9
             self._heard_at = time.monotonic() - max(0.0, age_s)
 
     def left_s(self) -> float:

@@ -78,16 +78,16 @@ class _Porch:
 
 
 def read_config(folder: str) -> Any:
-    return jsonio.loads(disk.read(os.path.join(folder, "config.json")))
+    return jsonio.loads(disk.read(f"{folder}/config.json"))
 
 
 def claim(folder: str, job_id: str | None, batch: str) -> bool:
     note = {"schema_version": SCHEMA_VERSION, "job_id": job_id, "batch": os.path.basename(batch)}
     try:
-        disk.write(os.path.join(folder, "claim"), jsonio.dumps(note).encode() + b"\n", os.O_EXCL)
+        disk.write(f"{folder}/claim", jsonio.dumps(note).encode() + b"\n", os.O_EXCL)
     except FileExistsError:
         return False
-    disk.reserve(os.path.join(folder, "result.json"), RESERVED_BYTES)  # no room to say why is no start
+    disk.reserve(f"{folder}/result.json", RESERVED_BYTES)  # no room to say why is no start
     return True
 
 
@@ -117,7 +117,7 @@ def _begin(job: Job, batch: str, secrets: SealedSecrets, porch: _Porch) -> None:
     job.check()
     secrets.give_to(job)
     for name in disk.RESULT_FOLDERS:
-        os.makedirs(job.path(name), exist_ok=True)
+        disk.make_folder(job.path(name))
     os.chdir(job.launch["cwd"])
     job.environ["PWD"] = job.launch["cwd"]
     porch.listen(lease)
@@ -154,7 +154,7 @@ def _end(run: Run) -> int:
         log.close()
     attempt(job, job.check_logs)
     attempt(job, lambda: _write_result(run))
-    if not os.path.exists(job.path("result.json")) and job.failure:
+    if job.failure and not os.path.exists(job.path("result.json")):
         complain(job.masker.mask_text(f"no result could be written; {job.failure['message']}"))
     code = (job.failure["exit_code"] or 1) if job.failure else 0
     attempt(job, lambda: disk.write(job.launch["signal"] + ".done", b""))
@@ -176,7 +176,8 @@ def _result(
     run: Run, finished: list[str], case_files: list[str] | None, shown: Callable[[str], str]
 ) -> AgentResult:
     job = run.job
-    files = {shown(path[len(job.path("")) :]): stat for path, stat in disk.files_below(job.folder)}
+    inside = len(job.path(""))
+    files = {shown(path[inside:]): stat for path, stat in disk.files_below(job.folder)}
     result: AgentResult = {
         "schema_version": SCHEMA_VERSION,
         "job_id": job.allocation.job_id,

@@ -51,8 +51,8 @@ def options_of(assignment: Assignment) -> dict[str, str]:
 
 def words_of(text: str) -> set[str]:
     """Too many rather than too few: the text may be YAML, whose quotes enclose the shell's."""
-    if text.isascii() and text.isalnum():  # as most values of a matrix are
-        return {text}
+    if not text or (text.isascii() and text.isalnum()):  # as most values of a matrix are
+        return {text} - {""}
     # Braces keep a name apart from what follows its closing quote.
     braced = re.sub(r"\$(\w+)", r"${\1}", text)
     unquoted = re.sub("[\"']", "", braced)
@@ -113,6 +113,9 @@ def paths_of(
     """With the variables of each job. A word with a variable that has no value names nothing."""
     paths = set()
     for word in words:
+        if "$" not in word and "~" not in word:
+            paths.add(os.path.normpath(word))
+            continue
         template = re.sub("^~(?=/)", "${HOME}", word)
         names = [braced or bare for braced, bare in _VARIABLE.findall(template)]
         choices = {

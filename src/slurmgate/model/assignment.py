@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from slurmgate.model.batch_script import UserScript
@@ -17,7 +18,7 @@ class LaunchMode(str, Enum):
     WATCHED = "watched"  # submitted by someone else
     WATCHED_AND_OWNED = "watched_and_owned"
 
-    @property
+    @cached_property
     def has_agent(self) -> bool:
         return self in (LaunchMode.SUITE, LaunchMode.SCRIPT)
 

@@ -33,5 +33,5 @@ def _numbers(ranges: str) -> list[str]:
 
 def whole(listed: str | None, known: str | None) -> str | None:
     """Of a job that is ending, squeue lists only the nodes that it has not left yet."""
-    is_part = listed != known and known and set(expand(listed)) < set(expand(known))
+    is_part = listed and listed != known and known and set(expand(listed)) < set(expand(known))
     return known if is_part else listed or known

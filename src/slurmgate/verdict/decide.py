@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from slurmgate.metrics.evaluate import Evaluation
 from slurmgate.model.record import Error, ErrorType, make_error
@@ -48,8 +48,7 @@ class Terms:
     may_confirm: bool  # a regression is run once more before it counts
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     error: Error | None
     job_passed: bool  # whatever the checks said
     evaluation: Evaluation
@@ -63,7 +62,7 @@ def decide(evidence: Evidence, look: LastLook, files: TryFiles, terms: Terms) ->
     """None while files may yet come."""
     if terms.may_wait and not terms.files_are_visible:
         return None
-    whole = replace(evidence, imposed=shortfall(evidence, look) or evidence.imposed)
+    whole = replace(evidence, imposed=lack) if (lack := shortfall(evidence, look)) else evidence
     own = _of_the_job(of_the_deciding_job(whole, look.ends, files.explain), look, files, terms)
     if own is None:
         return None
@@ -71,9 +70,9 @@ def decide(evidence: Evidence, look: LastLook, files: TryFiles, terms: Terms) ->
     if (
         files.inner.records or files.inner.lost
     ):  # An inner driver has made the retries that there were to make.
-        own = replace(own, next_try_in_s=None, spends_retry=False)
+        own = own._replace(next_try_in_s=None, spends_retry=False)
     warnings = reservations(evidence, look)
-    return replace(own, error=error, job_passed=job_passed, own_error=own.error, warnings=warnings)
+    return own._replace(error=error, job_passed=job_passed, own_error=own.error, warnings=warnings)
 
 
 def _of_the_job(evidence: Evidence, look: LastLook, files: TryFiles, terms: Terms) -> Decision | None:

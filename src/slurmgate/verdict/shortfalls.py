@@ -146,6 +146,8 @@ def _without_an_end(look: LastLook) -> Error | None:
 
 
 def _gap_in_outputs(look: LastLook) -> str | None:
+    if not look.outputs:
+        return None
     if unknown := [job for job, paths in look.outputs.items() if paths is None]:
         return f"Slurm no longer says where the output of job {some(unknown, 5)} is"
     writers = Counter(path for paths in look.outputs.values() for path in paths or ())

@@ -12,6 +12,8 @@ from slurmgate.driver.core.submit_limit import SubmitLimit
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
 from slurmgate.model.config import Pool
 
+_MOST_UNRECORDED = 200
+
 
 class PoolState:
     def __init__(
@@ -69,6 +71,11 @@ class PoolState:
         return bool(self.batches or self.waiting or self.order.holds or self.order.unrun)
 
     @property
+    def is_behind(self) -> bool:
+        """Shards that take turns end faster than they are recorded. More jobs would only fill the memory."""
+        return self.shares and sum(live.has_handed_on for live in self.live) > _MOST_UNRECORDED
+
+    @property
     def is_held_up(self) -> bool:
         return bool(self.last_query and self.last_query.in_the_way)
 
@@ -78,9 +85,13 @@ class PoolState:
             return min(0.2 + away_s / 4, 15)
         if self.order.unrun and not self.stopping:
             return 0.01
-        has_ending = any(live.shows_an_end for live in self.live)
+        if self.is_behind:
+            return 0.01
+        tries = self.live
+        has_ending = any(live.shows_an_end for live in tries)
         if not self.is_slurm:
-            return 0.01 if self.waiting or has_ending else 0.05
+            may_free_a_core = not tries or not all(live.turns and live.turns.later for live in tries)
+            return 0.01 if has_ending or (self.waiting and may_free_a_core) else 0.05
         if has_ending:
             return 0.02 if len(self.shards) < 50 else 0.05
         return 0.15 if self.pool["ssh"] else 0.05

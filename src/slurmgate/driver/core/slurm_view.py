@@ -139,7 +139,7 @@ class SlurmView:
 
     def verdict(self, *, may_requeue: bool) -> JobStatus | None:
         """The first failure once nothing runs any more, or a success once every job has reported one."""
-        if self.more_may_come:
+        if self.more_may_come or not (self._controller or self._accounting):
             return None
         finals = [self._final(job, may_requeue) for job in sorted(self.jobs)]
         rows = [row for row in finals if row]

@@ -26,7 +26,7 @@ _MOST_SHARDS = 1000  # No job is added to so many, as nothing starts until all t
 def submit_next(state: PoolState, now: float) -> list[Action]:
     if state.stopping or not state.waiting or not state.last_query or Party.CONTROLLER in state.outages:
         return []
-    if state.order.halt:
+    if state.order.halt or state.is_behind:
         return []
     if state.is_held_up:
         if now - state.began > max(state.pool["outage_timeout_s"], _EARLIER_ATTEMPT_S):

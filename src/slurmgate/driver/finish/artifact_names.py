@@ -6,6 +6,7 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from slurmgate.files import write_json
@@ -15,6 +16,7 @@ _UNFIT = re.compile(r'^\.|["*:<>?\\|\x00-\x1f\x7f\ud800-\udfff]')
 _MOST_BEHIND_LINKS = 100_000  # names that lead through more than one link
 
 
+@lru_cache(1024)
 def fit_name(path: str) -> str:
     """A relative path that stays below its folder, whatever it was."""
     return "/".join(_UNFIT.sub("_", part) or "_" for part in path.split("/"))
@@ -23,8 +25,10 @@ def fit_name(path: str) -> str:
 def new_names(names: Iterable[str], taken: Collection[str] = ()) -> dict[str, str]:
     """For those that are unfit. The others keep their place."""
     fitted = {name: fit_name(name) for name in names}
+    if not (unfit := sorted(name for name in fitted if fitted[name] != name)):
+        return {}
     used, counts, renamed = {*taken, *fitted}, Counter[str](), {}
-    for name in sorted(name for name in fitted if fitted[name] != name):
+    for name in unfit:
         stem, suffix = posixpath.splitext(candidate := fitted[name])
         while candidate in used:
             counts[fitted[name]] += 1

@@ -296,14 +296,16 @@ def job_logs(live: LiveTry) -> dict[str, list[str]]:
 
 
 def _log_names(live: LiveTry) -> dict[str, str]:
+    if not live.notes.outputs:
+        return {}
     paths = live.notes.logs[:MOST_LOGS]
     return {path: f"run-{number}.log" if number > 1 else "run.log" for number, path in enumerate(paths, 1)}
 
 
 def _restore_files(live: LiveTry) -> None:
     """A job may well fill a token into one of its `files`."""
-    config, folder = config_of(live.shard), live.folder / FILES_FOLDER
-    if files := config and config["workload"].get("files"):
+    if files := (config := config_of(live.shard)) and config["workload"].get("files"):
+        folder = live.folder / FILES_FOLDER
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():

@@ -69,9 +69,11 @@ class CollectedTry:
 
     def logs(self) -> list[str]:
         """The latest first, and Slurm's own last. A pass needs none."""
-        result, final = self._live.agent.result, self._live.final
-        if result and result["failure"] is None and final and final.state == "COMPLETED":
-            return []
+        live, result = self._live, self._live.agent.result
+        if result and result["failure"] is None:
+            went_on = live.has_handed_on and not result["turn"]["out_of_memory"]
+            if went_on or ((final := live.final) and final.state == "COMPLETED"):
+                return []
         found = [path for path in self._live.folder.glob("*.log") if path.stat().st_size]
         found = [path for path in found if path.name not in self._later_files]
         found.sort(key=lambda path: (path.name not in (SCHEDULER_LOG, SUBMIT_LOG), path.stat().st_mtime))

@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from slurmgate.agent.interpreter import SHEBANG, starting
-from slurmgate.agent.protocol import BatchScript, HoldRules, Launch, Secrets, Step, Workload
+from slurmgate.agent.protocol import Asked, BatchScript, HoldRules, Launch, Secrets, Step, Workload
 from slurmgate.agent.submit import stand_ins
 from slurmgate.driver.core.sharing import resources_of
 from slurmgate.driver.core.tries import Batch, LiveTry, Shard
@@ -43,6 +43,7 @@ class Launcher:
     not_secrets: Collection[str] = ()
     needs: Mapping[str, Supplied] = field(default_factory=dict)  # by job
     hold_s: float | None = None
+    _known: dict[object, Asked] = field(default_factory=dict, init=False)
 
     def script(self, batch: Batch) -> str:
         user, folder = batch.tries[0].shard.assigned.script, self.places.batch(batch.name)
@@ -89,9 +90,14 @@ class Launcher:
         if live.turns:
             launch["batch"] = live.batch.name
         if style is LaunchMode.SUITE and self.pool["scheduler"] == "slurm":
-            config = live.shard.assigned.config
-            launch["asked"] = Wish(self.pool, config["workload"]["resources"], config["sbatch"]).asked()
+            launch["asked"] = self._asked(live.shard.assigned.config)
         return launch
+
+    def _asked(self, config: ShardConfig) -> Asked:
+        resources, flags = config["workload"]["resources"], config["sbatch"]
+        if (key := (*resources.items(), *flags)) not in self._known:
+            self._known[key] = Wish(self.pool, resources, flags).asked()
+        return self._known[key]
 
     def workload(self, live: LiveTry) -> Workload:
         config = live.shard.assigned.config

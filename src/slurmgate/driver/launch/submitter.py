@@ -1,10 +1,12 @@
 """Makes a submission, once its intent is in the ledger."""
 
 import json
+import os
 import time
 from dataclasses import replace
 from typing import Any
 
+from slurmgate.agent import disk
 from slurmgate.agent.interpreter import SHELL
 from slurmgate.driver.context import PoolContext
 from slurmgate.driver.core.actions import Log, Submit
@@ -103,13 +105,13 @@ class Submitter:
         own = {**launcher.batch_files(batch), **sealed, INTENT_NAME: note}
         files = {f"{places.batch(batch.name)}/{name}": content for name, content in own.items()}
         for live in batch.tries:
-            live.folder.mkdir(parents=True, exist_ok=True)
-            if live.shard.assigned.config["workload"].get("files"):
-                (live.folder / FILES_FOLDER).mkdir(exist_ok=True)
+            folder = f"{context.run.out.path}/{live.path}"
+            has_files = live.shard.assigned.config["workload"].get("files")
+            os.makedirs(f"{folder}/{FILES_FOLDER}" if has_files else folder, exist_ok=True)
             for name, content in launcher.try_files(live, _cases_left(live.shard)).items():
                 if not places.in_place:
                     files[f"{places.try_folder(live)}/{name}"] = content
-                (live.folder / name).write_bytes(content)
+                disk.write(f"{folder}/{name}", content)
         context.host.remove(f"{places.try_folder(live)}/stop" for live in batch.tries)  # of a void submission
         context.host.write(files)
         if "SLURMGATE_OUT" in env:  # No agent is there to make it.

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from slurmgate.model.assignment import Assignment
@@ -26,27 +28,40 @@ def digest(value: object) -> str:
     return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()[:20]
 
 
+@lru_cache(1024)
+def _digest_of_list(*texts: str) -> str:
+    return digest(texts)
+
+
+_NO_CASES = digest(None)
+
+
 class Definitions:
     def __init__(self) -> None:
         self._known: dict[int, tuple[object, str]] = {}  # Shards share their equal parts.
 
     def of(self, assignment: Assignment) -> dict[str, str]:
-        """The SEEN_PARTS; `sources`, by which its metrics are read; and the `rest` of how it is driven."""
+        """With the `rest` of how it is driven."""
+        config: Mapping[str, Any] = assignment.config
+        rest = [self._shared(config[key]) if key != "labels" else config[key] for key in _OF_THE_DRIVER]
+        of_the_pool = [config["pool"].get(key) for key in _OF_THE_POOLS_DRIVER]
+        return self.seen(assignment) | {"rest": digest([rest, of_the_pool])}
+
+    def seen(self, assignment: Assignment) -> dict[str, str]:
+        """The SEEN_PARTS, and `sources`, by which its metrics are read."""
         config: dict[str, Any] = dict(assignment.config)
         pool, images = config.pop("pool"), images_of(assignment.config)
-        rest = [
-            self._shared(config.pop(key)) if key != "labels" else config.pop(key) for key in _OF_THE_DRIVER
-        ]
+        for key in _OF_THE_DRIVER:
+            del config[key]
         if id(pool) not in self._known:
             seen = {key: value for key, value in pool.items() if key not in _OF_THE_POOLS_DRIVER}
             self._known[id(pool)] = pool, digest([seen, bool(pool["workdir"])])
         return {
-            "image": digest(images),
+            "image": _digest_of_list(*images),
             "pool": self._known[id(pool)][1],
-            "cases": digest(assignment.cases),
+            "cases": _NO_CASES if assignment.cases is None else digest(assignment.cases),
             "work": digest([config, sorted(assignment.secret_env)]),
-            "sources": rest[0],
-            "rest": digest([rest, [pool.get(key) for key in _OF_THE_POOLS_DRIVER]]),
+            "sources": self._shared(assignment.config["metrics"]),
         }
 
     def _shared(self, part: object) -> str:

@@ -183,7 +183,9 @@ class Finder:
         if is_for_outputs(name):
             return set()
         paths = self._find_paths(frozenset({*re.findall(r"[^:\s]+", value), *words_of(value)}), ())
-        paths = {path for path in paths if not os.path.isabs(path)} | self._tails(self._words(value), [{}])
+        paths = {path for path in paths if not os.path.isabs(path)}
+        if "/" in value:
+            paths |= self._tails(self._words(value), [{}])
         return set(filter(self._is_there, paths | self._in_value(name, value)))
 
     def _find_paths(self, words: frozenset[str], values: tuple[tuple[str, str], ...]) -> set[str]:

@@ -46,7 +46,7 @@ class Reach:
 
     def _real_folder(self, name: str) -> Path | None:
         """None unless it is a folder of the checkout, or may have been one."""
-        if os.path.isabs(name) or not (os.path.isdir(self._folder / name) or name in self._gone):
+        if os.path.isabs(name) or not (os.path.isdir(f"{self._folder}/{name}") or name in self._gone):
             return None
         real = Path(os.path.realpath(self._folder / name))
         return real if real.is_relative_to(self._project) else None

@@ -98,8 +98,7 @@ class Sight:
         lists[_SECRETS] = self._list(
             (_SECRETS, inherited, *secrets.items()), self._secrets, secrets, inherited
         )
-        parts = self._definitions.of(assignment)
-        del parts["rest"]
+        parts = self._definitions.seen(assignment)
         machine = os.uname().nodename if pool["scheduler"] == "local" else None
         parts |= {
             "machine": _short(machine),
