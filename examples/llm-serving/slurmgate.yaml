@@ -2,7 +2,6 @@ name: llm-serving
 pools:
   cluster:
     partition: ${PARTITION:-}
-    max_jobs: 1  # the test cluster's nodes are one machine, so points would disturb each other
     env:
       TOOLS: ${LLM_SERVING_HOME}/tools/bin
       WEIGHTS: ${LLM_SERVING_HOME}/model.gguf
@@ -15,7 +14,11 @@ jobs:
   serve:
     description: SmolLM2-135M on llama-server, loaded by guidellm and scored by lm-eval
     matrix:
-      mode: [performance, evaluation, stress]
+      space:
+        - {mode: performance, conc: [1, 2, 4]}
+        - {mode: evaluation}
+        - {mode: stress, conc: 4}
+    share: [mode, conc]  # one server for them all
     cpus: 2
     time: 20m
     stall: 10m
@@ -37,7 +40,7 @@ jobs:
           "$TOOLS/guidellm" run --backend "kind=openai_http,target=$SERVER_URL,model=smollm2" \
             --tokenizer "kind=huggingface_auto,model=$TOKENIZER" \
             --data kind=synthetic_text,prompt_tokens=8,output_tokens=8 \
-            --profile '{"kind": "concurrent", "streams": [1, 2, 4]}' --constraint kind=max_requests,count=8 \
+            --profile "{\"kind\": \"concurrent\", \"streams\": [$conc]}" --constraint kind=max_requests,count=8 \
             --output "kind=json,path=$SLURMGATE_OUT/load.json" --disable-console-interactive
       score:
         if: {mode: [evaluation, stress]}
@@ -49,8 +52,8 @@ jobs:
       - {format: lm-eval, file: score.log}
     checks:
       # guidellm exits 0 whatever became of its requests.
-      - {metric: completed, count: 3, min: 8, if: {mode: [performance, stress]}}
-      - {metric: output_throughput, count: 3, if: {mode: [performance, stress]}}
+      - {metric: completed, min: 8, if: {mode: [performance, stress]}}
+      - {metric: output_throughput, if: {mode: [performance, stress]}}
       - metric: exact_match
         where: {task: capitals}
         expect: 1  # measured; the test allows 7 wrong answers

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -47,10 +48,12 @@ def server_of(out):
 def test_each_mode_has_its_own_steps(user):
     plan = user.run(EXAMPLE / "slurmgate.yaml", "--dry-run", env={"LLM_SERVING_HOME": "/tools"}).expect(0)
     steps = {
-        shard.split("-")[0]: [name for name in ("load", "score") if f"# {name}\n" in shard]
+        re.search(r"mode=(\w+)", shard)[1]: [name for name in ("load", "score") if f"# {name}\n" in shard]
         for shard in plan.stdout.split("-- serve-")[1:]
+        if "# the same commands" not in shard
     }
     assert steps == {"performance": ["load"], "evaluation": ["score"], "stress": ["load", "score"]}
+    assert "5 shards in 1 shared allocation" in plan.stdout
 
 
 def test_the_hypothesis_test_counts_the_samples_that_the_task_has():
@@ -66,22 +69,24 @@ def test_the_hypothesis_test_counts_the_samples_that_the_task_has():
 def test_one_command_passes_every_mode_on_a_cluster_of_its_own(user, start):
     assert start().wait() == 0
     measured = {
-        record["point"]["mode"]: sorted(
+        tuple(record["point"].values()): sorted(
             str(metric["labels"].get("concurrency") or metric["labels"]["task"])
             for metric in record["metrics"]
             if metric["name"] in ("output_throughput", "exact_match")
         )
         for record in user.records()
     }
-    load = ["1", "2", "4"]
-    assert measured == {"performance": load, "evaluation": ["capitals"], "stress": [*load, "capitals"]}
+    load = {("performance", conc): [str(conc)] for conc in (1, 2, 4)}
+    assert measured == {**load, ("evaluation",): ["capitals"], ("stress", 4): ["4", "capitals"]}
+    results = [json.loads(path.read_text()) for path in user.out.glob("shards/*/*/try-1/result.json")]
+    assert [result["turn"]["start"] for result in results] == [1] * 5
     assert all("unknown" not in facts.values() for facts in user.records()[0]["environment"].values())
 
 
 @pytest.mark.heavy
 @pytest.mark.timeout(2 * PATIENCE_S)
-def test_killing_the_server_midway_fails_the_run_with_its_log(user, cluster, start):
-    run = start("--set", "mode=stress", SLURMGATE_LAB=str(cluster.folder))
+def test_killing_the_server_midway_fails_that_point_with_its_log(user, cluster, start):
+    run = start("--set", "mode=performance", SLURMGATE_LAB=str(cluster.folder))
 
     def has_answered():
         assert run.poll() is None
@@ -90,6 +95,6 @@ def test_killing_the_server_midway_fails_the_run_with_its_log(user, cluster, sta
     wait_for(has_answered, "the first answer", PATIENCE_S)
     os.kill(server_of(user.out), signal.SIGKILL)
     assert run.wait() == 1
-    assert (user.error["type"], user.error["evidence"]) == ("ServiceFailed", "try-1/server.log")
-    assert [step["status"] for step in user.record["steps"]] == ["failed", "skipped"]
+    first, *others = (record["error"] for record in user.records())
+    assert (first["type"], first["evidence"], others) == ("ServiceFailed", "try-1/server.log", [None, None])
     assert not cluster.live_jobs()
