@@ -122,3 +122,25 @@ jobs:
     run: cd "$SLURMGATE_NEEDS/a"; [ "$(cat n)" = 7 ] && ! echo 8 > n
 """
     assert len(run(jobs)) == 2
+
+
+def test_shards_take_turns_in_a_container_that_setup_has_prepared(run, tmp_path):
+    jobs = """\
+jobs:
+  serve:
+    matrix: {conc: [1, 2]}
+    share: [conc]
+    image: ${IMAGE}
+    setup: {install: echo engine >/installed}
+    services:
+      server: {run: 'echo "$(cat /installed) $$ $RANDOM" >"$SLURMGATE_OUT/up"; cat "$SLURMGATE_OUT/up"; sleep 300', ready: {log: engine}}
+    run: cat /installed "$SLURMGATE_SHARED/up" "$SLURMGATE_OUT/up"; echo "$conc" >"$SLURMGATE_OUT/own"
+"""  # noqa: E501
+    assert len(run(jobs)) == 2
+    [up] = set(logs(tmp_path, "server"))
+    assert logs(tmp_path, "run") == [f"engine\n{up}{up}"] * 2
+    assert sorted(path.read_text() for path in tmp_path.glob("out/shards/*/*/try-1/out/own")) == [
+        "1\n",
+        "2\n",
+    ]
+    assert not list((tmp_path / "node").glob("*_slurmgate-*"))

@@ -39,11 +39,10 @@ _BUILD_SANDBOX = (
 )
 _USE_SANDBOX = '[[ ! -O $d || ! -d $d/root ]] || set -- "${@:1:i-1}" "$d/root" "${@:i+1}"'
 # Two mounts cannot write to one overlay, so every rank has its own, above those of earlier steps' rank 0.
-_STACK_LAYERS = (
-    'own=$d/$n.${SLURM_LOCALID:-${APPTAINERENV_LOCAL_RANK:-0}}; mkdir -p "$own"; '
-    'set -- --overlay "$own" "$@"; '
-    'while ((n--)); do [[ ! -d $d/$n.0 ]] || set -- --overlay "$d/$n.0:ro" "$@"; done'
+_OWN_LAYER = (
+    'own=$d/$n.${SLURM_LOCALID:-${APPTAINERENV_LOCAL_RANK:-0}}; mkdir -p "$own"; set -- --overlay "$own" "$@"'
 )
+_LAYERS_BELOW = 'while ((n--)); do [[ ! -d $d/$n.0 ]] || set -- --overlay "$d/$n.0:ro" "$@"; done'
 _BECOME_APPTAINER = 'exec apptainer --quiet exec "$@"'
 # Removes this try's containers, and then those of jobs that Slurm knows to be over, which were killed first.
 _CLEAN_UP = """\
@@ -147,7 +146,8 @@ class ContainerRuntime(ABC):
         """`env` wins over the image's. A person's `visit`, by its number, writes above the steps' files."""
         image = command.image or ""
         steps = [step["name"] for step in workload["steps"] if step["image"] == image]
-        is_layered = len(steps) > 1 and command.name in steps and not command.is_service
+        setup = sum("setup" in step for step in workload["steps"] if step["image"] == image)
+        is_layered = (len(steps) > 1 or setup) and command.name in steps and not command.is_service
         place = steps.index(command.name) if is_layered and visit is None else len(steps) + (visit or 0)
         return self.wrap(
             image,
@@ -156,6 +156,7 @@ class ContainerRuntime(ABC):
             extracted=self.extraction(image, workload) is not None,
             extracts=command.name == _EXTRACTION,
             layer=place if is_layered else None,
+            layers_below=setup if command.is_service else 0,
         )
 
     @abstractmethod
@@ -168,8 +169,9 @@ class ContainerRuntime(ABC):
         extracted: bool = False,
         extracts: bool = False,
         layer: int | None = None,
+        layers_below: int = 0,
     ) -> Wrapping:
-        """`layer` is a step's place among those that see each other's files."""
+        """`layer` is a step's place among those that see each other's files. A service sees the first few."""
 
     def cleanup(self) -> list[str] | None:
         """The command that removes the kept containers from a node, for the end of the try."""
@@ -231,6 +233,7 @@ class Pyxis(ContainerRuntime):
         extracted: bool = False,
         extracts: bool = False,
         layer: int | None = None,
+        layers_below: int = 0,
     ) -> Wrapping:
         flags = [
             f"--container-image={self._path(image)}",
@@ -288,6 +291,7 @@ class Apptainer(ContainerRuntime):
         extracted: bool = False,
         extracts: bool = False,
         layer: int | None = None,
+        layers_below: int = 0,
     ) -> Wrapping:
         options = self._container["options"]
         given = {option.partition("=")[0] for option in options}
@@ -304,7 +308,9 @@ class Apptainer(ContainerRuntime):
         if gpus and not given & {"--nv", "--rocm"}:
             script.append(_CHOOSE_GPU_VENDOR)
         if layer is not None and not given & _OWN_WRITABLE_LAYER:
-            script += [_LAYERS % self._keep(image), _OWN_FOLDER, f"n={layer}", _STACK_LAYERS]
+            script += [_LAYERS % self._keep(image), _OWN_FOLDER, f"n={layer}", _OWN_LAYER, _LAYERS_BELOW]
+        elif layers_below and not given & _OWN_WRITABLE_LAYER:
+            script += [_LAYERS % self._keep(image), _OWN_FOLDER, f"n={layers_below}", _LAYERS_BELOW]
         prefix = ["bash", "-ec", "; ".join([*script, _BECOME_APPTAINER]), "apptainer", *arguments]
         # Apptainer refuses to set HOME, and would look for bash on this PATH.
         late = {name: variables.carried(name) for name in env if name in ("HOME", "PATH")}
