@@ -26,6 +26,7 @@ from slurmgate.plan.warnings.mistyped import mistyped_variables
 from slurmgate.plan.warnings.never_on import never_on, unmeasured
 from slurmgate.plan.warnings.stranded import stranded_entries
 from slurmgate.plan.warnings.unlisted import unlisted_values
+from slurmgate.plan.warnings.unshared import unshared
 from slurmgate.plan.where import Where
 from slurmgate.suite.document import Text
 from slurmgate.suite.loader import Suite, no_such_pool
@@ -121,6 +122,7 @@ class Planner:
             self.warnings += mistyped_variables(self._suite, name, own)
             self.warnings += filter(None, [maker.idle_nodes, *callers_addresses(self._suite, name)])
             self.warnings += stranded_entries(job, name, own, scope)
+            self.warnings += unshared(job, name, own)
             points = (maker.at(point_of(shard), shard["pool"]) for shard in own)
             self.warnings += unmeasured(self._suite, name, points, self._scope.environment.environ)
             jobs[name] = PlannedJob(
