@@ -18,12 +18,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
             os._exit(3)
         if what == "hang":
             time.sleep(600)
-        self.send_response(200); self.end_headers(); self.wfile.flush(); self.connection.shutdown(1)
         if what.isdigit():
-            time.sleep(0.02)
             print(f"served={what}", flush=True)
             with open(os.environ["SLURMGATE_OUT"] + "/served.csv", "a") as file:
                 file.write(f"{what}\\n")
+        self.send_response(200); self.end_headers()
     def log_message(self, *_): pass
 open(os.environ["SLURMGATE_OUT"] + "/served.csv", "w").write("rows\\n")
 http.server.HTTPServer(("", int(os.environ["PORT"])), Handler).serve_forever()
@@ -96,11 +95,11 @@ def test_a_dead_or_hung_server_is_started_again_and_setup_is_not(local, request_
 
 
 def test_no_process_of_one_shard_meets_the_next_and_setup_s_daemon_serves_all(local):
-    daemon = '(setsid sleep 600 >/dev/null & echo $! > "$SLURMGATE_SHARED/{}")'
+    daemon = "(setsid sleep 600 >/dev/null & echo $! > {})"
     run = (
-        'kill -0 "$(cat "$SLURMGATE_SHARED/kept")"; '
-        'if [ -e "$SLURMGATE_SHARED/left" ] && kill -0 "$(cat "$SLURMGATE_SHARED/left")"; then exit 9; fi; '
-        f"{daemon.format('left')}; cat $SLURMGATE_SHARED/kept $SLURMGATE_SHARED/left >> pids"
+        'kill -0 "$(cat kept)"; '
+        'if [ -e left ] && kill -0 "$(cat left)"; then exit 9; fi; '
+        f"{daemon.format('left')}; cat kept left >> pids"
     )
     sweep(local, run, setup={"daemon": daemon.format("kept")})
     local.run().expect(0)
@@ -247,6 +246,7 @@ def test_setup_runs_before_the_services_without_share_too(local):
         ),
         ({"setup": {"s": {"run": "x", "if": {"conc": 1}}}}, 2, "`if` depends on `conc`"),
         ({"setup": {"s": {"run": "x", "when": "always"}}}, 2, "`when` cannot apply"),
+        ({"matrix": {"include": [{"conc": 1, "n": 10}, {"conc": 2, "n": 20}]}}, 0, "also differ in `n`"),
         ({"services": {"s": "serve --batch $conc"}}, 0, "`s` reads $conc"),
     ],
 )

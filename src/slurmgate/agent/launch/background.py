@@ -49,6 +49,20 @@ class Background:
         self._commands: dict[int, tuple[str, str]] = {}  # by process: its step, and how it is shown
         self._ended: dict[str, float] = {}  # the steps that ended by themselves, and when
         self._stuck: set[int] = set()  # filters that have had their time
+        self._warned_of: set[int] = set()  # the failure of these
+
+    def begin_again(self) -> None:
+        """For the next try of a shared job. It remembers the daemons of `setup` that still run."""
+        steps, codes = self._job.workload["steps"], self._job.loop.orphan_codes
+        setup = {step["name"] for step in steps if "setup" in step}
+        self._steps, self._stuck = {step["name"] for step in steps}, set()
+        self._ended = {step: at for step, at in self._ended.items() if step in setup}
+        self._commands = {
+            pid: known
+            for pid, known in self._commands.items()
+            if known[0] in setup and (codes[pid] is None or pid not in self._warned_of)
+        }
+        self._finder = {pid: known[0] for pid, known in self._commands.items()}
 
     def before_steps(self) -> None:
         self._finder.update(dict.fromkeys(self._job.loop.orphans() - self._finder.keys()))
@@ -157,6 +171,7 @@ class Background:
         """A signal is how a later step ends a daemon that it is done with."""
         for pid, (step, command) in self._commands.items():
             if 0 < (code := self._job.loop.orphan_codes[pid] or 0) < 128:
+                self._warned_of.add(pid)
                 self._job.warnings.append(
                     f"background work of step {step} {Exit(code)} after the step: {command}"
                 )

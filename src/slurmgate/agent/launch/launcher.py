@@ -102,9 +102,12 @@ class Launcher:
         loop = self.job.loop
         if loop.spared:
             loop.spared.forget_the_dead()
-        self._background, self._latest = None, {}
+        self._latest = {}
+        if self._background:
+            self._background.begin_again()
         self._sruns = [srun for srun in self._sruns if not srun.is_gone()]
-        self._groups = {pid: name for pid, name in self._groups.items() if processes.is_live_group(pid)}
+        for pid in [pid for pid in self._groups if not processes.is_live_group(pid)]:
+            del self._groups[pid]
         if self.images:
             self.images.runtime.try_folder = self.job.folder
         loop.watchdog.tell("again")

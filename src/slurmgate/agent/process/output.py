@@ -20,6 +20,7 @@ LARGE_PIPE_BYTES = 1 << 20
 F_SETPIPE_SZ = 1031
 LONGEST_REST_S = 0.2
 LONGEST_HELD_LINE = 1 << 16
+LEAST_BUFFER_BYTES = 4000  # 4096, less what masking may hold back
 
 
 class Log:
@@ -37,9 +38,9 @@ class Log:
         self.error: OSError | None = None
         self._fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         self._size = 0
-        held, self._held = self._held, b""
-        if start or held:
-            self.write(start + held)
+        self._held = start + self._held
+        self.release()
+        self.ends_in_a_torn_line = False
 
     def take_up_again(self) -> None:
         """After its file has been replaced."""
@@ -47,19 +48,22 @@ class Log:
         self.reopen(os.path.dirname(self.path), b"")
         self._size = os.fstat(self._fd).st_size
 
-    def hold_back_unfinished_line(self) -> None:
-        end = disk.read_before(self.path, self._size, LONGEST_HELD_LINE)
-        whole = max(end.rfind(b"\n"), end.rfind(b"\r")) + 1
-        if whole < len(end) and (whole or len(end) == self._size):
-            self._held = end[whole:]
-            os.ftruncate(self._fd, self._size - len(self._held))
-        self.close()
+    def hold(self) -> None:
+        """Keeps what comes for the next file, unless it is released."""
+        self._is_holding = True
+
+    def release(self) -> None:
+        held, self._held, self._is_holding = self._held, b"", False
+        if held:
+            self.write(held)
 
     def write(self, data: bytes, *also_to: int) -> None:
         self.grown_at = time.monotonic()
-        if self._fd < 0:
+        if self._fd < 0 or self._is_holding:
             self._held += data
             return
+        # A full buffer is written wherever it ends. A progress bar comes in smaller parts.
+        self.ends_in_a_torn_line = len(data) >= LEAST_BUFFER_BYTES and data[-1] not in b"\r\n"
         self._size += len(data)
         for fd in (self._fd, *also_to):
             try:

@@ -41,15 +41,13 @@ class Turn(Run):
             job.limit_job("the start", job.workload["share"]["start_s"])
             self._survey()
             common.handover.lay_out()
-            if job.workload[
-                "services"
-            ]:  # Their ports are held on other nodes for as long as `setup`'s daemons live.
+            if job.workload["services"]:  # What holds their ports on other nodes is spared with `setup`.
                 self.launcher.shared_env.update(self.launcher.addresses.variables())
             common.holdings, common.survey_warnings = self.holdings, list(job.warnings)
             self._watch_patterns()
             self._run_steps(of_setup=True)
             common.setup, common.of_setup = self._setup_results(), job.loop.spare(by_marker=False)
-            common.handover.note_setup(self._own_logs)
+            common.handover.note_start(self._own_logs, is_setup=True)
         else:
             self._take_over()
         if not common.is_up:
@@ -60,7 +58,7 @@ class Turn(Run):
         common, job = self._common, self.job
         job.warnings += common.survey_warnings
         self.steps[: len(common.setup or ())] = common.setup or ()
-        common.handover.seed(with_services=common.is_up or bool(common.hopeless))
+        common.handover.begin_turn(with_services=common.is_up or bool(common.hopeless))
         if job.visits:
             job.warnings.append(
                 "someone had entered an earlier shard of this allocation with `slurmgate shell`"
@@ -122,19 +120,21 @@ class Turn(Run):
         if self.may_go_on() and self._has_started:
             lifecycle.attempt(job, lambda: self.launcher.stop_everything(GRACE_S))
             lifecycle.attempt(job, self._hear_services_out)
-            keeps_services = self.may_go_on() and self._are_services_fit()
+            if self.may_go_on() and self._may_keep_services():
+                lifecycle.attempt(job, common.handover.end_turn)
+                keeps_services = self._do_services_answer()
             if job.loop.workload():
                 job.warnings.append("a process could not be killed, so the allocation was given up")
                 self._goes_on = False
         if not self.may_go_on():
             common.of_setup = None
         elif keeps_services:
-            common.handover.hold_back_unfinished_lines()
             return
+        common.handover.reopen_turn()
         lifecycle.attempt(job, self._take_down)
-        lifecycle.attempt(job, common.handover.collect)
         if self._goes_on and not self._has_started and not common.hopeless:
             self._note_failed_start()
+        lifecycle.attempt(job, common.handover.end_turn)
 
     def may_go_on(self) -> bool:
         failure, loop = self.job.failure, self.job.loop
@@ -149,7 +149,7 @@ class Turn(Run):
         self._common.handover.collect()
         self._match_once_more()
 
-    def _are_services_fit(self) -> bool:
+    def _may_keep_services(self) -> bool:
         common, failure = self._common, self.job.failure
         common.failed_tries = common.failed_tries + 1 if failure else 0
         if common.services is None:
@@ -158,7 +158,16 @@ class Turn(Run):
             return False
         if failure and (failure["kind"] not in _LEAVE_SERVICES_FIT or failure["log"] not in self._own_logs):
             return False
-        job = self.job
+        if log := common.handover.torn_log():  # Half a number would be read as a result.
+            self.job.warnings.append(
+                f"{log} ends in the middle of a line, so the next shard gets a new start. Flush each line"
+            )
+        return not log
+
+    def _do_services_answer(self) -> bool:
+        common, job = self._common, self.job
+        if common.services is None:
+            return True
         job.checks[:] = [common.services.check]
         job.limit_job("the job", None)
         job.note_activity()
