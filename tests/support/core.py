@@ -49,10 +49,12 @@ class Core:
         for entry in entries:
             self.tell(entry)
 
-    def intend(self, shards="a", excluded=(), endings=None):
+    def intend(self, shards="a", excluded=(), endings=None, tasks=None):
         tries = [(name, len(self.state.shards[name].tries) + 1) for name in shards]
         name = batch_name("sg-0123456789ab", shards, 1, tries[0][1])
-        self.log(Intended(name, "p", 1, self.mode.value, tries, self.now, list(excluded), endings))
+        self.log(
+            Intended(name, "p", 1, self.mode.value, tries, self.now, list(excluded), endings, tasks=tasks)
+        )
         return self.state.batches[name]
 
     def submit(self, shards="a", job="7", **keywords):

@@ -58,7 +58,7 @@ def how_it_was_lost(state: PoolState, live: LiveTry) -> str | None:
         return "put the job back in the queue after it had started"
     if not state.is_slurm or _has_own_verdict(live) or live.slurm.over_at is None:
         return None
-    if live.follows and not live.started:
+    if sharing.was_left_waiting(live):
         return None
     if live.waited_s < _wait_without_result(state, live):
         return None
@@ -154,18 +154,18 @@ def _wait_without_result(state: PoolState, live: LiveTry) -> float:
         return _KILL_WAIT_S if is_ending else pool["outage_timeout_s"]
     if not state.is_slurm:
         return 0.2
+    if sharing.is_result_late(live):
+        return max(pool["file_wait_s"], FENCE_S if needs_fence(state, live) else 0)
     if needs_fence(state, live):
         # No retry follows in a run that is stopping, and a later attempt has a fence of its own.
         may_run_on = live.started and not live.agent.announced_end and not state.stopping
         return FENCE_S if may_run_on else _OBEY_S
-    if live.follows and not live.started:  # A look for its claim comes next.
-        return 0.0
     if final is None and not live.abort.error:
         if slurm.accounting_lags and not _has_vanished(state, live):
             return min(_ACCOUNTING_LAG_S, pool["outage_timeout_s"])
         wait_s = pool["file_wait_s"] if live.has_agent else _FIRST_SECONDS_S
         return max(wait_s, _BACKLOG_S) if slurm.accounting_was_silent else wait_s
-    if not live.has_agent:
+    if not live.has_agent or sharing.was_left_waiting(live):  # A look for its claim comes next.
         return 0.0
     if final and final.state == "TIMEOUT" and not live.abort.error:  # The blame depends on its last words.
         return pool["file_wait_s"]

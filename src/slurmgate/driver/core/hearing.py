@@ -44,6 +44,8 @@ def _as_turns_come(state: PoolState) -> Iterator[LiveTry]:
 
 def result_read(state: PoolState, event: ResultRead, now: float) -> list[Action]:
     live, agent, actions = event.live, event.live.agent, list[Action]()
+    if live.turns and "turn" not in event.result:  # It is damaged, and may have told of a kill for memory.
+        return actions
     # Until Slurm has let go of a script that asked to be requeued, its result is only that of one run.
     may_run_again = live.batch.mode is LaunchMode.SCRIPT and not live.abort.error and not live.slurm.released
     if may_run_again and REQUEUE_ASKED in event.result["files"]:

@@ -91,8 +91,9 @@ def owed(state: PoolState, entry: Owed, now: float) -> None:
 def seen(state: PoolState, entry: Seen, now: float) -> None:
     rows = [JobStatus(**{**row, "job": JobRef(*row["job"])}) for row in entry.rows]
     batch = state.batches.get(entry.name)
-    for live in batch.tries if batch else ():
-        live.slurm.remember(row for row in rows if live.batch.size == 1 or row.job.task == live.index)
+    for live in batch.current if batch else ():
+        if not live.has_handed_on:
+            live.slurm.remember(row for row in rows if live.batch.size == 1 or row.job.task == live.index)
 
 
 def aborted(state: PoolState, entry: Aborted, now: float) -> None:
@@ -132,8 +133,8 @@ def _record(state: PoolState, shard: Shard, entry: Recorded, now: float) -> None
     if live := shard.live:
         if live.state is TryState.COLLECTING and live.lacks_release:
             live.batch.lingers = state.lingering = True
-        if live.turns:
-            live.turns.has_begun |= entry.try_["run_s"] > 0
+        if live.turns and entry.try_["run_s"] > 0:
+            live.turns.reach(live)
         _take_out(state, live, Transition.RECORD)
     else:  # The entry of its intent is lost.
         _stop_waiting(state, shard)

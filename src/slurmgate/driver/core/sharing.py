@@ -59,11 +59,23 @@ def shorten(tries: Sequence[LiveTry], refusal: str) -> bool:
     return True
 
 
+def was_left_waiting(live: LiveTry) -> bool:
+    """As far as its signals show. In a job that has not begun, every try fares like the first."""
+    return bool(live.turns and 0 < live.turns.reached <= live.place)
+
+
+def is_result_late(live: LiveTry) -> bool:
+    """It may say that the try had ended long before whatever befell the job."""
+    # The watchdog announces the end of an agent that was killed, which leaves none.
+    has_ended = live.agent.announced_end and not (live.final and live.final.state == "FAILED")
+    return bool(live.turns and not live.agent.result and (has_ended or live.was_followed))
+
+
 def settle(state: PoolState, ripe: Sequence[LiveTry]) -> tuple[list[LiveTry], list[Action]]:
     """Those that are to be judged, and what is to be done about the rest."""
     judged, unseen, returned = (list[LiveTry]() for _ in range(3))
     for live in ripe:
-        if live.turns is None or live.started:
+        if live.turns is None or live.started or live.was_followed:
             judged.append(live)
         elif not live.is_unclaimed:
             unseen.append(live)

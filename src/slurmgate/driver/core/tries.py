@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -66,7 +67,14 @@ class Turns:
     )  # the one whose turn it is, after any that have ended
     later: deque[LiveTry] = field(default_factory=deque)
     slurm: SlurmView = field(default_factory=SlurmView)
-    has_begun: bool = False
+    reached: int = 0  # how many it is known to have come to
+
+    @property
+    def has_begun(self) -> bool:
+        return self.reached > 0
+
+    def reach(self, live: LiveTry) -> None:
+        self.reached = max(self.reached, live.place + 1)
 
     def call_next(self) -> None:
         while self.later and (not self.current or self.current[-1].shows_an_end):
@@ -123,8 +131,8 @@ class Batch:
         """With `tasks`, the try's `index` is its place among them, and becomes that of its task."""
         self.tries.append(live)
         if tasks:
-            place, live.index = live.index, tasks[live.index]
-            live.follows = place > 0 and tasks[place - 1] == live.index
+            at, live.index = live.index, tasks[live.index]
+            live.place = at - bisect_left(tasks, live.index)
             live.turns = turns = self.turns.get(live.index) or self.turns.setdefault(live.index, Turns())
             live.slurm = turns.slurm
             turns.size += 1
@@ -196,7 +204,7 @@ class LiveTry:
     looked: Looked | None = None  # what the last look found
     notes: Notes = field(default_factory=Notes)
     turns: Turns | None = None
-    follows: bool = False  # another try has its turn in the same job first
+    place: int = 0  # how many tries have their turn in the same job first
     is_unclaimed: bool = False  # its job is over, and never came to it
 
     def move(self, transition: Transition) -> None:
@@ -206,7 +214,8 @@ class LiveTry:
     def advance(self) -> None:
         self.move_on()
         if self.turns:
-            self.turns.has_begun |= self.started
+            if self.started:
+                self.turns.reach(self)
             self.turns.call_next()
 
     def move_on(self) -> None:
@@ -224,6 +233,15 @@ class LiveTry:
     def shows_an_end(self) -> bool:
         announced = self.agent.announced_end and self.has_agent
         return bool(announced or self.agent.result or self.abort.error or self.slurm.over_at is not None)
+
+    @property
+    def follows(self) -> bool:
+        return self.place > 0
+
+    @property
+    def was_followed(self) -> bool:
+        """A later try has begun, so this one's result was written, whether or not it shows."""
+        return bool(self.turns and self.turns.reached > self.place + 1)
 
     @property
     def has_handed_on(self) -> bool:

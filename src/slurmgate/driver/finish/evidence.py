@@ -22,6 +22,11 @@ _STARTED_AGAIN = make_error(
     ErrorType.JOB_LOST,
     "Slurm started the job a second time, as it can after a crash of the controller",
 )
+_UNREADABLE_TURN = make_error(
+    "collect",
+    ErrorType.JOB_STATUS_UNKNOWN,
+    "the shared job went on to the next shard, but this one's result was not readable within file_wait",
+)
 _SUBMITTED = re.compile(r"(?m)^Submitted batch job (\d+)", re.ASCII)
 _REQUEUE_DISABLED = re.compile(r"Requested operation is presently disabled for job ([\d_]+)")
 
@@ -49,7 +54,7 @@ def evidence_of(
         follows=live.follows,
         disk_full=live.looked is not None and live.looked.is_full,
         requeued=live.slurm.requeued,
-        imposed=live.abort.error,
+        imposed=_UNREADABLE_TURN if live.was_followed and not live.agent.result else live.abort.error,
         is_all_submitted=live.batch.mode is not LaunchMode.COMMAND or live.slurm.is_all_submitted,
         logs=logs,
         noted_failure=noted_failure,
