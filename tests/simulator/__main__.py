@@ -18,6 +18,7 @@ from pathlib import Path
 from simulator.faults import FAULTS
 from simulator.order import has_order
 from simulator.run import Run, print_trace
+from simulator.sharing import has_sharing
 
 IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
@@ -33,6 +34,7 @@ def main():
     parser.add_argument("--first-seed", type=int, default=1)
     parser.add_argument("--without", action="append", default=[], choices=FAULTS, metavar="KIND")
     parser.add_argument("--ordered", action="store_true", help="only the seeds whose sweeps have an order")
+    parser.add_argument("--shared", action="store_true", help="only the seeds whose shards share jobs")
     parser.add_argument("--stop-at-first", action="store_true")
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument(
@@ -50,9 +52,9 @@ def main():
         tempfile.TemporaryDirectory(dir=IN_MEMORY) as folder,
         multiprocessing.Pool(arguments.processes) as pool,
     ):
-        seeds = filter(
-            has_order if arguments.ordered else lambda _: True, itertools.count(arguments.first_seed)
-        )
+        seeds = itertools.count(arguments.first_seed)
+        seeds = filter(has_order, seeds) if arguments.ordered else seeds
+        seeds = filter(has_sharing, seeds) if arguments.shared else seeds
         seeds = itertools.islice(seeds, arguments.faults)
         for seed, broken, faults, started in pool.imap(partial(play, folder, kinds), seeds):
             struck, runs, workloads, failed = (

@@ -9,6 +9,7 @@ SEPARATOR = "\x1f"
 QUICK_S = 0.02
 AWAY = "Unable to contact slurm controller (connect failure)"
 TIMED_OUT = "Socket timed out on send/recv operation"
+TOO_LONG = "Requested time limit is invalid (missing or exceeds some limit)"
 
 
 class Commands:
@@ -41,6 +42,8 @@ class Commands:
         tasks = range(int(first), int(last) + 1) if first else [None]
         if self._slurm.is_over_limit(len(tasks)):
             return 1, "sbatch: error: QOSMaxSubmitJobPerUserLimit\n"
+        if self._slurm.longest_min and int(options.get("time", 0)) > self._slurm.longest_min:
+            return 1, f"sbatch: error: Batch job submission failed: {TOO_LONG}\n"
         excluded = options.get("exclude", "").split(",")
         job = self._slurm.submit(options["job-name"], script, tasks, excluded, is_held="hold" in options)
         return 0, f"{job}\n"

@@ -26,6 +26,7 @@ class Workload:
     ended_at: float | None = None
     is_complete: bool = False  # it got to its own end
     is_harmed: bool = False  # by a fault of the cluster's
+    has_handed_on: bool = False  # its shared job was to go on to the next
     n: int | None = None
     needs: dict[int, str] = field(default_factory=dict)  # by `n`: the folder whose output it was given
 
@@ -113,21 +114,39 @@ class BareScript(Script):
 
 class Agent(Script):
     _folder = None
+    _later = None  # with `share`: the folders of the tries whose turn is to come
+    _has_had_a_failure = False
 
     def _begin(self):
+        task = self._job.task or 0
         try:
-            folder = Path(os.fsdecode((self._batch / "tasks").read_bytes().split(b"\0")[self._job.task or 0]))
+            folder = Path(os.fsdecode((self._batch / "tasks").read_bytes().split(b"\0")[task]))
+            if (turns := self._batch / f"turns-{task}").exists():
+                self._later = list(map(Path, turns.read_text().split("\0")[1:]))
+        except OSError:
+            return self._exit(EXIT_NOT_STARTED)
+        self._began_at = self._job.started_at
+        return self._take(folder)
+
+    def _take_next(self):
+        folder, self._began_at = self._later.pop(0), self._world.now
+        return self._exit(EXIT_NOT_STARTED) if (folder / "stop").exists() else self._take(folder)
+
+    def _take(self, folder):
+        try:
             config = json.loads((folder / "config.json").read_bytes())
-            if (self._batch / "stop").exists() or self._site.share_is_full:
+            is_given_away = config["launch"].get("batch", self._batch.name) != self._batch.name
+            if (self._batch / "stop").exists() or self._site.share_is_full or is_given_away:
                 return self._exit(EXIT_NOT_STARTED)
             with open(folder / "claim", "x") as claim:
                 json.dump({"schema_version": 1, "job_id": self._job.id, "batch": self._batch.name}, claim)
         except OSError:
             return self._exit(EXIT_NOT_STARTED)
         self._folder, self._launch, self._files = folder, config["launch"], {}
+        self._site.claims.add((self._batch.name, str(folder).partition("/shards/")[2]))
         self._lease, self._lease_heard_at = None, self._world.now
         self._write(Path(self._launch["signal"] + ".started"))
-        self._watch()
+        self._watch(self._folder)
         if self.is_alive:
             attempt = int(folder.parent.name.removeprefix("attempt-"))
             self._work(config["shard"], attempt, str(folder), self._site.fate_of(config["point"]["n"]))
@@ -138,9 +157,11 @@ class Agent(Script):
                 )
         return None
 
-    def _watch(self):
+    def _watch(self, folder):
+        if folder is not self._folder:
+            return None
         try:
-            if any("stop" in os.listdir(folder) for folder in (self._folder, self._batch)):
+            if any("stop" in os.listdir(one) for one in (folder, self._batch)):
                 return self._finish("stopped")
             lease = (self._batch / "lease").read_bytes()
         except FileNotFoundError:
@@ -150,15 +171,18 @@ class Agent(Script):
         if self._world.now - self._lease_heard_at > self._launch["lease_s"]:
             self.harm()
             return self._finish("lease")
-        return self._after(2, self._watch)
+        return self._after(2, lambda: self._watch(folder))
 
     def _hear_term(self):
-        self._finish("signal", 143) if self._folder else self._exit(143)
+        if self._folder:
+            self._finish("signal", 143)
+        else:
+            self._exit(143 if self._later is None else EXIT_NOT_STARTED)
 
     def _complete(self):
         workload = self._workload
         if workload.fate == MEETS_A_STALE_FILE_ONCE and self._launch["try_number"] == 1:
-            self.harm()
+            workload.is_harmed = True
             self._leave("run.log", STALE + "\n")
             return self._finish("exit", 1)
         workload.is_complete = True
@@ -184,15 +208,25 @@ class Agent(Script):
             "schema_version": 1,
             "job_id": self._job.id,
             "nodes": [self._job.node],
-            "started_at": self._job.started_at,
-            "duration_s": self._world.now - self._job.started_at,
+            "started_at": self._began_at,
+            "duration_s": self._world.now - self._began_at,
             "failure": kind and failure,
             "steps": [step | {"start_s": 0, "duration_s": 0}],
             "environment": {},
             "files": self._files,
         }
+        goes_on = bool(self._later) and kind in (None, "exit") and not (kind and self._site.share_is_full)
+        if self._later is not None:
+            result["turn"] = {"goes_on": goes_on, "start": 1, "start_s": 0, "out_of_memory": False}
+            result["turn"]["follows_a_failure"] = self._has_had_a_failure
+            self._has_had_a_failure |= bool(kind)
         self._write(self._folder / "result.json", json.dumps(result))
         if not self._site.share_is_full:
             self._write(Path(self._launch["signal"] + ".done"))
         self._world.note(f"node: {self._job.id} ends with {kind or 'success'}")
-        self._exit(1 if code is None else code)
+        if not goes_on:
+            return self._exit(1 if code is None else code)
+        workload, self._workload, self._folder = self._workload, None, None
+        workload.ended_at, workload.has_handed_on = self._world.now, True
+        workload.is_harmed = not workload.is_complete  # What befalls the job is no longer its concern.
+        return self._after(self._world.chance.choice([0.001, 0.001, 1]), self._take_next)

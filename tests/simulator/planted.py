@@ -24,6 +24,7 @@ class Bug(NamedTuple):
     right: str
     wrong: str
     only: str | None = None  # the one kind of fault to strike with, where the bug is too rare among all
+    is_of_sharing: bool = False
 
 
 BUGS = [
@@ -107,6 +108,27 @@ BUGS = [
         ' and not planned.get("allow_failure")',
         "",
     ),
+    Bug(
+        "a shard whose turn never came spends a try",
+        "driver/core/sharing.py",
+        "return live.turns.has_begun and not is_cancelled",
+        "return False",
+        is_of_sharing=True,
+    ),
+    Bug(
+        "a shard that has handed on is judged by its job's end",
+        "driver/core/hearing.py",
+        "live.slurm, live.abort = SlurmView(), Abort()",
+        "pass",
+        is_of_sharing=True,
+    ),
+    Bug(
+        "a shard that has claimed its turn is submitted again",
+        "driver/watch/monitor.py",
+        "found = set(context.host.existing(paths.values()))",
+        "found = set()",
+        is_of_sharing=True,
+    ),
 ]
 
 
@@ -117,6 +139,7 @@ def hunt(bug):
         path.write_text(path.read_text().replace(bug.right, bug.wrong))
         argv = [sys.executable, "-m", "simulator", "--faults", str(MOST_FAULTS), "--stop-at-first"]
         argv += [f"--without={kind}" for kind in FAULTS if bug.only not in (None, kind)]
+        argv += ["--shared"] * bug.is_of_sharing
         env = os.environ | {"PYTHONPATH": f"{folder}:{Path(__file__).parent.parent}"}
         said = subprocess.run(argv, env=env, stdout=subprocess.PIPE, text=True, check=False).stdout
     return next((line for line in said.splitlines() if line.startswith("seed ")), None)

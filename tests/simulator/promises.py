@@ -2,9 +2,10 @@
 
 import json
 from collections import defaultdict
+from functools import partial
 from itertools import pairwise
 
-from simulator import order
+from simulator import order, sharing
 from simulator.node import EXITS_6, SCORES_TOO_LOW
 
 _TRUTH = {EXITS_6: "JobFailed", SCORES_TOO_LOW: "CheckFailed"}
@@ -24,6 +25,7 @@ def broken(run, ended_at):
         *(text for record in records.values() for text in _untrue(run, record)),
         *_without_verdict(run, list(latest.values())),
         *(order.broken(run, records.values(), latest.values(), _has_passed) if run.order else ()),
+        *(sharing.broken(run, records.values(), partial(_truth, run)) if run.sharing else ()),
         *_twice(run),
         *_orphaned(run, ended_at),
     ]

@@ -10,6 +10,7 @@ from simulator.faults import FAULTS
 from simulator.node import EXITS_6, MEETS_A_STALE_FILE_ONCE, PASSES, SCORES_TOO_LOW
 from simulator.order import Order, has_order
 from simulator.seams import simulated
+from simulator.sharing import Sharing, has_sharing
 from simulator.site import Site
 from simulator.world import Process
 from slurmgate.cli.main import exit_code_of
@@ -34,6 +35,10 @@ class Run:
         self.has_workdir = self.is_ssh or chance.random() < 0.5
         self.is_script = chance.random() < 0.2
         self.shards = chance.randint(2, 6)
+        self.sharing = Sharing(seed) if has_sharing(seed) and not self.is_script else None
+        if self.sharing:
+            self.shards, site.slurm.longest_min = self.sharing.shards, self.sharing.longest_min
+            self.kinds += [kind for kind in self.kinds if kind == "preempt"] * 4  # It seldom finds a job.
         site.slurm.accounting = {} if chance.random() < 0.8 else None
         site.slurm.most_submitted = None if self.is_script else chance.choice([None, None, 3])
         site.file_lag_s = chance.choice([0, 3, 15])
@@ -99,6 +104,8 @@ class Run:
         if self.order:
             suite["pools"] = dict.fromkeys(self.order.pools, pool)
             suite["jobs"] = {name: job | keys for name, keys in self.order.jobs.items()}
+        if self.sharing:
+            suite["jobs"] = {name: self.sharing.applied_to(job) for name, job in suite["jobs"].items()}
         (self.site.project / "slurmgate.yaml").write_text(json.dumps(suite))
         (self.site.project / "job.sh").write_text(f"#!/bin/bash\n#SBATCH --array=0-{self.shards - 1}\nwork\n")
 

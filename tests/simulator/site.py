@@ -38,6 +38,7 @@ class Site:
         self.sbatch_runs_in = set()  # the folders whose receipt is locked
         self.listings = []  # when the controller answered, and which process
         self.workloads = []  # each that has ever started
+        self.claims = set()  # each submission, and a try that a job of it has claimed
         self.slurm = Slurm(self, accounting=accounting, memory_s=memory_s)
         self.fates = [PASSES]
 

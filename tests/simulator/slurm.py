@@ -53,6 +53,7 @@ class Slurm:
         self.memory_s = memory_s
         self.accounting = {} if accounting else None
         self.most_submitted = None
+        self.longest_min = None
         self.down = Counter()  # by node: the faults that keep it so
         self.drained = None  # a node that was sent a job id which it still held
         self._forgotten = set()  # node and id
