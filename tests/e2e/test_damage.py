@@ -36,6 +36,10 @@ def array(project):
     return suite_job(project, shards=2)
 
 
+def shared(project):
+    return suite_job(project, shards=2, share=["n"])
+
+
 def execute(project):
     project.job("bash work.sh", IMPATIENT, retry=0, **every_format(project))
     project.call("plan", "--manifest", project.root / "plan.json").expect(0)
@@ -123,6 +127,18 @@ def a_step_or_rank_of_the_result(run, chance):
     return f"steps {result['steps']}", True
 
 
+def the_turn_of_a_result(run, chance):
+    """It alone would tell of a kill for memory."""
+    path = chance.choice(_own(run, "result.json"))
+    result = json.loads(path.read_text())
+    turn = result.pop("turn")
+    key = chance.choice(sorted(turn))
+    short = {name: value for name, value in turn.items() if name != key}
+    damaged = chance.choice([{}, *({"turn": one} for one in (None, [], short, turn | {key: "no"}))])
+    path.write_text(json.dumps(result | damaged))
+    return f"{path} with {damaged}", True
+
+
 def a_whole_try(run, chance):
     folder = chance.choice(_own(run, "result.json")).parent
     shutil.rmtree(folder)
@@ -159,11 +175,13 @@ UNDER_THE_AGENT = [an_output, the_result, a_step_or_rank_of_the_result, a_whole_
 WITH_CHECKS = [an_output_before_it_was_counted] * 3
 MODES = [
     ("local", suite_job, UNDER_THE_AGENT + WITH_CHECKS),
+    ("local", shared, [*UNDER_THE_AGENT, an_output_before_it_was_counted, the_turn_of_a_result]),
     ("local", execute, UNDER_THE_AGENT + WITH_CHECKS),
     ("local", nested, [*UNDER_THE_AGENT, the_inner_record]),
     ("slurm", suite_job, UNDER_THE_AGENT + WITH_CHECKS),
     ("slurm", array, UNDER_THE_AGENT + WITH_CHECKS),
     ("ssh", suite_job, UNDER_THE_AGENT + WITH_CHECKS),
+    ("ssh", shared, UNDER_THE_AGENT + WITH_CHECKS + [the_turn_of_a_result] * 3),
     ("slurm", script, UNDER_THE_AGENT),
     ("slurm", submit, [the_result, a_step_or_rank_of_the_result, a_task, the_bookkeeping, *WITH_CHECKS]),
     ("slurm", array_script, [a_task, the_bookkeeping]),
@@ -187,14 +205,13 @@ def evidence(records):
     ]
 
 
+def _marks(pool, launch):
+    return [] if pool == "local" else [pytest.mark.cluster] + [pytest.mark.heavy] * (launch is shared)
+
+
 @pytest.mark.parametrize(
     ("pool", "launch", "damages"),
-    [
-        pytest.param(
-            *mode, id=f"{mode[0]}-{mode[1].__name__}", marks=[pytest.mark.cluster] * (mode[0] != "local")
-        )
-        for mode in MODES
-    ],
+    [pytest.param(*mode, id=f"{mode[0]}-{mode[1].__name__}", marks=_marks(*mode[:2])) for mode in MODES],
 )
 def test_no_damage_leaves_a_pass_without_what_was_owed(request, pool, launch, damages):
     project, chance = request.getfixturevalue(pool), random.Random(f"{SEED} {pool} {launch.__name__}")

@@ -42,6 +42,7 @@ class Tally:
     shards: int = 0
     tries: int = 0
     in_arrays: int = 0
+    in_shared_jobs: int = 0
 
 
 class Round:
@@ -51,6 +52,7 @@ class Round:
         self.project.env |= cluster.env
         self.project.wrap("ssh", 'echo $$ > $STATE/ssh.pid; exec $REAL "$@"')
         pool = {"arrays": chance.random() < 0.7, "max_jobs": chance.choice([3, 6, 20]), "file_wait": "5s"}
+        self.shares = tally.rounds % 3 == 1
         self.project.job(
             WORKLOAD,
             pool=pool,
@@ -58,6 +60,7 @@ class Round:
             gpus=4,
             retry={"max": 20, "wait": "0s"},
             metrics=[{"regex": r"n=(?P<n>\d+)"}],
+            **({"share": {"axes": ["n"], "max": chance.choice([3, 5])}} if self.shares else {}),
         )
         self.driver = None
         self.repairs = []
@@ -197,6 +200,7 @@ class Round:
         self.tally.shards += SHARDS
         tries = [one for record in records for one in record["tries"]]
         self.tally.tries += len(tries)
+        self.tally.in_shared_jobs += len(tries) * self.shares
         self.tally.in_arrays += sum("_" in (one["slurm_job_id"] or "") for one in tries)
 
     def _check_verdict(self, record, marks):
@@ -236,7 +240,8 @@ def main():
     finally:
         cluster.down()
     print(f"{tally.faults.total()} faults in {tally.rounds} runs: {dict(tally.faults.most_common())}")
-    print(f"{tally.shards} shards, {tally.tries} tries ({tally.in_arrays} in arrays); no promise was broken")
+    where = f"{tally.in_arrays} in arrays, {tally.in_shared_jobs} in shared jobs"
+    print(f"{tally.shards} shards, {tally.tries} tries ({where}); no promise was broken")
 
 
 if __name__ == "__main__":

@@ -66,7 +66,7 @@ class Caught:
         if project.cluster:
             project.await_empty_queue()
         if project.kind == "local" or self.files("**/try-1/submit.log"):
-            wait_for(lambda: any(project.out.glob("work/signals/*.done")), "the agent's end")
+            wait_for(lambda: len([*project.out.glob("work/signals/*.done")]) >= shards, "the agent's end")
         for folder in self._folders:
             shutil.copytree(folder, folder.with_suffix(".kept"), symlinks=True)
 
