@@ -9,17 +9,18 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from slurmgate.errors import InputError
-from slurmgate.suite import rules, testlists
+from slurmgate.suite import testlists
 from slurmgate.suite.compose.includes import Sources
 from slurmgate.suite.compose.points_file import ListedPoints, read_points
 from slurmgate.suite.compose.templates import Templates, without_nulls
-from slurmgate.suite.conditions import mistyped_values
 from slurmgate.suite.document import Node, Table, Text, is_absent, one_or_more
 from slurmgate.suite.fields import Reading, Section
 from slurmgate.suite.problems import Place, Problems, quote, suggest
+from slurmgate.suite.rules import faults as rules
+from slurmgate.suite.rules.conditions import mistyped_values
+from slurmgate.suite.rules.sharing import share_warnings
 from slurmgate.suite.sections import Header, Job, Pool
 from slurmgate.suite.setting import Setting
-from slurmgate.suite.sharing import share_warnings
 
 MAX_NAME_LENGTH = 100
 BUILT_IN_POOLS = ("local", "slurm")

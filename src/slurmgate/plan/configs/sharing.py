@@ -8,8 +8,8 @@ from slurmgate.model.assignment import Sharing
 from slurmgate.model.config import ShardConfig
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.plan.scope import Scope
+from slurmgate.suite.rules.sharing import differing, differing_files
 from slurmgate.suite.sections import Job, Pool
-from slurmgate.suite.sharing import differing, differing_files
 
 MOST_TURNS = 10_000
 _OWN_KEYS = ("env", "files", "steps", "resources", "stall_s", "fail_on", "cases", "power", "share")

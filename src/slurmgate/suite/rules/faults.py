@@ -8,10 +8,10 @@ from typing import Any
 from slurmgate.suite.document import Text
 from slurmgate.suite.matrix import exclude_faults, variables_of
 from slurmgate.suite.problems import Place, quote, suggest
+from slurmgate.suite.rules.sharing import setup_faults, share_faults
 from slurmgate.suite.sections import Check, Job, Pool, Priority, Signature
 from slurmgate.suite.services.faults import layout_faults, pool_address_faults
 from slurmgate.suite.setting import MATRIX_NAME, Setting, variables_in
-from slurmgate.suite.sharing import setup_faults, share_faults
 
 Faults = Iterator[tuple[Place, str]]
 
