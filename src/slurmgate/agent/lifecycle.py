@@ -68,7 +68,9 @@ class _Porch:
 
     def _result_so_far(self) -> AgentResult:
         run = self._run
-        return _result(run, run.finished_files(), run.case_files(), run.job.masker.mask_text)
+        return _result(
+            run, run.progress.finished_files(), run.progress.case_files(), run.job.masker.mask_text
+        )
 
     def _open(self) -> Door:
         from .shell.door import Door
@@ -164,8 +166,11 @@ def _end(run: Run) -> int:
 def _write_result(run: Run) -> None:
     job = run.job
     disk.open_up(job.folder)
-    run.drop_progress()
-    finished, case_files = run.finished_files(), run.case_files()  # before masking rewrites any
+    run.progress.drop_note()
+    finished, case_files = (
+        run.progress.finished_files(),
+        run.progress.case_files(),
+    )  # before masking rewrites any
     renamed = _mask_result_files(job) if job.masker else {}
     result = _result(run, finished, case_files, lambda name: renamed.get(name, name))
     run.complete(result)
@@ -204,8 +209,8 @@ def _result(
         result["finished_files"] = list(map(shown, finished))
     if job.visits:
         result["entered"] = True
-    if run.hold:
-        result["hold"] = run.hold
+    if run.progress.hold:
+        result["hold"] = run.progress.hold
     if job.failure:
         job.failure["message"] = job.masker.mask_text(job.failure["message"])
     return result

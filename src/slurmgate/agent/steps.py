@@ -5,26 +5,25 @@ from __future__ import annotations
 import os
 import time
 
-from . import disk, jsonio
 from .commands import commands_of, step_command
 from .failures import CODES_OF_ENDING_SIGNALS, Ended
 from .launch.tasks import GRACE_S, Task
 from .node import holdings, survey
+from .progress import Progress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable
 
     from .fail_on.patterns import Patterns
     from .failures import Exit
     from .launch.launcher import Launcher
-    from .protocol import AgentResult, BatchScript, Failure, Hold, Holdings, ProgressNote, Step, StepResult
+    from .protocol import AgentResult, BatchScript, Failure, Hold, Holdings, Step, StepResult
     from .services.replicas import Services
 
 FINAL_MATCH_WAIT_S = 60.0
 SERVICE_GRACE_S = 3.0
 FOLLOWED_KINDS = ("exit", "time_limit", "stall", "pattern", "service", "cases", "launch")
-COMPARED_BYTES, MOST_COMPARED_FILES = 4096, 1000
 
 
 class Run:
@@ -50,14 +49,9 @@ class Run:
             if "when" in step:
                 result["when"] = step["when"]
         self.later_files: list[str] = []  # made by the steps that followed a failure
-        self.hold: Hold | None = None
+        self.progress = Progress(job, self.steps)
         self.is_foregone = False  # it only repeats an earlier try's failure, and has nothing to show
-        self._case_files: list[str] | None = None
-        self._before_cases: set[tuple[str, int, int]] | None = None  # until the next step begins
-        self._has_noted_failure = False
         self._reached = -1  # the position of the step in hand
-        self._left_by_passed_steps: set[tuple[str, int, int]] = set()
-        self._result_ends: dict[str, tuple[int, bytes, str]] = {}  # size, last bytes, and the step
         self._patterns: Patterns | None = None
         self._patterns_ever: Patterns | None = None  # The steps after a failure are not watched.
         self._services: Services | None = None
@@ -71,12 +65,12 @@ class Run:
         failure, has_begun = self.job.failure, self._reached >= 0 or self._services
         left = [at for at, step in enumerate(self.steps) if at > self._reached and "when" in step]
         if failure and failure["kind"] in FOLLOWED_KINDS and has_begun and left:
-            before = self._files()
-            self._note_progress(failure, before)
+            before = self.progress.files()
+            self.progress.note(failure, before)
             try:
                 self._follow(failure, left)
             finally:
-                self.later_files = sorted(self._files() - before)
+                self.later_files = sorted(self.progress.files() - before)
 
     def stop(self) -> None:
         try:
@@ -95,8 +89,8 @@ class Run:
 
     def note_hold(self, hold: Hold) -> None:
         """From here on, nothing that is printed counts, and the failure outlasts a node that dies."""
-        self.hold, self._patterns = hold, None
-        self._note_progress(self.job.failure, self._files() - set(self.later_files))
+        self.progress.hold, self._patterns = hold, None
+        self.progress.note(self.job.failure, self.progress.files() - set(self.later_files))
 
     def _follow(self, failure: Failure, positions: list[int]) -> None:
         """Whatever becomes of these steps, the failure stands. Services that live are left to them."""
@@ -121,10 +115,6 @@ class Run:
                 if kind not in FOLLOWED_KINDS:
                     return
                 self.launcher.stop_command(name)
-
-    def _files(self) -> set[str]:
-        inside = len(self.job.path(""))
-        return {path[inside:] for path, _ in disk.files_below(self.job.folder)}
 
     def _run_until_a_failure(self) -> None:
         try:
@@ -151,79 +141,10 @@ class Run:
             self._run_step(step, self.steps[position])
             if self.job.failure:
                 return
-            if len(self.steps) > 1:
-                self._left_by_passed_steps = self._outputs()
-                self._warn_of_replaced_results(step["name"])
-                if self.steps[-1]["status"] != "passed":
-                    self._note_progress()
+            self.progress.after_passed_step(step["name"])
 
     def _has_other_nodes(self) -> bool:
         return self.job.allocation.on_slurm and len(self.job.allocation.nodes) > 1
-
-    def finished_files(self) -> list[str]:
-        if not (self.job.failure and self._left_by_passed_steps):
-            return []
-        return sorted(name for name, _, _ in self._left_by_passed_steps & self._outputs())
-
-    def case_files(self) -> list[str] | None:
-        """Those written during the step that answers the cases, if only as it was being stopped."""
-        if self._before_cases is None:
-            return self._case_files
-        return sorted(name for name, _, _ in self._outputs() - self._before_cases)
-
-    def _outputs(self) -> set[tuple[str, int, int]]:
-        inside = len(self.job.path(""))
-        files = disk.files_below(self.job.out)
-        return {(path[inside:], stat.st_size, stat.st_mtime_ns) for path, stat in files}
-
-    def _note_progress(self, failure: Failure | None = None, earlier_files: Iterable[str] = ()) -> None:
-        """Should the node die, this tells which steps had passed, and what had failed."""
-        job, files = self.job, {name: size for name, size, _ in self._left_by_passed_steps}
-        note: ProgressNote = {
-            "schema_version": disk.PROGRESS_VERSION,
-            "nodes": job.allocation.nodes,
-            "steps": self.steps,
-            "files": files,
-        }
-        if failure:
-            self._has_noted_failure = True
-            note["failure"] = {**failure, "message": job.masker.mask_text(failure["message"])}
-            note["earlier_files"] = sorted(earlier_files)
-        if self.hold:
-            self._has_noted_failure, note["hold"] = True, self.hold
-        if (case_files := self.case_files()) is not None:
-            note["case_files"] = case_files
-        for log in (f"{step['name']}.log" for step in self.steps if step["status"] == "passed"):
-            try:
-                files[log] = os.stat(job.path(log)).st_size
-            except OSError:
-                continue
-        if job.masker:
-            from .secrets.file_names import mask_names_in
-
-            mask_names_in(note, self._files(), job.masker)
-        try:
-            disk.write_atomically(job.path(disk.PROGRESS_NAME), jsonio.dumps(note).encode())
-        except OSError:  # The job may yet end well, or leave a result.
-            pass
-
-    def drop_progress(self) -> None:
-        """A noted failure stays, as the node may yet die before the result is written."""
-        if len(self.steps) > 1 and not self._has_noted_failure:
-            disk.remove(self.job.path(disk.PROGRESS_NAME))
-
-    def _warn_of_replaced_results(self, step: str) -> None:
-        """No failure: a warm-up or a conversion may well be meant to be replaced."""
-        for name, (size, end, writer) in list(self._result_ends.items()):
-            if disk.read_before(self.job.path(name), size, COMPARED_BYTES) != end:
-                del self._result_ends[name]
-                self.job.warnings.append(
-                    f"step {step} replaced or removed {name}, so what step {writer} wrote there is not judged"
-                )
-        for name, size, _ in sorted(self._left_by_passed_steps)[:MOST_COMPARED_FILES]:
-            if size and name.lower().endswith(disk.RESULT_SUFFIXES) and name not in self._result_ends:
-                end = disk.read_before(self.job.path(name), size, COMPARED_BYTES)
-                self._result_ends[name] = size, end, step
 
     def _start(self) -> None:
         """All that comes before the job's own steps."""
@@ -290,7 +211,7 @@ class Run:
 
     def _run_step(self, step: Step, result: StepResult) -> None:
         job, power, earlier = self.job, self.job.workload["power"], self.job.failure
-        self._case_files, self._before_cases = self.case_files(), None
+        self.progress.before_step()
         meter = None
         if power and power["step"] == step["name"]:
             from .node.metering import Meter
@@ -330,7 +251,7 @@ class Run:
         if cases and cases["step"] == step["name"]:
             from .cases.runner import CaseRunner
 
-            self._before_cases = self._outputs() if len(self.steps) > 1 else None
+            self.progress.before_cases()
             return CaseRunner(self.launcher, command, cases).run()
         task = self.launcher.start(command)
         try:

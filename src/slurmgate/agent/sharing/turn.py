@@ -113,7 +113,9 @@ class Turn(Run):
     def stop(self) -> None:
         common, job = self._common, self.job
         common.on_time_until += job.workload["resources"]["time_s"] or NEVER
-        if self.hold and time.monotonic() > common.on_time_until:  # Slurm's limit has room for one hold.
+        if (
+            self.progress.hold and time.monotonic() > common.on_time_until
+        ):  # Slurm's limit has room for one hold.
             self._goes_on = False
         self._kills = common.kills.since_last_time()
         keeps_services = False
