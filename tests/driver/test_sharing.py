@@ -84,6 +84,13 @@ def test_a_try_that_has_handed_on_is_judged_at_once_and_never_by_its_job_s_end()
     assert (a.final, b.final.state) == (None, "PREEMPTED")
 
 
+def test_a_job_s_end_is_logged_once_however_many_wait():
+    core, *_ = begun()
+    core.query(core.row("PREEMPTED"))
+    core.tell(Due.CANCELLING)
+    assert sum(isinstance(entry, Seen) for entry in core.ledger) == 1
+
+
 def test_a_result_without_its_turn_is_not_taken():
     core, a, *_ = begun()
     core.result()
@@ -128,6 +135,16 @@ def test_every_try_of_a_job_that_was_lost_before_it_began_is_lost():
     core.wait(int(core.state.pool["file_wait_s"]) + 1)
     core.tell(Due.CANCELLING)
     assert [live.abort.error["type"] for live in tries] == [ErrorType.JOB_LOST] * 3
+
+
+def test_none_is_judged_before_it_is_known_whether_the_first_has_begun():
+    core = sweep("xxx")
+    a, *_ = core.submit("abc", tasks=[0, 0, 0]).tries
+    core.signal("done")
+    core.query(core.row("CANCELLED"))
+    assert finished(core) == ""
+    hand_on(core, a)
+    assert finished(core) == "abc"
 
 
 @pytest.mark.parametrize("sign", ["its own end", "the next one's claim"])

@@ -57,6 +57,15 @@ def test_finalize_keeps_what_had_ended_unseen_and_the_next_attempt_runs_the_rest
     assert ssh.marks == list("122334")
 
 
+@heavy
+def test_finalizing_a_shard_that_has_had_its_turn_leaves_the_job_to_the_others(slurm):
+    hold_at_two(slurm).kill()
+    slurm.call("finalize", "--out", slurm.out, "--shard", slurm.record["shard"]).expect(0)
+    slurm.release()
+    slurm.run("--run-id=1").expect(0)
+    assert slurm.marks == list("123")
+
+
 def test_recover_collects_each_turn_of_a_run_whose_folder_is_lost(slurm):
     hold_at_two(slurm, pool={"workdir": str(slurm.workdir)}).kill()
     shutil.rmtree(slurm.out)

@@ -28,6 +28,7 @@ def test_no_run_breaks_a_promise(tmp_path, part):
         pytest.param(4972, id="the controller crashes while it preempts a task"),
         pytest.param(5000, id="a cancel meets an id that a crashed controller gave away"),
         pytest.param(1731, id="an id is given away while a hung share holds the driver up"),
+        pytest.param(1704, id="a shared job is preempted before its start shows"),
     ],
 )
 def test_a_rare_run_breaks_no_promise(tmp_path, seed):

@@ -46,13 +46,11 @@ def cancel_next(state: PoolState, now: float) -> list[Action]:
     doomed = [live for live in tries if _is_to_be_cancelled(live, now)]
     to_fence = [live for live in tries if not live.abort.told_to_stop and deadlines.needs_fence(state, live)]
     # What comes of the stop file would read as a cancellation, once Slurm has forgotten the job.
-    ends = [Seen(live.batch.name, [asdict(live.final)]) for live in to_fence if live.final]
+    one_of_each_job = {live.slurm: live for live in to_fence}.values()
+    ends = [Seen(live.batch.name, [asdict(live.final)]) for live in one_of_each_job if live.final]
     to_stop = [live for live in dict.fromkeys(doomed + to_fence) if not live.abort.told_to_stop]
-    named = {
-        live: jobs
-        for live in doomed
-        if (jobs := _jobs_of(live)) and not ids_are_in_doubt(state, live.batch, now)
-    }
+    trusted = {batch for batch in {live.batch for live in doomed} if not ids_are_in_doubt(state, batch, now)}
+    named = {live: jobs for live in doomed if live.batch in trusted and (jobs := _jobs_of(live))}
     actions: list[Action] = [Log(ends)] if ends and not reasons and Party.WORKDIR not in state.outages else []
     actions += [] if to_stop else state.outages.end(Party.WORKDIR)
     if to_stop or named or reasons:

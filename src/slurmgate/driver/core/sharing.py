@@ -79,7 +79,7 @@ def settle(state: PoolState, ripe: Sequence[LiveTry]) -> tuple[list[LiveTry], li
             judged.append(live)
         elif not live.is_unclaimed:
             unseen.append(live)
-        else:
+        elif live.turns.has_begun or live.turns.current[0].is_unclaimed:  # Else the first may have begun.
             (returned if _waits_again(live) else judged).append(live)
     actions: list[Action] = [LookForClaims(unseen)] if unseen else []
     actions += [ClearSignal(f"{live.signal}.done") for live in returned if live.agent.announced_end]

@@ -139,10 +139,10 @@ def _wait_and_run(live: LiveTry) -> tuple[float, float]:
     if live.agent.result:
         turn = live.agent.result.get("turn")
         run_s = live.agent.result["duration_s"] + (turn["start_s"] if turn else 0)
-    elif final and final.run_s is not None:
+    elif final and final.run_s is not None and not live.follows:
         run_s = final.run_s
     else:
-        run_s = now - live.started_at if live.started_at else 0.0
+        run_s = max(0.0, (live.slurm.over_at or now) - live.started_at) if live.started_at else 0.0
     if live.started_at and live.has_agent:
         return max(0.0, min(live.started_at, now - run_s) - queued_at), run_s
     return (final.queue_wait_s if final else None) or 0.0, run_s

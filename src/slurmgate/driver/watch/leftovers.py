@@ -126,7 +126,10 @@ class Leftovers:
                 name.attempt < self._context.state.attempt or name.text in self._context.state.past_batches
             )
             return self._shards if doomed else []
-        return [shard for task, shard in members if task == status.job.task and shard in self._shards]
+        shards = [shard for task, shard in members if task == status.job.task]
+        ours = [shard for shard in shards if shard in self._shards]
+        # Ours have had their turns, and the job may have gone on to those of others.
+        return [] if name.text in self._context.state.past_batches and ours != shards else ours
 
     def _announced_earlier(self) -> dict[str, str]:
         """The jobs that earlier attempts' submit commands announced, whose names may not be ours."""
