@@ -13,25 +13,20 @@ from slurmgate.driver.names import Caller
 from slurmgate.driver.session import drive
 from slurmgate.driver.supervisor import Display, supervise
 from slurmgate.driver.watch.known import known_verdicts
-from slurmgate.errors import InputError, SlurmgateError
+from slurmgate.errors import ExitCode, InputError, SlurmgateError
 from slurmgate.model.assignment import Assignment
 from slurmgate.model.config import Pool
-from slurmgate.model.record import ErrorType
+from slurmgate.model.record import ErrorType, exit_code_for, make_error
 from slurmgate.outdir.ledger import Past
 from slurmgate.outdir.locks import owning, owning_on_this_machine
 
 
 @dataclass(frozen=True)
 class Outcome:
-    shards: list[Shard]
+    count: int  # of the shards that were driven
+    exit_code: ExitCode  # by the ledger, for a call that writes no reports
+    lacks_evidence: bool  # a shard did not run for want of what the same command may yet find
     problems: list[SlurmgateError]
-
-    @property
-    def lacks_evidence(self) -> bool:
-        """A shard did not run for want of what the same command may yet find."""
-        return any(
-            one.error["type"] == ErrorType.NOT_RUN for one in self.shards if one.error and not one.closed
-        )
 
 
 def run_attempt(
@@ -73,7 +68,17 @@ def run_attempt(
             assignments = take_over(assignments, attempt, past) if take_over else assignments
             drivers = _drivers(run, assignments, attempt, scope, past)
             problems = supervise(run, drivers, scope, display, meanwhile)
-    return Outcome([shard for driver in drivers for shard in driver.state.shards.values()], problems)
+    return _outcome([shard for driver in drivers for shard in driver.let_go()], problems)
+
+
+def _outcome(shards: list[Shard], problems: list[SlurmgateError]) -> Outcome:
+    unfinished = make_error("collect", ErrorType.NO_RECORD, "")
+    return Outcome(
+        len(shards),
+        exit_code_for(one.error if one.closed else unfinished for one in shards if not one.is_allowed),
+        any(one.error["type"] == ErrorType.NOT_RUN for one in shards if one.error and not one.closed),
+        problems,
+    )
 
 
 def _choose(requested: str | None, default: int, latest: int) -> int:

@@ -125,6 +125,12 @@ class PoolDriver:
         self._finished.set()
         self.context.host.close()
 
+    def let_go(self) -> Collection[Shard]:
+        """Of its shards, once all pools are done. Its threads may linger, and the reports need the memory."""
+        shards, self.state.shards = self.state.shards, {}
+        self._news.clear()
+        return list(shards.values())
+
     def leave_open(self, type: ErrorType, message: str, *, has_failed: bool = True) -> None:
         """Writes a record for each shard that has not finished."""
         unfinished = [shard for shard in self.state.shards.values() if not shard.closed]

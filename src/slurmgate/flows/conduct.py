@@ -18,7 +18,6 @@ from slurmgate.flows.withholding import Withholding
 from slurmgate.model.assignment import Assignment
 from slurmgate.model.config import needs_history
 from slurmgate.model.manifest import Manifest, RunIdentity
-from slurmgate.model.record import ErrorType, exit_code_for, make_error
 from slurmgate.outdir.boards import Row
 from slurmgate.outdir.layout import OutFolder
 from slurmgate.plan.manifest import read_manifest, write_manifest
@@ -173,11 +172,9 @@ def _report(work: Work, run: Run, outcome: Outcome, options: Options) -> int:
     if (
         options.outer
         or cut_short == ExitCode.USAGE
-        or (cut_short and len(outcome.shards) > _MOST_REPORTED_WHEN_STOPPING)
+        or (cut_short and outcome.count > _MOST_REPORTED_WHEN_STOPPING)
     ):
-        unfinished = make_error("collect", ErrorType.NO_RECORD, "")
-        counted = (one for one in outcome.shards if not one.is_allowed)
-        return cut_short or exit_code_for(one.error if one.closed else unfinished for one in counted)
+        return cut_short or outcome.exit_code
     view = None
     if work.reports:
         view = summarize(

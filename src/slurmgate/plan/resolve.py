@@ -121,6 +121,8 @@ class _Resolver:
             shared.secret_values,
             self._cases(shard),
             mode=shared.mode,
+            inherited=shared.inherited,
+            warnings=shared.warnings,
             sharing=sharing,
         )
 

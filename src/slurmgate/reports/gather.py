@@ -202,6 +202,7 @@ class _Gatherer:
     def _offer_record(self, planned: PlannedShard, found: Record, folder: Path) -> None:
         record = blank_record(self.manifest, planned, found["run_attempt"])
         record.update(found)
+        record["shard"] = planned["id"]  # It is equal, and need not be kept twice.
         fill_gaps(record)
         _share_parts(record, self._previous)
         self._previous = record

@@ -287,11 +287,11 @@ class Launcher:
 
     def _new_notes(self) -> str:
         """A new name each time, since another node may remember what an old one held."""
-        folder = os.path.join(self.job.shared or self.job.folder, "ranks")
+        folder = f"{self.job.shared or self.job.folder}/ranks"
         if not self._noted:
-            os.makedirs(folder, exist_ok=True)
+            disk.make_folder(folder)
         self._noted += 1
-        return os.path.join(folder, str(self._noted - 1))
+        return f"{folder}/{self._noted - 1}"
 
     def _in_image(self, command: Command, env: dict[str, str]) -> tuple[list[str], list[str], dict[str, str]]:
         """Flags for srun, what goes before bash, and the environment."""

@@ -33,7 +33,7 @@ class Log:
 
     def reopen(self, folder: str, start: bytes) -> None:
         """Goes on in a new file, for a command that outlasts a try."""
-        self.path = os.path.join(folder, self.name)
+        self.path = f"{folder}/{self.name}"
         self.grown_at = 0.0
         self.error: OSError | None = None
         self._fd = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from slurmgate.agent.protocol import AgentResult
@@ -262,11 +263,11 @@ class LiveTry:
         """Relative to the output folder, and to the work folder."""
         return f"{attempt_path(self.shard.id, self.shard.attempt)}/{try_name(self.number)}"
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return self.shard.folder / try_name(self.number)
 
-    @property
+    @cached_property
     def signal(self) -> str:
         caller = caller_in(self.batch.name)
         return f"{self.shard.id}.a{self.shard.attempt}.t{self.number}.{caller}".rstrip(".")

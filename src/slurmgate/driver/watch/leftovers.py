@@ -26,7 +26,7 @@ class Leftovers:
     def __init__(self, context: PoolContext, *, whole_run: bool) -> None:
         """With `whole_run`, every job of the run is this driver's to end."""
         self._context = context
-        self._shards = None if whole_run else context.state.shards
+        self._shards = None if whole_run else set(context.state.shards)
         self._refuse_rivals = context.state.stopping is None
         self._members: dict[str, list[tuple[int, str]] | None] = {}  # each task and shard
         self._announced: dict[str, str] | None = None

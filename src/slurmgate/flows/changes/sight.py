@@ -57,6 +57,7 @@ class Sight:
         self._contents = Contents(finder.folder, inputs.environ, inputs.digest)
         self._definitions = Definitions()
         self._positions: dict[Hashable, int] = {}
+        self._alike: dict[Hashable, dict[str, int]] = {}  # Most shards see the same lists.
         self._needs: dict[str, Dependencies] = {}
         self._own = {os.path.relpath(path, finder.folder) for path in finder.leave_out} | {
             *inputs.own_streams()
@@ -105,7 +106,9 @@ class Sight:
             "key": _short(self._key),
             "needs": _short(" ".join(sorted(needed))),
         }
-        self.seen["shards"][shard["id"]] = SeenShard(parts=parts, lists=lists)
+        self.seen["shards"][shard["id"]] = SeenShard(
+            parts=parts, lists=self._alike.setdefault((*lists.items(),), lists)
+        )
 
     def difference(self, shard: str, then: Seen) -> str | None:
         """What the shard's workload may see otherwise than it did then."""
