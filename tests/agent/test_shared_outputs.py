@@ -1,6 +1,5 @@
 """What a shard gets of the services' files is what it would have got from a start of its own."""
 
-import itertools
 import os
 import random
 import shutil
@@ -11,8 +10,10 @@ import pytest
 from slurmgate.agent.node import holdings
 from slurmgate.agent.node.memory import KillCounter
 from slurmgate.agent.process.output import Log
+from slurmgate.agent.secrets.masking import Masker
 from slurmgate.agent.sharing.outputs import Outputs
 
+SECRET = "hf_0123456789abcdef"
 NAMES = ("a", "b", "sub/c")
 
 
@@ -20,7 +21,9 @@ class Shared:
     def __init__(self, root):
         self.root, self.out, self.turns = root, root / "shared/out", 0
         (self.out / "sub").mkdir(parents=True)
-        self.job = SimpleNamespace(allocation=SimpleNamespace(nodes=["n"]), warnings=[])
+        self.job = SimpleNamespace(
+            allocation=SimpleNamespace(nodes=["n"]), warnings=[], masker=Masker([SECRET])
+        )
         self.outputs = Outputs(self.job, str(root / "shared"))
 
     def begin(self):
@@ -69,12 +72,10 @@ def change(folder, how, name, other, text):
 def test_whatever_a_service_does_by_name(tmp_path, seed):
     dice, shared = random.Random(seed), Shared(tmp_path)
 
-    lengths = itertools.count(2)  # A rewrite within one tick of the clock shows only in its size.
-
     def changes(*folders):
         for _ in range(dice.randrange(4)):
             how = dice.choice(["write", "append", "append", "rename", "touch", "remove", "link"])
-            words = how, *dice.sample(NAMES, 2), dice.choice(["1\n", "2" * next(lengths) + "\n"])
+            words = how, *dice.sample(NAMES, 2), dice.choice(["1\n", f"{dice.random()}\n"])
             for folder in folders:
                 change(folder, *words)
 
@@ -101,6 +102,47 @@ def test_a_file_that_is_held_open_gives_each_turn_the_start_and_its_own_lines(tm
             file.write(rows)
             shared.end()
             assert contents(own) == {"a": f"head\n{rows}"}
+
+
+def test_a_file_that_is_held_open_and_rewritten_is_given_whole(tmp_path):
+    shared, same = Shared(tmp_path), "same\n" * 2000
+    shared.outputs.note_start(is_setup=False)
+    shared.begin()
+    with (shared.out / "a").open("w", buffering=1) as file:
+        for text in (f"good\n{same}", f"fail\n{same}{same}", f"good\n{same}{same}"):
+            stat = os.fstat(file.fileno())
+            file.seek(0)
+            file.write(text)
+            os.utime(file.fileno(), ns=(stat.st_atime_ns, stat.st_mtime_ns))
+            shared.end()
+            assert contents(tmp_path / f"try-{shared.turns}/out") == {"a": text}
+            shared.begin()
+
+
+@pytest.mark.parametrize("cut_at", [4096, 50])
+def test_a_secret_that_a_turn_s_end_cuts_reaches_the_next_turn_whole(tmp_path, cut_at):
+    shared, line = Shared(tmp_path), "x" * (cut_at - 8) + "\n"
+    shared.outputs.note_start(is_setup=False)
+    first = shared.begin()
+    with (shared.out / "a").open("wb", buffering=0) as file:
+        file.write(f"{line}key {SECRET[:3]}".encode())
+        shared.end()
+        second = shared.begin()
+        file.write(f"{SECRET[3:]}\n".encode())
+        shared.end()
+    assert contents(second) == {"a": f"key {SECRET}\n"}
+    assert contents(first) == {"a": line if cut_at == 4096 else f"{line}key hf_"}
+
+
+def test_a_new_start_finds_only_what_setup_left(tmp_path):
+    shared = Shared(tmp_path)
+    append(shared.out / "sub/c", "setup\n")
+    shared.outputs.note_start(is_setup=True)
+    (shared.out / "logs").mkdir()
+    append(shared.out / "logs/a", "service\n")
+    shared.outputs.note_start(is_setup=False)
+    shared.outputs.forget_services()
+    assert sorted(path.name for path in shared.out.rglob("*")) == ["c", "sub"]
 
 
 def test_the_rows_of_a_step_and_of_a_service_are_both_kept(tmp_path):

@@ -117,6 +117,22 @@ def test_a_failed_setup_fails_every_shard_with_its_log(local):
         assert error["evidence"] == "try-1/fetch.log"
 
 
+def test_a_failed_call_of_slurmgate_in_setup_counts_for_every_shard(local):
+    local.write("inner.yaml", "jobs: {inner: {run: 'false'}}")
+    sweep(
+        local, "true", conc=(1, 2), setup={"check": f"{sys.executable} -m slurmgate run inner.yaml || true"}
+    )
+    local.run().expect(1)
+    assert types(local) == {1: "JobFailed", 2: "JobFailed"}
+
+
+def test_a_shard_that_may_fail_cannot_take_the_blame_for_one_that_may_not(local):
+    server = {"run": 'trap "cat $MARKS; exit" TERM; echo up; sleep 600 & wait', "ready": {"log": "up"}}
+    keys = {"services": {"server": server}, "fail_on": "shard 1", "allow_failure": "${conc == 2}"}
+    sweep(local, "true", conc=(1, 2), **keys)
+    local.run().expect(1)
+
+
 def test_a_server_that_cannot_start_gets_two_chances(local):
     server = {"run": 'echo server >> "$MARKS"; echo "ValueError: bad"; exit 1', "ready": {"tcp": True}}
     sweep(local, "true", conc=range(4), services={"server": server})

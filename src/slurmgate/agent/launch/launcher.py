@@ -313,6 +313,7 @@ def _in_a_shared_job(
             variables.pop(hidden, None)
     variables["SLURMGATE_OUT"] = f"{job.shared}/out"
     variables["SLURMGATE_RESULTS"] = f"{job.shared}/results/{name}-{rank}.jsonl"
+    variables["SLURMGATE_OUTER"] = f"{job.shared}/inner"
     if "SLURMGATE_FILES" in variables:
         variables["SLURMGATE_FILES"] = f"{job.shared}/files"
     return variables

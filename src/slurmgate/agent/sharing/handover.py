@@ -93,6 +93,9 @@ class Handover:
             self._job.logs[name].hold()
 
     def reopen_turn(self) -> None:
+        """The services are about to be stopped."""
+        if self._outputs:
+            self._outputs.are_stopping = True
         for log in self._job.logs.values():
             log.release()
 

@@ -56,5 +56,6 @@ class JobSharing:
         )
 
     def at(self, shard: PlannedShard, sharing: Sharing) -> Sharing:
+        """What a service prints late goes to a later shard, whose failure must then count as much."""
         rest = sorted(item for item in shard["point"].items() if item[0] not in self._share.axes)
-        return Sharing(f"{sharing.group} {shard['chunk']} {rest}", sharing.most)
+        return Sharing(f"{sharing.group} {shard['chunk']} {shard.get('allow_failure')} {rest}", sharing.most)
