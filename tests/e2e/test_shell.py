@@ -143,7 +143,7 @@ def test_a_hold_that_outlasts_the_time_limit_leaves_a_service_its_grace(local):
         """echo '{"score": 1}' > "$SLURMGATE_OUT/result.json" """, services=services, time="6s", **SCORE
     )
     local.run("--hold", "7s").expect(1)
-    assert (local.error["type"], in_try(local, "web.log")) == ("CheckFailed", "up\nsaved\n")
+    assert (local.error["type"], in_try(local, "held/web.log")) == ("CheckFailed", "up\nsaved\n")
     assert warnings(local).startswith("the shard was held for")
 
 
@@ -158,6 +158,41 @@ def test_a_result_that_a_service_writes_as_it_stops_is_no_failure(local):
         echo up; sleep 600 & wait"""
     local.job("true", services={"web": {"run": server, "ready": {"log": "up"}}}, **SCORE)
     assert "is held" not in local.run("--hold", "10m").expect(0).stderr
+
+
+def test_a_result_that_a_service_is_known_to_finish_as_it_stops_is_not_held(local):
+    def job(begun, ended, step="true"):
+        """`$F` keeps the file's name out of the service's command."""
+        server = f"F=$SLURMGATE_OUT/result; F=$F.json; trap '{ended}; exit' TERM; {begun}; sleep 600 & wait"
+        return {"run": step, "services": {"web": {"run": server, "ready": {"log": "up"}}}, **SCORE}
+
+    low, high = (f'echo {{\\"score\\": {score}}}' for score in (1, 9))
+    by_step = f'{low} > "$SLURMGATE_OUT/result.json"'
+    jobs = {
+        "placeholder": job(f"{low} > $F; echo up", f"{high} > $F"),
+        "cut": job("echo up", f"{high} > $F", 'echo { > "$SLURMGATE_OUT/result.json"'),
+        "open": job("exec 5>> $F; echo up", f"{high} > $F", by_step),
+        "named": job("echo up", f"{high} > $SLURMGATE_OUT/result.json", by_step),
+    }
+    local.suite("\n".join(f"{name}: {json.dumps(one)}" for name, one in jobs.items()))
+    assert "is held" not in local.run("--hold", "1s").expect(0).stderr
+
+
+@pytest.mark.parametrize("share", [{}, {"matrix": {"n": [1]}, "share": ["n"]}], ids=["alone", "shared"])
+def test_what_a_service_writes_as_it_stops_after_a_hold_is_not_judged(local, share):
+    server = """F=$SLURMGATE_OUT/result; trap 'echo {\\"score\\": 9} > $F.json; echo bye; exit' TERM
+        echo up; sleep 600 & wait"""
+    services = {"web": {"run": server, "ready": {"log": "up"}}}
+    local.job("""echo '{"score": 1}' > "$SLURMGATE_OUT/result.json" """, services=services, **SCORE, **share)
+    running = held(local)
+    local.call("release", local.out).expect(0)
+    running.wait().expect(1)
+    assert local.error["type"] == "CheckFailed"
+    assert "changed out/result.json after the hold" in local.error["message"]
+    assert "a run without --hold will tell" in local.error["message"]
+    assert [one["value"] for one in local.record["metrics"] if one["name"] == "score"] == [1]
+    assert (in_try(local, "web.log"), in_try(local, "held/web.log")) == ("up\n", "up\nbye\n")
+    assert in_try(local, "held/out/result.json").endswith('{"score": 9}\n')
 
 
 @pytest.mark.heavy

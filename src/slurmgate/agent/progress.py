@@ -26,8 +26,21 @@ class Progress:
         self._has_noted_failure = False
         self._left_by_passed_steps: set[tuple[str, int, int]] = set()
         self._result_ends: dict[str, tuple[int, bytes, str]] = {}  # size, last bytes, and the step
+        self._at_rest: set[tuple[str, int, int]] | None = None  # the outputs, since no step runs
+        self._beside_steps: set[str] = set()
+
+    def between_steps(self) -> None:
+        """What is written from now until the next step is no step's. Only a hold asks."""
+        if "hold" in self.job.launch:
+            self._at_rest = self._outputs()
+
+    def written_beside_steps(self) -> set[str]:
+        if self._at_rest is not None:
+            self._beside_steps.update(name for name, _, _ in self._outputs() - self._at_rest)
+        return set(self._beside_steps)
 
     def before_step(self) -> None:
+        self._beside_steps, self._at_rest = self.written_beside_steps(), None
         self._case_files, self._before_cases = self.case_files(), None
 
     def before_cases(self) -> None:

@@ -287,7 +287,11 @@ class Holdings(TypedDict):
     gpus: int
 
 
-class Hold(TypedDict):
+class _OptionalHold(TypedDict, total=False):
+    rewritten: list[str]  # the results that changed as the workload was stopped, after the hold
+
+
+class Hold(_OptionalHold):
     """The try was kept after its failure. What became of its job since then is no part of its verdict."""
 
     error: Any  # the driver's, for a try whose steps had passed
@@ -347,7 +351,11 @@ class AgentResult(_OptionalResult):
     files: dict[str, int]  # the size of everything that the agent and the workload left in the try folder
 
 
-class HoldNote(TypedDict):
+class _OptionalHoldNote(TypedDict, total=False):
+    unfinished: list[str]  # the results that a service or a daemon is known to write
+
+
+class HoldNote(_OptionalHoldNote):
     result: AgentResult  # as it would be if the try ended now
     until: float  # by the node's clock: for display only
     is_over: bool  # no service or daemon runs that could add to its files

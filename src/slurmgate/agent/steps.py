@@ -87,6 +87,10 @@ class Run:
     def gather(self) -> None:
         """For a subclass whose files are not all written in the try's folder."""
 
+    def hands_on_its_logs(self) -> bool:
+        """Whether `stop` copies them for later tries."""
+        return False
+
     def note_hold(self, hold: Hold) -> None:
         """From here on, nothing that is printed counts, and the failure outlasts a node that dies."""
         self.progress.hold, self._patterns = hold, None
@@ -186,6 +190,7 @@ class Run:
 
             self._services = Services(self.launcher)
             self._stop_services = self._services.stop
+            self.progress.between_steps()
             self._services.start()
         if job.loop.orphans():
             self.launcher.background.before_steps()
@@ -235,6 +240,7 @@ class Run:
         result["ranks_passed"] = ending.ranks_passed
         if job.loop.orphans():
             self.launcher.background.after_step(step["name"], ended)
+        self.progress.between_steps()
         if self._is_submit_command and not ending.code and job.loop.orphans():
             self.launcher.background.see_out()
         self._judge(step, ending)

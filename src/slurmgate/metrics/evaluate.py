@@ -70,6 +70,8 @@ class Evaluation:
     error: Error | None = None  # CaseFailed, else ResultInvalid, else CheckFailed
     warnings: list[str] = field(default_factory=list)
     awaits_files: bool = False  # a declared file is absent, and may only be late
+    files: Mapping[str, Collection[str]] = field(default_factory=dict)  # that each metric was read from
+    is_unreadable: bool = False  # the error is a result that cannot be read, not one that says it is bad
     # For a try that did not get to its end:
     failed_cases: list[CaseResult] = field(default_factory=list)  # by the workload's own word
     failed_tests: list[CaseResult] = field(default_factory=list)  # in the reports that nothing declares
@@ -77,6 +79,10 @@ class Evaluation:
     admissions: list[Admission] = field(default_factory=list)
     settled_check: Error | None = None  # one that no further output could have mended
     unread: str | None = None  # what it wrote and was not read, which may tell of a failure
+
+    def sources(self, checks: Sequence[CheckResult]) -> set[str]:
+        """The files of the try that these checks' values come from."""
+        return {name for check in checks for name in self.files.get(check["metric"], ())}
 
 
 def evaluate(
@@ -200,6 +206,8 @@ def evaluate(
         error=case_error or collector.error or _check_error(checks, collector),
         warnings=collector.warnings,
         awaits_files=collector.awaits_files,
+        files=collector.files_by_metric(),
+        is_unreadable=bool(collector.error) and not (case_error or collector.is_error_admitted),
     )
 
 

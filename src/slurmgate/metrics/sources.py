@@ -48,6 +48,7 @@ class Collector:
         self.metrics: list[Metric] = []
         self.warnings: list[str] = []
         self.error: Error | None = None
+        self.is_error_admitted = False  # by the file itself
         self.rejections = 0
         self.admitted: list[tuple[str, Admitted]] = []  # each with its file
         self.unread: str | None = None  # the first file that could not be read, and why
@@ -148,6 +149,8 @@ class Collector:
     def reject_file(
         self, name: str | None, problem: InvalidResult | OSError, folder: str | None = None
     ) -> None:
+        if self.error is None:
+            self.is_error_admitted = isinstance(problem, Admitted)
         if isinstance(problem, OSError | Unread):
             problem = self.note_unread(name, problem)
         elif name and len(self.admitted) < MAX_VALUES:
@@ -167,6 +170,14 @@ class Collector:
         if not isinstance(problem, FileNotFoundError):  # such as a link to what was never written
             self.unread = self.unread or said.at(name)
         return said
+
+    def files_by_metric(self) -> dict[str, set[str]]:
+        """Of the checked ones, from sources and from result lines."""
+        files = {metric: set(names) for metric, names in self.files.items()}
+        for name, metrics in self.checked_results.items():
+            for metric in metrics:
+                files.setdefault(metric, set()).add(name)
+        return files
 
     def _is_closed(self, name: str | None) -> bool:
         return name is not None and name in self._finished and not name.startswith(OUT)

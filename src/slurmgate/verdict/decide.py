@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
+from slurmgate.agent.failures import some
 from slurmgate.metrics.evaluate import Evaluation
 from slurmgate.model.record import Error, ErrorType, make_error
 from slurmgate.verdict.finding import Finding
@@ -88,7 +89,7 @@ def _of_the_job(evidence: Evidence, look: LastLook, files: TryFiles, terms: Term
     if ran_well and terms.may_wait and evaluation.awaits_files:
         return None
     error = files.cited(error) if error else evaluation.error and files.with_cause(evaluation.error)
-    if held_for := _failure_before_the_hold(evidence, error):
+    if held_for := _failure_before_the_hold(evidence, evaluation):
         return Decision(held_for, held_for["stage"] == "collect", evaluation)
     if error is None:
         return Decision(None, True, evaluation)
@@ -108,13 +109,24 @@ def _of_the_job(evidence: Evidence, look: LastLook, files: TryFiles, terms: Term
     return Decision(error, job_passed, evaluation)
 
 
-def _failure_before_the_hold(evidence: Evidence, error: Error | None) -> Error | None:
-    """What the driver held a try for whose steps had passed, where what came of the hold would hide it."""
-    hold, result = evidence.hold, evidence.result
-    if hold is None or (result and not result["failure"] and (error or not hold["entered"])):
+def _failure_before_the_hold(evidence: Evidence, evaluation: Evaluation) -> Error | None:
+    """What the driver held a try for whose steps had passed. It stands, whatever has come since."""
+    if not (evidence.hold and evidence.hold["error"]):
         return None
-    held_for: Error | None = hold["error"]
+    held_for: Error = evidence.hold["error"].copy()
+    sources = evaluation.sources([check for check in evaluation.checks if check["passed"] is False])
+    sources.add(cited_file(held_for))
+    if rewritten := sorted(sources.intersection(evidence.hold.get("rewritten", ()))):
+        held_for["message"] += (
+            f". A service changed {some(rewritten)} after the hold, which is not judged; "
+            "a run without --hold will tell whether that mends it"
+        )
     return held_for
+
+
+def cited_file(error: Error) -> str:
+    """Its name within the try's folder."""
+    return (error["evidence"] or "").partition("/")[2]
 
 
 def has_only_regressed(error: Error, evaluation: Evaluation) -> bool:

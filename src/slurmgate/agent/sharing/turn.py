@@ -110,6 +110,9 @@ class Turn(Run):
     def gather(self) -> None:
         self._common.handover.collect()
 
+    def hands_on_its_logs(self) -> bool:
+        return not self._has_started
+
     def stop(self) -> None:
         common, job = self._common, self.job
         common.on_time_until += job.workload["resources"]["time_s"] or NEVER

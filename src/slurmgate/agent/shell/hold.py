@@ -16,10 +16,11 @@ from ..failures import Ended, duration, some
 from ..process.loop import TICK_S
 from ..steps import FOLLOWED_KINDS
 from .kept_files import KeptFiles
+from .open_ends import unfinished_files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
 
     from ..protocol import AgentResult, Hold, HoldAnswer, HoldNote
     from ..steps import Run
@@ -40,6 +41,7 @@ class Holder:
         self._began = time.monotonic()
         self._answer: HoldAnswer | None = None
         self._is_released = False
+        self._held_s = 0.0
 
     def hold(self) -> None:
         job = self._job
@@ -56,7 +58,7 @@ class Holder:
             job.loop.time_left = time_left
             with suppress(OSError):
                 disk.remove(job.launch["signal"] + ".held")
-            shutil.rmtree(self._folder, ignore_errors=True)
+            job.after_stop.append(lambda: shutil.rmtree(self._folder, ignore_errors=True))
 
     def _may_fail(self) -> bool:
         job = self._job
@@ -97,11 +99,33 @@ class Holder:
             self._door.send_out()
             job.loop.drain()
             run.gather()
-            hold["changed"] = list(map(job.masker.mask_text, kept.put_back()))
-            for log in job.logs.values():
-                log.take_up_again()
+            self._held_s = time.monotonic() - self._began
+            if self._takes_in_the_stop():
+                marks = kept.marks()
+                job.after_stop.append(lambda: self._put_back_after_the_stop(kept, hold, marks))
+            else:
+                self._put_back(kept, hold)
+                for log in job.logs.values():
+                    log.take_up_again()
             job.loop.clock.note_woken()
-            self._account_for(hold)
+
+    def _takes_in_the_stop(self) -> bool:
+        """A service's last words tell of the hold too. But a try that may be retried is judged by them."""
+        job = self._job
+        is_reported_first = job.launch["script"] and job.loop.signal
+        stands = self._answer and self._answer["error"]
+        return bool(stands) and not (is_reported_first or self._run.hands_on_its_logs())
+
+    def _put_back_after_the_stop(self, kept: KeptFiles, hold: Hold, marks: Mapping[str, object]) -> None:
+        changed = (name for name, mark in kept.marks().items() if marks.get(name) != mark)
+        results = (name for name in changed if name.partition("/")[0] in disk.RESULT_FOLDERS)
+        hold["rewritten"] = sorted(map(self._job.masker.mask_text, results))
+        self._put_back(kept, hold)
+
+    def _put_back(self, kept: KeptFiles, hold: Hold) -> None:
+        hold["changed"] = list(map(self._job.masker.mask_text, kept.put_back()))
+        self._job.loop.clock.note_woken()
+        self._account_for(hold)
 
     def _await_last_output(self) -> None:
         """What a command printed last may still be on its way, and belongs to the evidence."""
@@ -120,6 +144,8 @@ class Holder:
             until = min(until, int(end))
         is_over = not (job.workload["services"] or job.loop.workload())
         note: HoldNote = {"result": result, "until": until, "is_over": is_over}
+        if not (is_over or job.failure):
+            note["unfinished"] = sorted(map(job.masker.mask_text, unfinished_files(self._run)))
         disk.write_atomically(f"{self._folder}/{NOTE}", jsonio.dumps(note).encode())
         disk.write(job.launch["signal"] + ".held", b"")
 
@@ -146,7 +172,7 @@ class Holder:
         job, inside = self._job, len(self._job.path(""))
         later = [path[inside:] for path, _ in disk.files_below(job.path(disk.HELD_FOLDER))]
         self._run.later_files += later
-        warning = f"the shard was held for {duration(round(time.monotonic() - self._began))}"
+        warning = f"the shard was held for {duration(round(self._held_s))}"
         warning += ", and someone entered it" * hold["entered"]
         warning += f"; what was written meanwhile is in {disk.HELD_FOLDER}/, and is not judged" * bool(later)
         job.warnings.append(warning)

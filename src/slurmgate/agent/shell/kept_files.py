@@ -34,6 +34,10 @@ class KeptFiles:
             except OSError:  # Like one that is too large: a change to it is noticed, and cannot be undone.
                 continue
 
+    def marks(self) -> dict[str, tuple[int, ...] | None]:
+        """Of the files as they are now; one that changes gets another."""
+        return {name: _mark(found) for name, found in self._look()}
+
     def put_back(self) -> list[str]:
         """Moves what is new to `held/`. Returns the files that have changed for good."""
         disk.open_up(self._folder)

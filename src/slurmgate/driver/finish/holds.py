@@ -1,9 +1,10 @@
 """Answers the tries that `--hold` has paused: is this a failure that stands, or is the try to go on?
 
-The answer only decides whether a try is kept. Its verdict is made when it ends, like any other's.
+A try that is kept fails for good, so it is let go wherever the stop of its workload is known to matter.
 """
 
 import json
+import re
 import shlex
 import tempfile
 import time
@@ -26,7 +27,7 @@ from slurmgate.driver.finish.try_files import CollectedTry
 from slurmgate.metrics.settled import failed_values
 from slurmgate.model.record import Error, ErrorType
 from slurmgate.reports.text import duration, short_path
-from slurmgate.verdict.decide import Decision, decide
+from slurmgate.verdict.decide import Decision, cited_file, decide
 from slurmgate.verdict.shortfalls import LastLook
 
 _FILE_WAIT_S = 10.0  # well within the agent's wait for an answer
@@ -90,7 +91,8 @@ class Holds:
             decision = decide(evidence_of(paused, files.logs(), files.config), LastLook(), files, terms)
         if decision is None or decision.next_try_in_s is not None:
             return None
-        return decision.error if is_whole or note["result"]["failure"] or _stands(live, decision) else None
+        stands = is_whole or note["result"]["failure"] or _stands(live, note, decision)
+        return decision.error if stands else None
 
     def _announce(self, live: LiveTry, error: Error, until: float) -> None:
         run, clock = self._context.run, time.strftime("%H:%M:%S %Z", time.localtime(until))
@@ -109,14 +111,26 @@ class Holds:
                 run.say(f"  {line}")
 
 
-def _stands(live: LiveTry, decision: Decision) -> bool:
-    """Whether nothing that a service or a daemon writes as it is stopped could make a pass of it."""
+def _stands(live: LiveTry, note: HoldNote, decision: Decision) -> bool:
+    """False where what a service or a daemon writes as it is stopped may well make a pass of it."""
     error, evaluation = decision.error, decision.evaluation
-    logs = [
-        f"{one.name}.log" for one in commands_of(live.shard.assigned.config["workload"]) if one.is_service
-    ]
-    if error is None or evaluation.awaits_files or Path(error["evidence"] or "").name in logs:
+    commands = commands_of(live.shard.assigned.config["workload"])
+    services = [one for one in commands if one.is_service]
+    unfinished = {*note.get("unfinished", ()), *(f"{one.name}.log" for one in services)}
+    words = {
+        word for one in services for word in re.findall(r"[\w.+-]+", " ".join([one.run, *one.env.values()]))
+    }
+
+    def is_result(name: str) -> bool:
+        return name.partition("/")[0] in disk.RESULT_FOLDERS
+
+    def may_change(name: str) -> bool:
+        return name in unfinished or (is_result(name) and Path(name).name in words)
+
+    if error is None or evaluation.awaits_files:
         return False
-    return error["type"] != ErrorType.CHECK_FAILED or bool(
-        failed_values(evaluation.checks, evaluation.metrics)
-    )
+    if error["type"] == ErrorType.CHECK_FAILED:
+        failed = failed_values(evaluation.checks, evaluation.metrics)
+        return any(not any(map(may_change, evaluation.sources([check]))) for check in failed)
+    cited = cited_file(error)
+    return not (may_change(cited) or (evaluation.is_unreadable and is_result(cited)))
