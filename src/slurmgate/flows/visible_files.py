@@ -54,13 +54,14 @@ class VisibleFiles:
             kept, every = self._in_checkout()
             listings.append(kept)
         names = judged_by.union(*listings)
-        files, only_named = {}, set()
+        files, only_named, top = {}, set(), str(self.folder)
         globs = {name: self._matches(name) for name in named | in_commands | in_variables}
         below = (self._within(name) for name in in_variables if os.path.isdir(self.folder / name))
         for name in names.union(every, globs, *globs.values(), *below):
             with suppress(OSError, ValueError):
-                path = os.path.join(self.folder, name)
-                facts = os.stat(path) if os.path.isfile(path) else os.lstat(path)
+                facts = os.lstat(path := os.path.join(top, name))
+                if stat.S_ISLNK(facts.st_mode) and os.path.isfile(path):
+                    facts = os.stat(path)
                 is_named_folder = stat.S_ISDIR(facts.st_mode) and name in in_commands and name not in names
                 if not (stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode) or is_named_folder):
                     continue

@@ -42,12 +42,12 @@ def mismatch(value: Any, shape: Shape) -> str | None:
 
 
 def _mismatch(value: Any, shape: Shape) -> str | None:
-    if isinstance(shape, tuple):
-        return None if type(value) in shape else " has the wrong type"
     if isinstance(shape, Number):
         if type(value) not in shape.types:
             return " has the wrong type"
         return " is too large" if value and abs(value) > shape.largest else None
+    if isinstance(shape, tuple):
+        return None if type(value) in shape else " has the wrong type"
     if isinstance(shape, Fields):
         return _fields_mismatch(value, shape)
     if isinstance(shape, frozenset):
@@ -58,6 +58,8 @@ def _mismatch(value: Any, shape: Shape) -> str | None:
 
 def _items_mismatch(items: Any, shape: Shape) -> str | None:
     for key, item in items.items() if isinstance(items, dict) else enumerate(items):
+        if type(shape) is tuple and type(item) in shape:
+            continue
         if problem := _fields_mismatch(item, shape) if type(shape) is Fields else _mismatch(item, shape):
             return f"[{key!r}]{problem}"
     return None
@@ -72,6 +74,8 @@ def _fields_mismatch(value: Any, shape: Fields) -> str | None:
         if problem := _mismatch(value[key], inner) if key in value else " is missing":
             return f".{key}{problem}"
     for key, inner in shape.optional.items():
-        if key in value and (problem := _mismatch(value[key], inner)):
+        if key not in value or (type(inner) is tuple and type(value[key]) in inner):
+            continue
+        if problem := _mismatch(value[key], inner):
             return f".{key}{problem}"
     return None

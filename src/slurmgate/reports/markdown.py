@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 from slurmgate.agent.failures import some
 from slurmgate.model.record import Error, is_allowed
@@ -55,6 +56,7 @@ def _fit(lines: Iterable[str], room: int) -> str:
     return "".join(kept)
 
 
+@lru_cache(1024)  # A table repeats itself.
 def _text(value: str, limit: int = 500, *, in_table: bool = False) -> str:
     text = one_line(value, limit).strip()
     if ACTIVE_TEXT.search(text):
