@@ -211,6 +211,9 @@ def test_a_recovered_part_of_a_plan_is_no_pass(local):
         "summarize", "--manifest", manifest, "--artifacts", local.out, "--out", local.root / "r"
     )
     assert "0 of 3 shards" in said.stdout + said.stderr
+    status = local.call("status", local.out).expect(0).stdout
+    assert (status.count("Interrupted"), status.count("no record was recovered")) == (1, 2)
+    assert "only what `recover` collected" in local.call("release", local.out).expect(2).stderr
 
 
 def test_finalize_of_a_folder_that_never_began_succeeds(local):

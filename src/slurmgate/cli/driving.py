@@ -80,11 +80,14 @@ def options_from(**flags: Any) -> Options:
     return Options(environ=dict(os.environ), outer=Path(outer, call) if outer else None, **flags)
 
 
-def existing_out(*given: Path | None) -> OutFolder:
+def existing_out(*given: Path | None, or_recovered: bool = False) -> OutFolder:
     if len({path.resolve() for path in given if path}) > 1:
         raise InputError("the argument and --out name different folders; give one of them")
     if path := next(filter(None, given), None):
-        if not OutFolder(path).manifest.exists():
+        if OutFolder(path).is_recovered:
+            if not or_recovered:
+                raise InputError(f"{path}: this folder holds only what `recover` collected; see `status`")
+        elif not OutFolder(path).manifest.exists():
             raise InputError(f"{path}: no run has begun in this folder")
         return OutFolder(path)
     runs = list(Path(DEFAULT_PARENT).glob("*/manifest.json"))

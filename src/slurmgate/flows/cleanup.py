@@ -86,7 +86,7 @@ def _adopt_plan(run: Run, remains: Remains, known: list[PlannedShard]) -> None:
         shards.update({one["id"]: one for part in remains.manifests for one in part["shards"]})
         manifest: Manifest = {**remains.manifests[-1], "shards": list(shards.values())}
         run.manifest = manifest
-        write_manifest(run.out.path / "recovered-manifest.json", _filled_up(manifest, remains.planned))
+        write_manifest(run.out.recovered_manifest, _filled_up(manifest, remains.planned))
         run.say(f"collecting {len(shards)} shard(s) into {run.out.path}")
 
 

@@ -32,6 +32,15 @@ class OutFolder:
         return self.path / "manifest.json"
 
     @property
+    def recovered_manifest(self) -> Path:
+        return self.path / "recovered-manifest.json"
+
+    @property
+    def is_recovered(self) -> bool:
+        """It holds only what `recover` collected."""
+        return not self.manifest.exists() and self.recovered_manifest.exists()
+
+    @property
     def ledger(self) -> Path:
         return self.path / "ledger.jsonl"
 

@@ -12,10 +12,11 @@ from slurmgate.outdir.locks import is_owned
 
 
 def current_rows(out: OutFolder) -> list[Row]:
+    manifest = out.recovered_manifest if out.is_recovered else out.manifest
     try:
-        shards = [shard["id"] for shard in json.loads(out.manifest.read_bytes())["shards"]]
+        shards = [shard["id"] for shard in json.loads(manifest.read_bytes())["shards"]]
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{out.manifest}: cannot read the manifest: {error}") from None
+        raise InputError(f"{manifest}: cannot read the manifest: {error}") from None
     boards = read_boards(out)
     return [boards.get(shard) or _from_record(out, shard) for shard in shards]
 
@@ -58,4 +59,6 @@ def _from_record(out: OutFolder, shard: str) -> Row:
             return Row(shard, record["run_attempt"], state, detail, record["slurm_job_id"] or "", None, run_s)
         except (OSError, ValueError, KeyError, TypeError):
             break
-    return Row(shard, 1, "waiting")
+    return (
+        Row(shard, 1, "failed", "no record was recovered") if out.is_recovered else Row(shard, 1, "waiting")
+    )

@@ -27,7 +27,7 @@ from slurmgate.reports import github
 @click.option("--follow", "-f", is_flag=True, help="Go on until the run ends.")
 def command(folder: Path | None, out: Path | None, pattern: str, failed: bool, follow: bool) -> int:
     """Print the logs of each shard's latest try."""
-    run = existing_out(folder, out)
+    run = existing_out(folder, out, or_recovered=True)
     if not any(fnmatch.fnmatchcase(row.shard, pattern) for row in current_rows(run)):
         raise InputError(f"no shard matches {pattern}; `slurmgate status` lists them")
     follower, heading = Follower(), None
