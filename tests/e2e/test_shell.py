@@ -147,6 +147,16 @@ def test_a_hold_that_outlasts_the_time_limit_leaves_a_service_its_grace(local):
     assert warnings(local).startswith("the shard was held for")
 
 
+def test_what_a_shell_leaves_running_on_another_node_ends_with_it(slurm):
+    slurm.job("exit 3", services={"near": "sleep 600", "far": {"run": "sleep 600", "node": "infra"}})
+    running = held(slurm)
+    leave = """(trap '' HUP; setsid sleep 600 &>/dev/null & echo $!); exit 7"""
+    pid = int(inside(slurm, leave, "--service", "far-0").expect(7).stdout)
+    wait_for(lambda: not is_alive(pid), "the end of what the shell left")
+    slurm.call("release", slurm.out).expect(0)
+    running.wait().expect(1)
+
+
 def test_a_try_that_is_retried_is_let_go(local):
     broken = "echo 'CUDA error: uncorrectable ECC error encountered'; exit 1"
     local.job(f'[ "$SLURMGATE_TRY" = 2 ] || {{ {broken}; }}', retry={"wait": "0s"})

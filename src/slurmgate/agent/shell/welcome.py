@@ -18,6 +18,8 @@ from ..failures import some
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from ..commands import Command
     from ..launch.launcher import Launcher
     from ..protocol import Visit, Welcome
@@ -25,13 +27,32 @@ if TYPE_CHECKING:
 
 STEP_NAME = "slurmgate-shell"
 _RECORD_FOLDER = "SLURMGATE_OUTER"  # With it, a slurmgate in the shell would continue the shard's record.
+# Without cgroups, Slurm loses track of what a step leaves running, and under srun the visitor cannot see it.
+# So a sweeper leaves the step too, outlives the shell however that ends, and ends what bears its mark.
+_SWEEPER = """\
+(set -m; (
+  trap '' HUP INT QUIT TERM; cd /; exec 8<> <(:)
+  sweep() {
+    found=
+    for p in /proc/[0-9]*/environ; do
+      [[ -O $p && $(<$p) == *"SLURMGATE_VISIT_MARK=$1"* ]] && kill -$2 ${p//[!0-9]} && found=1
+    done
+    [ -n "$found" ]
+  }
+  while kill -0 $$; do read -t 0.2 -u 8; done
+  sweep $1 HUP || exit
+  read -t 1 -u 8
+  for _ in 1 2 3 4 5; do sweep $1 KILL || break; done
+) & ) </dev/null &>/dev/null
+export SLURMGATE_VISIT_MARK=$1; shift
+"""
 
 
 def welcome(run: Run, visit: Visit, earlier_visits: int) -> Welcome:
     job, launcher, name = run.job, run.launcher, visit["service"]
     reply: Welcome = {"argv": [], "env": {}, "cwd": os.getcwd(), "mask": [], "notice": ""}
     services = launcher.replica_commands
-    found = services.get(name) or services.get(f"{name}-0") if name else _step_in_hand(run)
+    found = _replica(services, name) if name else _step_in_hand(run)
     if found is None:
         reply["notice"] = f"this shard has started no service {name}"
         reply["notice"] += f"; it has {some(services)}" if services else ""
@@ -43,6 +64,13 @@ def welcome(run: Run, visit: Visit, earlier_visits: int) -> Welcome:
     reply["argv"], reply["env"] = _starting(launcher, command, visit, earlier_visits)
     reply["mask"] = job.masker.values
     return reply
+
+
+def _replica(started: Mapping[str, Command], name: str) -> Command | None:
+    """The first answers to both NAME and NAME-0, whether or not it is alone."""
+    lone = started.get(name.removesuffix("-0"))
+    is_first = lone and lone.env["SLURMGATE_REPLICA"] == "0"
+    return started.get(name) or started.get(f"{name}-0") or (lone if is_first else None)
 
 
 def _step_in_hand(run: Run) -> Command:
@@ -83,8 +111,9 @@ def _starting(
         *prefix,
         "bash",
         "-c",
-        f'{RESTORE_GPUS}exec "$@"',
+        f'{_SWEEPER * needs_srun}{RESTORE_GPUS}exec "$@"',
         STEP_NAME,
+        *[os.urandom(8).hex()] * needs_srun,
         *bash_argv(command, under_srun=False),
     ]
     if not needs_srun:
