@@ -82,5 +82,13 @@ def test_a_stop_file_cuts_a_long_grace_short(tmp_path):
     job.await_text("saving", "server.log")
     (job.batch / "stop").touch()
     assert job.finish().result["warnings"] == [
-        "service server did not get its SIGINT and 5m to shut down: the job was told to stop"
+        "service server got its SIGINT, but its 5m to shut down were cut short: the job was told to stop"
     ]
+
+
+def test_each_list_of_gpus_must_reach_to_a_replicas_share(tmp_path):
+    env = {"ROCR_VISIBLE_DEVICES": "0,1,2,3", "CUDA_VISIBLE_DEVICES": "0,1"}
+    second = service("echo up; sleep 300", ready=UP, replicas=[{"nodes": [0], "gpus": [2, 3]}], env=env)
+    job = Try(tmp_path, "true", services=[second], gpus=4).run()
+    assert job.failure["kind"] == "service"
+    assert "needs 4 GPUs on its node and was given only 0,1" in job.text("server.log")

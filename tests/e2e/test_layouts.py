@@ -53,3 +53,24 @@ def test_replicas_keep_to_their_nodes_know_each_other_and_get_their_grace(ssh):
     assert json.loads((folder / "out/router.json").read_text()) == expected
     assert sorted(path.name for path in folder.glob("out/profile-*")) == ["profile-0", "profile-1"]
     assert json.loads((folder.parent / "job_event.json").read_text())["warnings"] == []
+
+
+def test_srun_flags_cannot_take_a_replicas_nodes_and_other_counts_of_ranks_are_a_warning(slurm):
+    def job(flags, **keys):
+        server = {"run": "echo up; sleep 300", "ready": {"log": "up"}, **keys}
+        return json.dumps({"run": "true", "cpus": 1, "srun": flags, "services": {"w": server}})
+
+    jobs = {
+        "halved": job([], nodes=2, srun=["--ntasks=1"]),
+        "refused": job(["--nodes=1"], nodes=2),
+        "fewer": job(["--ntasks=1"], tasks=2),
+    }
+    slurm.suite("\n".join(f"{name}: {one}" for name, one in jobs.items()))
+    slurm.run().expect(1)
+    fewer, halved, refused = sorted(slurm.records(), key=lambda record: record["shard"])
+    assert fewer["outcome"] == "success"
+    assert fewer["warnings"] == ["srun ran service w with 1 ranks, where the suite asks for 2"]
+    assert (halved["error"]["type"], len(halved["tries"])) == ("ServiceFailed", 1)
+    assert "has no rank on" in halved["error"]["message"]
+    assert "`srun` has --ntasks=1" in halved["error"]["message"]
+    assert "before srun had started it; `srun` has --nodes=1" in refused["error"]["message"]

@@ -11,6 +11,7 @@ from support.agent import launch
 from support.suites import job
 
 from slurmgate.agent import marks
+from slurmgate.errors import InputError
 from slurmgate.flows.listing import Listing
 from slurmgate.plan.packing import Need, nodes_of, place_apart
 
@@ -186,3 +187,32 @@ def test_the_manuals_example_is_drawn_as_it_says(bench):
     suite, drawing = re.findall(r"```\w*\n(.*?)```", page, re.DOTALL)
     workload = bench.resolve(suite)[1].config["workload"]
     assert Listing().commands(workload, launch(bench.folder)).startswith(drawing)
+
+
+@pytest.mark.parametrize("off", ["replicas: 0", "if: false"])
+def test_the_order_is_carried_through_services_that_are_left_out(bench, off):
+    suite = services(
+        "last: {run: x, after: [c, first]}",
+        f"c: {{run: x, after: [b], {off}}}",
+        f"b: {{run: x, after: [a, first], {off}}}",
+        "a: {run: x, after: [first]}",
+        "first: x",
+    )
+    (shard,) = bench.resolve(suite)
+    order = [(one["name"], one["after"]) for one in shard.config["workload"]["services"]]
+    assert order == [("first", []), ("a", ["first"]), ("last", ["first", "a"])]
+
+
+@pytest.mark.parametrize("name", ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
+def test_a_list_of_gpus_in_env_must_reach_to_every_replica(bench, name):
+    workers, short = "w: {run: x, replicas: 2, gpus: 2%s}", f"{{{name}: '0,1'}}"
+    for suite in (services(workers % f", env: {short}"), services(workers % "", env=short)):
+        with pytest.raises(InputError, match=rf"s.yaml:\d+: .*{name} lists 2 .* the first 4"):
+            bench.resolve(suite)
+    assert bench.resolve(services(workers % f", env: {{{name}: '4,5,6,7'}}", env=short))
+
+
+def test_a_service_named_master_is_a_warning_beside_ranks(bench):
+    assert bench.plan(services("master: x"))["warnings"] == []
+    (warning,) = bench.plan(services("master: x", tasks=2))["warnings"]
+    assert "$MASTER_PORT and $MASTER_ADDR are where the ranks meet" in warning

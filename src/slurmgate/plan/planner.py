@@ -21,7 +21,7 @@ from slurmgate.plan.pools import default_pool_name, known_pools
 from slurmgate.plan.resolve import rehearse
 from slurmgate.plan.scope import Scope, point_of, scope_of
 from slurmgate.plan.selection import Globs, Overrides
-from slurmgate.plan.warnings.layouts import callers_addresses
+from slurmgate.plan.warnings.layouts import callers_addresses, hidden_addresses
 from slurmgate.plan.warnings.mistyped import mistyped_variables
 from slurmgate.plan.warnings.never_on import never_on, unmeasured
 from slurmgate.plan.warnings.stranded import stranded_entries
@@ -121,6 +121,7 @@ class Planner:
             self.warnings += self._testlists.unmatched(name)
             self.warnings += mistyped_variables(self._suite, name, own)
             self.warnings += filter(None, [maker.idle_nodes, *callers_addresses(self._suite, name)])
+            self.warnings += hidden_addresses(self._suite, name)
             self.warnings += stranded_entries(job, name, own, scope)
             self.warnings += unshared(job, name, own)
             points = (maker.at(point_of(shard), shard["pool"]) for shard in own)

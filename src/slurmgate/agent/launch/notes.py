@@ -103,6 +103,10 @@ class Notes:
                 )
         return sorted(nodes)
 
+    def empty_nodes(self) -> list[str]:
+        used = {note.node for note in self.by_rank.values()}
+        return [node for node in self._nodes if node not in used] if self._resizable else []
+
     def sole_node(self, ranks: Sequence[int]) -> str | None:
         nodes = self.nodes_of(ranks)
         return nodes[0] if len(nodes) == 1 else None

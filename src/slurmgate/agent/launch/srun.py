@@ -157,12 +157,15 @@ class SrunTask(Task):
         ranks = notes.unstarted()
         return Exit(1, notes.sole_node(ranks), lost=f"{notes.name(ranks)} had not started") if ranks else None
 
+    def empty_nodes(self) -> list[str]:
+        return self._notes.empty_nodes()
+
+    def miscount(self, who: str) -> list[str]:
+        owed, planned = self._notes.owed, self._notes.planned
+        return [f"srun ran {who} with {owed} ranks, where the suite asks for {planned}"] * (owed != planned)
+
     def warnings(self, step: str) -> list[str]:
-        notes, found = self._notes, []
-        if notes.owed != notes.planned:
-            found.append(
-                f"srun ran step {step} with {notes.owed} ranks, where the suite asks for {notes.planned}"
-            )
+        notes, found = self._notes, self.miscount(f"step {step}")
         signals = {name for note in notes.by_rank.values() if note.code == 0 for name in note.signals}
         found += [signal_warning(f"step {step}", f"SIG{name}") for name in sorted(signals)]
         left = {rank: note.left for rank, note in notes.by_rank.items() if note.left}

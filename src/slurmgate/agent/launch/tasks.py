@@ -66,6 +66,14 @@ class Task:
         """What the ranks' notes say beside how they ended."""
         return []
 
+    def empty_nodes(self) -> list[str]:
+        """Those that it was to run on, and has no rank on. Ask once it has started."""
+        return []
+
+    def miscount(self, who: str) -> list[str]:
+        """A warning, if the suite's srun flags have changed the number of ranks."""
+        return []
+
     def expect_stop(self) -> None:
         """Before its own `stop` signal."""
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 
 from .. import marks
-from ..commands import ready_command, replica_commands
-from ..failures import Ended, duration
+from ..commands import may_resize, own_srun_flags, ready_command, replica_commands
+from ..failures import Ended, duration, some
 from ..launch.tasks import Task
 from ..process.loop import TICK_S
 from ..process.output import Stream
@@ -114,9 +114,11 @@ class Replica:
             self._launcher.job.rule_out_cancellation(ending.code)
             raise ending.launch_failure(f"service {name}", self.log_name)
         if ending:
-            when = "while in use" if self._was_ready or self.is_ready else "before it was ready"
-            message = f"service {name} {ending} {when}"
+            when = " while in use" if self._was_ready or self.is_ready else " before it was ready"
+            message = f"service {name} {ending}{when if ending.started else self._blame_flags()}"
             raise Ended("service", message, log=self.log_name, exit_code=ending.code, node=ending.node)
+        if self.task and self.task.has_started():
+            self._count_ranks(self.task)
         if self.task and time.monotonic() - self._port_looked_at >= TICK_S:
             self.look_at_port()
         if self.task is None or self.is_ready:
@@ -136,6 +138,18 @@ class Replica:
         if self._waiter and not self._waiter.is_gone():
             ready_now = "ready again" if self._was_ready else "ready"
             raise self.failure(f"was not {ready_now} within {duration(timeout_s)}: {self._last_reason()}")
+
+    def _count_ranks(self, task: Task) -> None:
+        """Its address and GPUs were given out for the planned nodes. Each try of a shared job is warned."""
+        if empty := task.empty_nodes():
+            raise self.failure(f"has no rank on {some(empty)}, where it was to run{self._blame_flags()}")
+        warnings = self._launcher.job.warnings
+        warnings += [one for one in task.miscount(f"service {self.name}") if one not in warnings]
+
+    def _blame_flags(self) -> str:
+        flags = own_srun_flags(self._command, self._launcher.job.workload)
+        sizing = [flag for flag in flags if may_resize([flag])]
+        return f"; `srun` has {some(sizing)}, which overrides its `nodes` or `tasks`" if sizing else ""
 
     def look_at_port(self) -> None:
         """A port that has been open is owed to stay so, whatever `ready` says."""

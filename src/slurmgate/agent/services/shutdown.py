@@ -84,11 +84,12 @@ def _node() -> str | None:
 
 
 def main(orders: list[str]) -> int:
-    """Each is `MARK SIGNAL GRACE on=[NODE,...] GROUP...`. Prints `gone MARK` or `killed MARK` for each."""
+    """Each is `MARK SIGNAL GRACE on=[NODE,...] GROUP...`. Prints `sent`, `gone` or `killed`, and MARK."""
     pending = []
     for mark, name, grace_s, where, *groups in map(str.split, orders):
         if where == "on=" or _node() in where[3:].split(","):
             pending.append(Shutdown(mark, name, float(grace_s), set(map(int, groups))))
+            print("sent", mark, flush=True)
     while pending:
         time.sleep(POLL_S)
         for shutdown in list(pending):

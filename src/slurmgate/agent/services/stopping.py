@@ -63,8 +63,12 @@ def _stop(job: Job, replicas: Sequence[tuple[Command, Task]]) -> None:
             why = hurry or next(
                 (line for line in lines if "error" in line.lower()), "its node gave no answer"
             )
-            grace = f"SIG{stop['signal']} and {duration(stop['grace_s'])}"
-            job.warnings.append(f"service {command.name} did not get its {grace} to shut down: {why}")
+            signal, grace = f"SIG{stop['signal']}", duration(stop["grace_s"])
+            if lines.count(f"sent {mark}") < len(nodes):
+                what = f"may not have got its {signal}, and did not get its {grace} to shut down"
+            else:
+                what = f"got its {signal}, but its {grace} to shut down were cut short"
+            job.warnings.append(f"service {command.name} {what}: {why}")
 
 
 def _start(job: Job, replicas: Sequence[tuple[Command, Task]], is_here: bool, said: bytearray) -> Task | None:

@@ -1,6 +1,6 @@
 """Resolves a shard's services."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from graphlib import TopologicalSorter
 
 from slurmgate.agent.protocol import Readiness, Service, Stop
@@ -24,10 +24,7 @@ def resolve_services(
     if all(service.dependencies is None for service in job.services.values()):
         after = {name: names[:position] for position, name in enumerate(names)}
     else:
-        after = {
-            name: [str(each) for each in declared[name].dependencies or () if each in declared]
-            for name in names
-        }
+        after = {name: _awaited(job, name, declared) for name in names}
     services = []
     for name in TopologicalSorter(after).static_order():
         given = declared[name]
@@ -51,6 +48,16 @@ def resolve_services(
             service["stop"] = Stop(signal=scope.get(stop.signal, "TERM"), grace_s=grace_s)
         services.append(service)
     return services
+
+
+def _awaited(job: sections.Job, name: str, present: Container[str]) -> list[str]:
+    """In place of a service that is left out come those that it would have waited for."""
+    needs = {str(each): list(map(str, one.dependencies or ())) for each, one in job.services.items()}
+    found = list(needs[name])
+    for each in found:
+        if each not in present:
+            found += [earlier for earlier in needs.get(each, ()) if earlier not in found]
+    return [each for each in found if each in present]
 
 
 def _readiness(ready: sections.Ready, scope: Scope) -> Readiness | None:

@@ -28,6 +28,7 @@ from slurmgate.suite.setting import Setting, variables_in
 
 DEFAULT_STALL_S = 2 * 3600
 DEFAULT_STARTUP_S = 5 * 60
+_GPU_LISTS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 
 
 def _reads_matrix(setting: Setting[str]) -> bool:
@@ -69,6 +70,8 @@ class WorkloadBuilder:
             self._steps(),
             resolve_services(job, layout, scope, self.image, self._env),
         )
+        for service in services if layout.gpus else ():
+            self._require_listed_gpus(service, env)
         probes = [
             Probe(name=str(name), run=probe.run.text, image=scope.get(probe.image, self.image))
             for name, probe in job.probes.items()
@@ -105,6 +108,19 @@ class WorkloadBuilder:
             power=self._power(job.power, steps) if job.power and steps else None,
             srun=scope.each([*self._pool.srun, *job.srun]),
         )
+
+    def _require_listed_gpus(self, service: Service, env: Mapping[str, str]) -> None:
+        """Replicas take their GPUs from these lists by position."""
+        needed = max((gpu + 1 for one in service["replicas"] for gpu in one["gpus"]), default=0)
+        own = next(one.env for name, one in self._job.services.items() if name == service["name"])
+        for name in {**own, **self._job.env, **self._pool.env}:  # Of equal keys the first stays.
+            value = {**env, **service["env"]}.get(name) if name in _GPU_LISTS else None
+            if value and (listed := value.count(",") + 1) < needed:
+                self._scope.problems.add(
+                    name.place,
+                    f"{name} lists {listed} of a node's GPUs, and the service `{service['name']}` takes "
+                    f"its share from the first {needed}; remove it, as each replica gets its own",
+                )
 
     def _pass_secret(self, name: Text, passed_as: str, shortest_masked: int = 1) -> None:
         value = self._scope.environment.environ.get(name)

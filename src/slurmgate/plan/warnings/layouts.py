@@ -1,4 +1,4 @@
-"""Warns of nodes that a job pays for and leaves idle, and of an address that is read from the caller."""
+"""Warns of nodes that a job pays for and leaves idle, and of an address that is not the service's."""
 
 import re
 from collections.abc import Iterator
@@ -33,6 +33,18 @@ def idle_nodes(suite: Suite, name: str, layout: Layout, scope: Scope) -> str | N
         f"{job.nodes.place}: {idle} of the {layout.nodes} nodes of the job {name} would sit idle"
         f"{point and f', as at {point}'}: no service or step runs there; {remedy}"
     )
+
+
+def hidden_addresses(suite: Suite, name: str) -> Iterator[str]:
+    job = suite.jobs[name]
+    counts = [job.tasks, *(one.tasks for one in (*job.setup.values(), *job.steps.values()))]
+    counts += [count for one in job.services.values() for count in (one.tasks, one.nodes)]
+    for service in job.services if any(counts) else ():
+        if service.upper() == "MASTER":
+            yield (
+                f"{service.place}: in a command with ranks, $MASTER_PORT and $MASTER_ADDR are where the "
+                f"ranks meet, not the address of the service `{service}`; rename it, or use $MASTER_URL"
+            )
 
 
 def callers_addresses(suite: Suite, name: str) -> Iterator[str]:
