@@ -27,6 +27,7 @@ class Workload:
     is_complete: bool = False  # it got to its own end
     is_harmed: bool = False  # by a fault of the cluster's
     has_handed_on: bool = False  # its shared job was to go on to the next
+    was_followed: bool = False  # and it did
     n: int | None = None
     needs: dict[int, str] = field(default_factory=dict)  # by `n`: the folder whose output it was given
 
@@ -115,6 +116,7 @@ class BareScript(Script):
 class Agent(Script):
     _folder = None
     _later = None  # with `share`: the folders of the tries whose turn is to come
+    _previous = None  # the workload that has handed on
     _has_had_a_failure = False
 
     def _begin(self):
@@ -143,6 +145,8 @@ class Agent(Script):
         except OSError:
             return self._exit(EXIT_NOT_STARTED)
         self._folder, self._launch, self._files = folder, config["launch"], {}
+        if self._previous:
+            self._previous.was_followed = True
         self._site.claims.add((self._batch.name, str(folder).partition("/shards/")[2]))
         self._lease, self._lease_heard_at = None, self._world.now
         self._write(Path(self._launch["signal"] + ".started"))
@@ -226,7 +230,8 @@ class Agent(Script):
         self._world.note(f"node: {self._job.id} ends with {kind or 'success'}")
         if not goes_on:
             return self._exit(1 if code is None else code)
-        workload, self._workload, self._folder = self._workload, None, None
+        workload = self._previous = self._workload
+        self._workload = self._folder = None
         workload.ended_at, workload.has_handed_on = self._world.now, True
         workload.is_harmed = not workload.is_complete  # What befalls the job is no longer its concern.
         return self._after(self._world.chance.choice([0.001, 0.001, 1]), self._take_next)

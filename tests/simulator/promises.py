@@ -21,11 +21,13 @@ def broken(run, ended_at):
             and record["run_attempt"] >= latest.get(record["shard"], record)["run_attempt"]
         ):
             latest[record["shard"]] = record
+    # An attempt from another folder may have cleared away the evidence of those before it.
+    own = [record for path, record in records.items() if path.is_relative_to(run.out)]
     return [
         *(text for record in records.values() for text in _untrue(run, record)),
         *_without_verdict(run, list(latest.values())),
         *(order.broken(run, records.values(), latest.values(), _has_passed) if run.order else ()),
-        *(sharing.broken(run, records.values(), partial(_truth, run)) if run.sharing else ()),
+        *(sharing.broken(run, own, partial(_truth, run)) if run.sharing else ()),
         *_twice(run),
         *_orphaned(run, ended_at),
     ]

@@ -2,7 +2,6 @@
 
 import json
 import random
-from collections import defaultdict
 
 TIME_MIN = 30  # of a shard, and longer than any takes
 
@@ -34,6 +33,8 @@ class Sharing:
 
 def broken(run, records, earned):
     """`earned` gives the error type that a record's workload earns."""
+    if refusal := next((line for line in run.world.trace if "this try has run before" in line), None):
+        yield f"refused: {refusal}"
     workloads = {one.folder.partition("/shards/")[2]: one for one in run.site.workloads}
     spent = _spent(run)
     for record in records:
@@ -42,7 +43,8 @@ def broken(run, records, earned):
             name, error = f"{place}/{one['folder']}", one["error"]
             workload = workloads.get(name)
             if workload and workload.has_handed_on and not workload.is_harmed:
-                is_judged = record["run_attempt"] == run.attempt
+                # An interrupt does not wait for a result that nothing tells of.
+                is_judged = workload.was_followed or record["run_attempt"] == run.attempt
                 if is_judged and (error and error["type"]) != earned(record):
                     yield f"verdict lost: {name} had ended, and got {error and error['type']}"
             if name in spent and _waited_in_vain(run, name, *spent[name]):
@@ -51,16 +53,15 @@ def broken(run, records, earned):
 
 def _spent(run):
     """The tries that cost a retry, each with its submission and the try that its job began with."""
-    spent, places = {}, defaultdict(dict)
-    for ledger in run.site.root.glob("out-*/ledger.jsonl"):
-        for entry in map(json.loads, ledger.read_bytes().split(b"\n")[:-1]):
-            if entry["kind"] == "intent" and entry.get("tasks"):
-                names = [f"{shard}/attempt-{entry['attempt']}/try-{n}" for shard, n in entry["tries"]]
-                for name, task in zip(names, entry["tasks"], strict=True):
-                    places[name] = entry["name"], names[entry["tasks"].index(task)]
-            elif entry["kind"] == "ended" and entry["retry_at"] is not None:
-                name = f"{entry['shard']}/attempt-{entry['attempt']}/{entry['try']['folder']}"
-                spent |= {name: places[name]} if name in places else {}
+    spent, places = {}, {}
+    for entry in map(json.loads, (run.out / "ledger.jsonl").read_bytes().splitlines()):
+        if entry["kind"] == "intent" and entry.get("tasks"):
+            names = [f"{shard}/attempt-{entry['attempt']}/try-{n}" for shard, n in entry["tries"]]
+            for name, task in zip(names, entry["tasks"], strict=True):
+                places[name] = entry["name"], names[entry["tasks"].index(task)]
+        elif entry["kind"] == "ended" and entry["retry_at"] is not None:
+            name = f"{entry['shard']}/attempt-{entry['attempt']}/{entry['try']['folder']}"
+            spent |= {name: places[name]} if name in places else {}
     return spent
 
 

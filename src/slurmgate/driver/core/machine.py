@@ -64,7 +64,7 @@ def _leave_next(state: PoolState, now: float) -> list[Action]:
 def _give_up_next(state: PoolState, now: float) -> list[Action]:
     name, stop = state.pool["name"], state.stopping
     if stop and now > stop.deadline:
-        jobs = [job for live in state.live for job in live.jobs]
+        jobs = list(dict.fromkeys(job for live in state.live for job in live.jobs))
         jobs += state.last_query.leftovers if state.last_query else ()
         named = f"job {', '.join(job.id for job in jobs[:10])}" if jobs else "the run's jobs"
         why = state.outages.past(-1, now)
