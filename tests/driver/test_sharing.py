@@ -84,6 +84,17 @@ def test_a_try_that_has_handed_on_is_judged_at_once_and_never_by_its_job_s_end()
     assert (a.final, b.final.state) == (None, "PREEMPTED")
 
 
+def test_nothing_is_submitted_while_the_records_lag(monkeypatch):
+    monkeypatch.setattr("slurmgate.driver.core.pool._MOST_UNRECORDED", 1)
+    core = sweep("xxxy")
+    a, b, _ = core.submit("abc", tasks=[0, 0, 0]).tries
+    hand_on(core, a), hand_on(core, b)
+    assert core.tell(Due.SUBMITTING) == []
+    assert finished(core) == "ab"
+    core.record(a)
+    assert next_jobs(core) == [("d", [0])]
+
+
 def test_a_job_s_end_is_logged_once_however_many_wait():
     core, *_ = begun()
     core.query(core.row("PREEMPTED"))

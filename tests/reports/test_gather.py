@@ -50,6 +50,19 @@ def test_a_shard_that_left_nothing_is_missing(tmp_path):
     assert (record["error"]["type"], record["error"]["blame"]) == ("NoRecord", "unknown")
 
 
+@pytest.mark.parametrize("gpu", ["A100", "H100"])
+def test_records_hold_equal_parts_once_and_keep_their_own(tmp_path, gpu):
+    stored = [
+        record_of(TWO, shard) | {"environment": {"n1": {"gpu": name}}}
+        for shard, name in ((A, "A100"), (B, gpu))
+    ]
+    for record in stored:
+        store(tmp_path, record)
+    first, second = gather(TWO, tmp_path).records
+    assert [first, second] == stored
+    assert (first["environment"] is second["environment"]) == (gpu == "A100")
+
+
 def test_an_empty_plan_is_no_pass(tmp_path):
     assert not gather(manifest_of(), tmp_path).passed
 
