@@ -24,6 +24,7 @@ _DECORATION = re.compile(
     r"^(?:\w*(?:status|state|result|outcome)\.|[^\x00-\x7f\w]+\s*)"
 )  # an enum's name, an emoji
 _WRAPPERS = frozenset(("run", "job", "benchmark", "summary", "result", "results", "metrics", "status"))
+_SETTINGS = re.compile(r"(?:config|configuration|cfg|args|arguments|params|parameters|settings|options)$")
 _LEVELS = frozenset(("level", "levelname", "log.level", "severity"))
 _NO_MESSAGE = frozenset(("", "-", "none", "null", "n/a", "na", "no", "false", "ok", "success", "no error"))
 # One that begins with a time, an HTTP status, a count or a path. `0.1 ms` and `3 ulps` are distances.
@@ -45,6 +46,17 @@ def admitted_failure(row: Mapping[str, Any]) -> str | None:
     return None
 
 
+def failure_within(value: object) -> str | None:
+    """At any depth, but not among settings such as `"errors": "replace"`."""
+    if isinstance(value, list):
+        return next(filter(None, map(failure_within, value)), None)
+    if not isinstance(value, dict):
+        return None
+    parts = ((key, item) for key, item in value.items() if not _SETTINGS.search(key.lower()))
+    inner = (f"{key}.{failure}" for key, item in parts if (failure := failure_within(item)))
+    return admitted_failure(value) or next(inner, None)
+
+
 def is_loggers(keys: Iterable[str]) -> bool:
     return not _LEVELS.isdisjoint(map(str.lower, keys))
 
@@ -60,12 +72,22 @@ def is_bad_state(word: str) -> bool:
 def admitted_skip(row: Mapping[str, Any]) -> str | None:
     for key, value in row.items():
         word = "skipped" if key.lower() in _STATES else "true" if key.lower() == "skipped" else None
-        if word and str(value).lower() == word:
-            return f"{key} is {json.dumps(value)}"
+        if word and any(str(cell).lower() == word for cell in _column(value) or [value]):
+            return f"{key} is {shorten(json.dumps(value))}"
     return None
 
 
+def _column(value: object) -> list[str | bool]:
+    """The words of a table that is stored by column: in a list, or by row number as pandas writes it."""
+    if isinstance(value, dict) and all(map(str.isdecimal, value)):
+        value = list(value.values())
+    return [cell for cell in value if isinstance(cell, str | bool)] if isinstance(value, list) else []
+
+
 def _says_failed(key: str, value: object) -> bool:
+    cells = (cell for cell in _column(value) if key not in _MESSAGES or cell is True)
+    if any(_says_failed(key, cell) for cell in cells):
+        return True
     if key in _MESSAGES and isinstance(value, dict | list):
         return any(isinstance(part, str | dict) and _says_failed(key, part) for part in _wording(value))
     if key == "failed" and isinstance(value, list):

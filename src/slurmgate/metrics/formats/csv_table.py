@@ -13,7 +13,7 @@ from slurmgate.metrics.admissions import is_bad_state
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, row_failure, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
-from slurmgate.metrics.reading.tables import filled, guess_delimiter, header_width
+from slurmgate.metrics.reading.tables import filled, guess_delimiter, header_width, stray_quote
 from slurmgate.metrics.reading.text import BLOCK, find_last_words, is_echo, open_text
 from slurmgate.metrics.values import CutOff, InvalidResult, Labels, make_metric, shorten, to_number
 from slurmgate.model.record import Metric
@@ -120,24 +120,34 @@ class _Table:
     def _lines(self) -> Iterator[tuple[int, list[str], str]]:
         """Each row with the last line that was read for it."""
         last = ""
+        read: list[str] = []  # for this row
 
         def read_line() -> str:
             nonlocal last
             last = self._next_line(file)
+            read.append(last)
             return last
 
         with open_text(self._path) as file:
             reader = csv.reader(iter(read_line, ""), delimiter=self._delimiter, skipinitialspace=True)
             for row in reader:
+                if last and (len(read) > 1 or '"' in last):
+                    self._refuse_stray_quote(read, row, reader.line_num - len(read) + 1)
+                read.clear()
                 if self._delimiter == "|" and _RULE.fullmatch(last):
                     continue
                 cells = [cell.strip() for cell in row]
                 # A row of blank cells has lost its numbers. A table of one column writes it as "".
                 is_row = any(cells) or len(cells) >= max(2, self._width) or last.strip() == '""'
-                if is_row and not cells[0].startswith(("# ", "sep=")):
+                if is_row and not (last and cells[0].startswith(("# ", "sep="))):
                     yield reader.line_num, cells, last
                 elif not is_row and self._path.suffix != ".log":
                     yield reader.line_num, [], last
+
+    def _refuse_stray_quote(self, lines: list[str], row: list[str], number: int) -> None:
+        is_remark = len(lines) == 1 and (row[0].startswith("# ") or len(row) < min(self._width, 2))
+        if not is_remark and (why := stray_quote(lines, self._delimiter, len(row))):
+            raise InvalidResult(f"{why}, so a stray quote may hide rows; write the table as CSV", number)
 
 
 def _checked_header(cells: list[str], number: int) -> list[str]:

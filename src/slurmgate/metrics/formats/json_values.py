@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slurmgate.metrics.admissions import FIELDS, admitted_failure, is_loggers, is_starting
+from slurmgate.metrics.admissions import FIELDS, admitted_failure, failure_within, is_loggers, is_starting
 from slurmgate.metrics.formats import Format
 from slurmgate.metrics.formats.rows import is_label, row_failure, step_key, step_label
 from slurmgate.metrics.owed import Excuse, Row
@@ -27,6 +27,9 @@ class _Source:
         self._asked: dict[str, set[str]] = {}  # by checked metric: the labels that its checks choose by
         for check in checks:
             self._asked.setdefault(check["metric"], set()).update(check["where"])
+        self._holders = {  # the objects and lists that a checked metric lies in
+            name[:at] for name in self._asked for at, letter in enumerate(name) if letter == "."
+        }
         self._kinds = Kinds()
         self._result_keys: set[str] = set()
         self._speaking: list[Path] = []  # the logs with an object
@@ -58,7 +61,7 @@ class _Source:
         start = list(islice(found, 0 if are_rows else 2))
         are_rows |= len(start) > 1
         for number, document in chain(start, found):
-            reader = _Document(number, numeric)
+            reader = _Document(number, numeric, self._asked, self._holders)
             if isinstance(document, dict) and document.keys() == {"metrics", "labels"}:
                 yield from line_with_row(document, number)
             elif are_rows or not isinstance(document, dict):
@@ -155,6 +158,8 @@ def _is_no_result(value: dict[str, Any]) -> bool:
 class _Document(NamedTuple):
     line_number: int
     numeric: Collection[str]
+    checked: Collection[str]
+    holders: Collection[str]
 
     def walk(self, value: Any, name: str, labels: Labels, *, is_row: bool) -> Iterator[Metric | Row]:
         if is_row and not isinstance(value, dict | list):
@@ -189,7 +194,7 @@ class _Document(NamedTuple):
         found: Iterable[Metric | Row] = chain.from_iterable(
             self.walk(item, prefix + key, labels, is_row=False) for key, item in value.items() if key != step
         )
-        failure = row_failure(value)
+        failure = row_failure(value) or self._inner_failure(value, prefix, is_row=is_row)
         if is_row or failure:
             found = list(found)
             names = frozenset(metric["name"] for metric in found if not isinstance(metric, Row))
@@ -198,6 +203,17 @@ class _Document(NamedTuple):
             fields = frozenset(prefix + key for key in value)
             yield Row(self.line_number, names, labels, excuse, group=name, fields=fields, failure=failure)
         yield from found
+
+    def _inner_failure(self, value: dict[str, Any], prefix: str, *, is_row: bool) -> str | None:
+        """Of a part such as `validation`. One with a checked metric of its own is judged as a row."""
+        parts = {key: item for key, item in value.items() if isinstance(item, dict | list)}
+        if not parts or not self.checked or (prefix and prefix[:-1] not in self.holders):
+            return None
+        for key, part in parts.items():
+            is_its_own = prefix + key in self.holders or (isinstance(part, list) and not is_row)
+            if not is_its_own and (failure := failure_within({key: part})):
+                return failure
+        return None
 
 
 def _names(value: object) -> bool:

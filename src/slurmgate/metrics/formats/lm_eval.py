@@ -15,6 +15,7 @@ from slurmgate.model.config import Better
 from slurmgate.model.record import Metric
 
 _HEADER = re.compile(r"\|\s*(?:Tasks?|Groups)\s*\|.*\|\s*Value\s*\|.*")
+_ROW_START = re.compile(r"\|(?:\S| *(?:-|\||$))")  # a task, a subtask, or one more of its scores
 _LIMIT = re.compile(r"\blimit: ([\w.]+), num_fewshot: ")
 _NOT_SCORES = ("alias", "name", "samples", "sample_len")
 _LOWER = re.compile(r"(\w+_)?(perplexity|ppl|bits_per_byte|brier_score|ter|wer|cer)")
@@ -75,6 +76,7 @@ class _Table:
         self._subtasks = 0
         self._line_number, self._widths = line_number, _widths(header)
         self._has_rows = False
+        self._last_row = line_number
         self._columns = [cell.strip() for cell in header.split("|")[1:-1]]
         self._task = self._filter = ""
         self.seen: set[tuple[str, str, str]] = set()
@@ -86,13 +88,17 @@ class _Table:
         cells = [cell.strip() for cell in line.text.split("|")[-len(self._columns) - 1 : -1]]
         opens, closes = line.text.lstrip().startswith("|"), line.text.endswith("|")
         spare_bars = line.text.count("|") - len(self._columns) - 1
+        goes_on = opens and line.number == self._last_row + 1  # whatever its widths
         if not closes or spare_bars < 0 or (opens and spare_bars):
-            if self._is_part_of_row(line):
+            if (
+                goes_on and self._has_rows and spare_bars < 0 and _ROW_START.match(line.text)
+            ) or self._is_part_of_row(line):
                 raise torn(line.text, line.number)
             if opens or closes:
                 self._task = ""  # a torn row may have named another task
             return
         row = dict(zip(self._columns, cells, strict=True))
+        self._last_row = line.number
         if not line.text.strip("|-: "):
             return
         self._has_rows = True
@@ -101,9 +107,8 @@ class _Table:
             self._task, self._filter = cells[0].removeprefix("-").strip(), "none"
         self._filter = row.get("Filter") or self._filter
         name, value = row.get("Metric", ""), to_number(row["Value"])
-        if not _is_score(name) or (
-            value is None and row["Value"] != "N/A" and _widths(line.text) != self._widths
-        ):
+        is_ours = goes_on or value is not None or row["Value"] == "N/A" or _widths(line.text) == self._widths
+        if not (_is_score(name) and is_ours):
             return
         if not self._task:
             raise InvalidResult(f"the row that names the task of this {name} is damaged", line.number)

@@ -1,0 +1,91 @@
+"""Rows and failures that a table's shape could hide, each beside its healthy twin."""
+
+import csv
+import io
+import json
+import random
+
+import pytest
+from support.metrics import check, config, json_lines, judge, parse, source, values
+
+
+def problem(folder, name, text, metric="ms", **given):
+    shard = config(
+        metrics=[source(format=name[2:].removesuffix("l"), file=name)], checks=[check(metric, max=9, **given)]
+    )
+    error = judge(folder, shard, {f"out/{name}": text}).error
+    return error["message"] if error else ""
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('op,ms,note\na,1,"ok"\nb,2,"warm, cac,90,"ok"\n', "r.csv:3: text follows a closing quote"),
+        ('op,ms,note\na,1,"To be\nb,90,x\nc,2,5"\n', "r.csv:2: a quoted cell holds what looks like"),
+        ('op\tms\tnote\na\t1\t"To be\nb\t90\tx\nc\t2\tsaid "hi"\n', "r.csv:2: text follows"),
+        ('op\tms\tnote\na\t1\t"To be\nb\t\tfailed"\n', "r.csv:2: a quoted cell holds"),
+        ('op,ms\na,1\n# as in,"x\nb,90\n', "still open"),
+        ('op\tms\tnote\na\t1\t"Hi" he said\nb\t2\tsaid "hi"\n', ""),
+        ('"Fast" run\nop,ms,note\n"a" , 1, "x" \n# "a" b\nb,2,"File x,\n line 3, in y, z"\n', ""),
+    ],
+)
+def test_stray_quotes(tmp_path, text, expected):
+    found = problem(tmp_path, "r.csv", text)
+    assert expected in found if expected else not found
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_no_quote_costs_a_row(tmp_path, delimiter):
+    chance = random.Random(1)
+    for _ in range(150):
+        notes = ["".join(chance.choices('"" ab', k=chance.randrange(4))) for _ in range(4)]
+        rows = [("ms", "note"), *((str(at), note) for at, note in enumerate(notes))]
+        found, invalid = parse(tmp_path, "csv", "".join(delimiter.join(row) + "\n" for row in rows), "r.csv")
+        assert invalid or values(found, "ms") == [0, 1, 2, 3], notes
+        csv.writer(proper := io.StringIO(), delimiter=delimiter).writerows(rows)
+        found, invalid = parse(tmp_path, "csv", proper.getvalue(), "r.csv")
+        assert not invalid and values(found, "ms") == [0, 1, 2, 3], notes
+
+
+@pytest.mark.parametrize("is_good", [True, False])
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda good: {"validation": {"passed": good}},
+        lambda good: {"a": {"accuracy": {"status": "ok" if good else "failed", "diff": 1}}},
+        lambda good: {"suite": {"tests": [{"name": "x", "passed": good}]}},
+        lambda good: {"status": ["ok", "ok" if good else "failed"]},
+        lambda good: {"status": ["ok", "ok" if good else "skipped"]},
+        lambda good: {"passed": [True, good]},
+        lambda good: {"passed": {"0": True, "1": good}},
+        lambda good: {"failed": [False, not good]},
+        lambda good: {"error": [False, not good]},
+    ],
+)
+def test_a_failure_in_a_part_or_a_column(tmp_path, part, is_good):
+    rows = json_lines({"op": "a", "ms": 1}, {"op": "b", "ms": 2, **part(is_good)})
+    for at, (name, text) in enumerate(
+        [("r.jsonl", rows), ("r.json", json.dumps({"ms": [1, 2], **part(is_good)}))]
+    ):
+        found = problem(tmp_path / str(at), name, text)
+        assert not found if is_good else "calls itself failed" in found
+    assert not problem(tmp_path, "r.jsonl", rows, where={"op": "a"})
+
+
+@pytest.mark.parametrize(
+    ("last", "is_whole"),
+    [
+        ("|hellaswag|1|none|0|acc|0.4|0.1|\n", True),
+        ("|hell\n", False),
+        ("|   \n", False),
+        ("|hellaswag|1|none|0|acc|0.\n", False),
+        ("|hellaswag|1|none|0|acc|||\n", False),
+    ],
+)
+def test_the_last_row_of_an_accuracy_table(tmp_path, last, is_whole):
+    table = "|Tasks|Version|Filter|n-shot|Metric|Value|Stderr|\n|--|--|--|--|--|--|--|\n"
+    table += "|arc|1|none|0|acc|0.5|0.1|\n"
+    shard = config(metrics=[source(format="lm-eval")], checks=[check("acc", min=0.1)])
+    assert (
+        judge(tmp_path, shard, {"run.log": f"{table}{last}\n| other | text |\n"}).error is None
+    ) == is_whole
