@@ -226,3 +226,17 @@ def test_read_only_outputs_without_root(local, ending):
     folder = local.beside_record("try-1/out/a")
     assert sorted(os.listdir(folder)) == ["b", "hidden", "x_y"]
     assert [(folder / name).read_text() for name in ("b/c", "hidden", "x_y")] == ["***\n"] * 3
+
+
+def test_a_watched_job_that_is_named_after_a_secret_is_still_known_to_the_next_driver(slurm):
+    name = f"get-{SECRETS['HF_TOKEN']}"
+    job = slurm.cluster.run(
+        "sbatch", "--parsable", "--hold", "-J", name, "-o/dev/null", "--wrap", "true"
+    ).strip()
+    running = slurm.start("watch", job, "--out", slurm.out, env=SECRETS)
+    wait_for(lambda: "JobHeld" in running.stderr)
+    running.kill()
+    assert "get-***" in (slurm.out / "ledger.jsonl").read_text()
+    slurm.cluster.run("scontrol", "release", job)
+    slurm.call("watch", job, "--out", slurm.out, env=SECRETS).expect(0)
+    assert files_with_secrets(slurm.out) == []

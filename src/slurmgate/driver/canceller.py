@@ -11,7 +11,7 @@ from slurmgate.driver.core.events import Cancelled
 from slurmgate.driver.core.tries import LiveTry
 from slurmgate.driver.names import name_of
 from slurmgate.model.entries import Aborted
-from slurmgate.model.job_ref import JobRef
+from slurmgate.model.job_ref import JobRef, is_named
 from slurmgate.model.record import make_error
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import ControllerAway, JobStatus
@@ -58,12 +58,17 @@ class Canceller:
             return False
         rows = [row for row in context.scheduler.query() if row.phase not in (Phase.ENDING, Phase.FINAL)]
         by_place = {(live.batch.name, live.index if live.batch.size > 1 else None): live for live in ours}
-        by_id = {job: live for live in ours for job in live.batch.job_names.items()}
+        by_id: dict[str, list[LiveTry]] = {}
+        for one in ours:
+            for job in one.batch.job_names:
+                by_id.setdefault(job, []).append(one)
         owners: dict[JobRef, LiveTry | None] = {}
         for row in rows:
             batch = name.text if (name := name_of(row)) else ""
             live = by_place.get((batch, None)) or by_place.get((batch, row.job.task))
-            if (live := live or by_id.get((row.job.parent.id, row.name))) or self._is_of_the_run(row):
+            job = row.job.parent.id
+            named = (one for one in by_id.get(job, ()) if is_named(row.name, one.batch.job_names[job]))
+            if (live := live or next(named, None)) or self._is_of_the_run(row):
                 owners[row.job] = live
         tries = list(dict.fromkeys(filter(None, owners.values())))
         if not self._send(list(owners), tries, began):

@@ -191,7 +191,7 @@ class PoolDriver:
         context = self.context
         match action:
             case actions.Log(entries):
-                context.run.ledger.append_all(entry.as_json() for entry in entries)
+                context.run.ledger.append_all(entry.masked(context.run.masker.mask_text) for entry in entries)
                 for entry in entries:
                     (self._announce if isinstance(entry, Recorded | Skipped) else context.tell)(entry)
             case actions.Say(text):

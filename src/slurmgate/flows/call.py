@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
@@ -20,6 +21,7 @@ from slurmgate.files import write_json
 from slurmgate.flows.inputs import IGNORE_VARIABLE, Difference, Inputs, Snapshot
 from slurmgate.model.assignment import Assignment
 from slurmgate.model.manifest import RunIdentity
+from slurmgate.outdir.hidden_names import HiddenNames, Rename
 from slurmgate.outdir.layout import OutFolder, try_name
 from slurmgate.outdir.ledger import Ledger, Past
 from slurmgate.outdir.locks import is_owned
@@ -117,9 +119,11 @@ class Call:
                 found.differences.append(f"what it began with is damaged in {slot.out.calls}")
                 continue
             allowed = {"job": not is_later, "shell": not is_driven}
-            for text, excuse in self._differences(stored):
+            for text, excuse in self._differences(self._revealed(stored)):
                 is_excused = excuse and allowed[excuse] and not stored["finished"]
-                (found.excused if is_excused else found.differences).append(text)
+                (found.excused if is_excused else found.differences).append(
+                    self.inputs.masker.mask_text(text)
+                )
         if not kept:
             found.differences.extend(_differences_from_tries(slot))
         return found
@@ -146,7 +150,7 @@ class Call:
                 slot.out.attempt(shard, attempt).mkdir(parents=True, exist_ok=True)
             for path in _paths(slot) if slot.scope == EVERY_SHARD else ():
                 path.unlink()
-        stored = stored or self._fresh()
+        stored = self._revealed(stored) if stored else self._fresh()
         stored["outputs"] = sorted({*stored["outputs"], *self.inputs.own_streams()})
         stored["finished"] &= not is_new
         stored["runner"] = self._runner
@@ -158,6 +162,7 @@ class Call:
     def finish(self, slot: Slot) -> None:
         stored = _read(_path(slot.out, slot.scope))
         if stored and not stored["finished"]:
+            stored = self._revealed(stored)
             outputs, stored["made"] = self.inputs.written(stored["inputs"], stored.get("made", {}))
             stored["outputs"] = sorted({*stored["outputs"], *outputs})
             stored["finished"] = True
@@ -166,6 +171,7 @@ class Call:
     def written(self, slot: Slot) -> tuple[list[str], dict[str, str]]:
         """The logs and the other files that its jobs have written, as far as that is known."""
         stored = _read(_path(slot.out, slot.scope))
+        stored = stored and self._revealed(stored)
         return (stored["outputs"], stored.get("made", {})) if stored else ([], {})
 
     def _differences(self, stored: Stored) -> Iterator[Difference]:
@@ -213,7 +219,28 @@ class Call:
 
     def _store(self, slot: Slot, stored: Stored) -> None:
         slot.out.calls.mkdir(exist_ok=True)
-        write_json(_path(slot.out, slot.scope), stored)
+        write_json(_path(slot.out, slot.scope), _renamed(stored, self._names.hide))
+
+    def _revealed(self, stored: Stored) -> Stored:
+        return _renamed(stored, self._names.reveal)
+
+    @cached_property
+    def _names(self) -> HiddenNames:
+        inputs = self.inputs
+        return HiddenNames(
+            inputs.masker,
+            inputs.digest,
+            lambda: (*inputs.snapshot["files"], *inputs.environ, *inputs.own_streams()),
+        )
+
+
+def _renamed(stored: Stored, rename: Rename) -> Stored:
+    stored, inputs = stored.copy(), stored["inputs"].copy()
+    inputs["files"], inputs["variables"] = rename(inputs["files"]), rename(inputs["variables"])
+    inputs["ignored"] = list(rename(dict.fromkeys(inputs.get("ignored", ()))))
+    stored["inputs"], stored["outputs"] = inputs, list(rename(dict.fromkeys(stored["outputs"])))
+    stored["made"] = rename(stored.get("made", {}))
+    return stored
 
 
 def is_abandoned(slot: Slot) -> bool:

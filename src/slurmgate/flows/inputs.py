@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, TypedDict
 
+from slurmgate.agent.secrets.masking import Masker
 from slurmgate.driver.workdir.staged_files import covers
 from slurmgate.flows.named_paths import paths_of, words_in_variables, words_of
 from slurmgate.flows.visible_files import LOG, MAX_FILES, Listing, VisibleFiles, is_program
@@ -79,6 +80,11 @@ class Inputs:
     judged_by: Collection[str] = ()  # the files that the driver itself reads, such as baselines
     commands: str = ""  # all that the jobs run
     command_variables: Sequence[Mapping[str, str]] = ()  # of the steps and services
+    secret_values: Collection[str] = ()
+
+    @cached_property
+    def masker(self) -> Masker:
+        return Masker(self.secret_values)
 
     @cached_property
     def named(self) -> set[str]:

@@ -66,9 +66,11 @@ def make_call(
     here = [pool for pool in pools if not pool["ssh"]]
     rules = [pool["stage"] for pool in pools if pool["ssh"] or pool["workdir"]]
     own = [options.out, options.history, reuse_folder(options), *(pool["workdir"] for pool in here)]
+    secrecy = Secrecy(options.environ, secret_names, not_secrets)
     inputs = Inputs(
         environ=options.environ,
-        secrets=frozenset(Secrecy(options.environ, secret_names, not_secrets).variables),
+        secrets=frozenset(secrecy.variables),
+        secret_values=secrecy.values,
         text=text,
         inherits=bool(here),
         inherits_secrets=any(assignment.script for assignment in started),

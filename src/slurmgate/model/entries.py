@@ -1,5 +1,6 @@
 """The ledger's entries about tries. Each is also an event: a driver resumes by hearing them again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar
 
@@ -12,6 +13,21 @@ class TryEntry:
 
     def as_json(self) -> dict[str, Any]:
         return {"kind": self.kind, **{name.rstrip("_"): value for name, value in vars(self).items()}}
+
+    def masked(self, mask: Callable[[str], str]) -> dict[str, Any]:
+        """As JSON, without the secrets in what came from outside."""
+        line = self.as_json()
+        if "job_names" in line:
+            line["job_names"] = {job: mask(name) for job, name in line["job_names"].items()}
+        if "rows" in line:
+            line["rows"] = [_masked(row, mask, "name", "script", "reason") for row in line["rows"]]
+        if "error" in line:
+            line["error"] = _masked(line["error"], mask, "message", "line")
+        return line
+
+
+def _masked(part: dict[str, Any], mask: Callable[[str], str], *keys: str) -> dict[str, Any]:
+    return part | {key: mask(part[key]) for key in keys if part.get(key)}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """How a scheduler names a job."""
 
+import re
 from typing import NamedTuple
 
 
@@ -15,3 +16,10 @@ class JobRef(NamedTuple):
     def task(self) -> int:
         task = self.id.partition("_")[2]
         return int(task) if task.isdigit() else 0
+
+
+def is_named(name: str, noted: str | None) -> bool:
+    """A name is noted with its secrets masked, and a later driver may not have them."""
+    if noted is None or "***" not in noted:
+        return name == noted
+    return bool(re.fullmatch(".+".join(map(re.escape, re.split(r"\*{3,}", noted))), name, re.DOTALL))

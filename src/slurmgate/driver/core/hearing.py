@@ -14,6 +14,7 @@ from slurmgate.driver.core.tries import Abort, Batch, LiveTry
 from slurmgate.driver.names import by_batch, name_of
 from slurmgate.model.assignment import LaunchMode
 from slurmgate.model.entries import Confirmed, Seen
+from slurmgate.model.job_ref import is_named
 from slurmgate.model.states import Phase
 from slurmgate.schedulers.base import JobStatus
 from slurmgate.schedulers.slurm.replies import BY_NOBODY, UNNAMED
@@ -185,7 +186,7 @@ def _is_the_same_job(batch: Batch, status: JobStatus) -> bool:
     ids = {job.id for job in batch.jobs or ()}
     if status.job.id not in ids and status.job.parent.id not in ids:
         return False
-    if batch.job_names.setdefault(status.job.parent.id, status.name) == status.name:
+    if is_named(status.name, batch.job_names.setdefault(status.job.parent.id, status.name)):
         return True
     return bool((name := name_of(status)) and name.text == batch.name)  # It has been renamed.
 
@@ -198,4 +199,4 @@ def _could_be_ours(live: LiveTry, row: JobStatus) -> bool:
         return row.submitted_at in times or (not times and (live.has_agent or expected is None))
     if expected is None and not batch.mode.known_by_id and (other := name_of(row)):
         return other.text == batch.name
-    return expected is None or row.name in (expected, UNNAMED)
+    return expected is None or row.name == UNNAMED or is_named(row.name, expected)

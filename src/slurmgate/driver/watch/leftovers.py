@@ -14,6 +14,7 @@ from slurmgate.driver.launch.submitter import INTENT_NAME, JOBS_NAME
 from slurmgate.driver.names import Name, name_of, read_name
 from slurmgate.driver.workdir.folder import tries_folder
 from slurmgate.model.assignment import LaunchMode
+from slurmgate.model.job_ref import is_named
 from slurmgate.model.states import Phase
 from slurmgate.outdir.layout import attempt_path, try_name
 from slurmgate.schedulers.base import JobStatus
@@ -76,7 +77,7 @@ class Leftovers:
             if status.phase is Phase.FINAL:
                 continue
             name = name_of(status)
-            if self._announced.get(status.job.parent.id) == status.name:
+            if is_named(status.name, self._announced.get(status.job.parent.id)):
                 earlier.append(status)
             elif name is None or not self._concerns_us(name) or name.text in context.state.batches:
                 continue

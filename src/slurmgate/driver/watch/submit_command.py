@@ -223,7 +223,9 @@ class SubmitCommand:
         entry = Confirmed(batch.name, list(jobs), names, owed)
         context.perform(Log([entry]))
         # For a driver that comes without this ledger.
-        context.host.touch([f"{self._folder}/{JOBS_NAME}"], json.dumps(entry.as_json()).encode())
+        context.host.touch(
+            [f"{self._folder}/{JOBS_NAME}"], json.dumps(entry.masked(context.run.masker.mask_text)).encode()
+        )
 
 
 def _stem(row: JobStatus) -> str:

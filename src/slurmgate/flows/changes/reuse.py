@@ -103,7 +103,7 @@ class Reuse:
         if self._seen:
             self._sight.end(self._seen, outputs, made)
             with suppress(OSError):  # A full disk must not cost the verdict.
-                write_seen(self._run.out.seen(self._scope, self._attempt), self._seen)
+                write_seen(self._run.out.seen(self._scope, self._attempt), self._sight.hidden(self._seen))
 
     def _keep_sight(self, resumed: set[str]) -> None:
         """A resume is excused some changes, and then it is not known which side of them a job has seen."""
@@ -115,8 +115,9 @@ class Reuse:
         shards = {id: one for id, one in sight.seen["shards"].items() if id in known or id not in resumed}
         self._seen = {**sight.seen, "shards": shards}
         if before:
+            before = sight.revealed(before)
             self._seen.update({"outputs": before["outputs"], "made": before["made"]})
-        write_seen(path, self._seen)
+        write_seen(path, sight.hidden(self._seen))
 
     def _take_over(self, assignments: Mapping[str, Assignment]) -> dict[str, str]:
         """Returns why each of the others runs."""
@@ -133,7 +134,7 @@ class Reuse:
                     raise _Doubt(f"{short_path(self._source)} {what}")
                 self._take(self._planned[shard], assignments[shard], earlier)
             except _Doubt as why:
-                doubts[shard] = self._run.masker.mask_text(one_line(str(why), 500))
+                doubts[shard] = one_line(self._run.masker.mask_text(str(why)), 500)
         return doubts
 
     @cached_property
@@ -167,7 +168,7 @@ class Reuse:
             shutil.rmtree(partial, ignore_errors=True)
         self._taken[planned["id"]] = record
         assert self._seen
-        self._seen["outputs"] = sorted({*self._seen["outputs"], *offer.seen["outputs"]})
+        self._seen["outputs"] = sorted({*self._seen["outputs"], *self._sight.revealed(offer.seen)["outputs"]})
 
     def _needed(self, planned: PlannedShard) -> list[str]:
         needs = needs_of(self._run.manifest, planned["job"])

@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from slurmgate.files import write_json
 from slurmgate.model.shapes import TEXT, Each, Fields, mismatch
+from slurmgate.outdir.hidden_names import Rename
 
 SEEN_VERSION = 1
 
@@ -55,6 +56,16 @@ def read_seen(path: Path) -> Seen | None:
             used = {at for shard in seen["shards"].values() for at in shard["lists"].values()}
             return seen if used <= set(range(len(seen["lists"]))) else None
     return None
+
+
+def renamed(seen: Seen, rename: Rename) -> Seen:
+    return {
+        **seen,
+        "lists": list(map(rename, seen["lists"])),
+        "outputs": list(rename(dict.fromkeys(seen["outputs"]))),
+        "made": rename(seen["made"]),
+        "unsteady": list(rename(dict.fromkeys(seen["unsteady"]))),
+    }
 
 
 def write_seen(path: Path, seen: Seen) -> None:

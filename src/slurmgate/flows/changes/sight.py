@@ -15,7 +15,7 @@ from slurmgate.flows.changes.contents import KEY_VARIABLE, KEYED, Contents
 from slurmgate.flows.changes.definition import SEEN_PARTS, Definitions, digest
 from slurmgate.flows.changes.dependencies import Dependencies, Finder
 from slurmgate.flows.changes.globs import files_of, is_outside
-from slurmgate.flows.changes.seen import SEEN_VERSION, Seen, SeenShard
+from slurmgate.flows.changes.seen import SEEN_VERSION, Seen, SeenShard, renamed
 from slurmgate.flows.inputs import (
     IGNORE_VARIABLE,
     Inputs,
@@ -29,6 +29,7 @@ from slurmgate.model.assignment import Assignment
 from slurmgate.model.config import Pool
 from slurmgate.model.manifest import PlannedShard
 from slurmgate.model.record import timestamp
+from slurmgate.outdir.hidden_names import HiddenNames
 
 # They differ between any two runs, or any two machines.
 _OF_THE_RUN = re.compile(
@@ -64,7 +65,12 @@ class Sight:
         }
         self._differing: dict[tuple[int, str, int, int], list[tuple[str, str]]] = {}
         self._staged: dict[str | None, set[str]] = {}  # by the rules
-        self._compared: dict[int, Seen] = {}
+        self._compared: dict[int, tuple[Seen, Seen]] = {}  # as stored, lest another get its id, and revealed
+        self._names = HiddenNames(
+            inputs.masker,
+            lambda name: self._contents.keyed(os.fsdecode(name)),
+            lambda: (name for names in self.seen["lists"] for name in names),
+        )
         self.too_many: set[int] = set()  # the lists that were cut at MAX_FILES
         self.seen = Seen(
             schema_version=SEEN_VERSION,
@@ -110,6 +116,16 @@ class Sight:
             parts=parts, lists=self._alike.setdefault((*lists.items(),), lists)
         )
 
+    def hidden(self, seen: Seen) -> Seen:
+        """As it may be stored."""
+        return renamed(seen, self._names.hide)
+
+    def revealed(self, then: Seen) -> Seen:
+        """Ask once every shard has been added."""
+        if id(then) not in self._compared:
+            self._compared[id(then)] = then, renamed(then, self._names.reveal)
+        return self._compared[id(then)][1]
+
     def difference(self, shard: str, then: Seen) -> str | None:
         """What the shard's workload may see otherwise than it did then."""
         return some(self._differences(shard, then), 3) or None
@@ -128,7 +144,7 @@ class Sight:
             return ["its `inputs` differ"]
         if not self.too_many.isdisjoint(new["lists"].values()):
             return [f"it can see {MAX_FILES:,} files or more, too many to compare; {_FEWER_FILES}"]
-        self._compared[id(then)] = then  # Else another might get its id.
+        then = self.revealed(then)
         needs, found = self._needs[shard], dict[str, str]()
         written = needs.written.difference(needs.globs)
         for kind, at in new["lists"].items():
