@@ -89,3 +89,31 @@ def test_the_last_row_of_an_accuracy_table(tmp_path, last, is_whole):
     assert (
         judge(tmp_path, shard, {"run.log": f"{table}{last}\n| other | text |\n"}).error is None
     ) == is_whole
+
+
+@pytest.mark.parametrize("entry", [{}, {"compare": "mean"}])
+@pytest.mark.parametrize(
+    ("runs", "short"),
+    [
+        (["123", "123"], None),
+        (["1234", "123"], None),
+        (["1", "23"], None),
+        (["12", "23"], None),
+        (["123", "1"], 1),
+        (["13", "123"], 0),
+        (["0123", "0"], 1),
+        (["0123", "123", "12"], 2),
+    ],
+)
+def test_each_run_owes_the_steps_of_a_baseline(tmp_path, entry, runs, short):
+    entries = [{"metric": "loss", "steps": dict.fromkeys("123", 2), **entry}]
+    (tmp_path / "b.json").write_text(json.dumps({"schema_version": 1, "entries": entries}))
+    files = {
+        f"out/seed{at}.csv": "step,loss\n" + "".join(f"{step},2\n" for step in steps)
+        for at, steps in enumerate(runs)
+    }
+    shard = config(
+        metrics=[source(format="csv", file="seed*.csv")], checks=[check("loss", baseline="b.json")]
+    )
+    error = judge(tmp_path, shard, files).error
+    assert error is None if short is None else f"is missing from out/seed{short}.csv" in error["message"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurmgate.agent.failures import some
+from slurmgate.metrics.baseline.series import SeriesFiles
 from slurmgate.metrics.bounds import in_range, near, no_worse, outcome, show
 from slurmgate.metrics.values import BOOLEAN, describe, label_key, make_metric, matches
 from slurmgate.model.config import Better, Check, ShardConfig
@@ -42,6 +43,7 @@ class Checker:
     suite_folder: Path | None
     gate: RegressionGate | None
     case_ids: Collection[str] = ()
+    series: Sequence[SeriesFiles] = ()
 
     def run(self) -> list[CheckResult]:
         by_name: dict[str, list[Metric]] = defaultdict(list)
@@ -76,7 +78,9 @@ class Checker:
         if check["baseline"] is not None:
             from slurmgate.metrics.baseline.compare import against_baseline
 
-            for result in against_baseline(self.config, check, chosen, self.suite_folder, self.case_ids):
+            for result in against_baseline(
+                self.config, check, chosen, self.suite_folder, self.case_ids, self.series
+            ):
                 yield {**result, "kind": "baseline"}
 
     def _bounds(self, check: Check, metric: Metric, value: float) -> Iterator[CheckResult]:

@@ -170,7 +170,7 @@ def evaluate(
 
     case_results = answered.results if answered else []
     case_ids = {case["id"] for case in case_results}
-    checker = Checker(config, metrics, collector.better, suite_folder, gate, case_ids)
+    checker = Checker(config, metrics, collector.better, suite_folder, gate, case_ids, collector.series)
     checks = checker.run()
     collector.warnings += _toothless(checks)
     settled = finality.settled(checks, metrics, collector)

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from slurmgate.agent.failures import some
+from slurmgate.metrics.baseline.series import SeriesFiles
 from slurmgate.metrics.derived import serving_gpus, with_derived
 from slurmgate.metrics.formats import Format, direction, find_format
 from slurmgate.metrics.owed import FILE, Coverage, Excuse, Gaps, Row, place
@@ -65,6 +66,7 @@ class Collector:
         self.checked_results: dict[str, set[str]] = {}  # by file of result lines: its checked metrics
         self.searched: set[str] = set()  # the files that were read
         self.coverage = Coverage(config["checks"])
+        self.series: list[SeriesFiles] = []
         self._units = Units(config["checks"])
         self._logs: dict[str, str] = {}  # by metric: the last log that it was read from
         self._nulls: dict[tuple[str, LabelKey], tuple[str, int | None]] = {}  # where checked ones stand
@@ -236,6 +238,7 @@ class Collector:
             format = replace(format, parse=format.for_source(logs, self._config["checks"]))
         gaps, files = Gaps(self._config["checks"]), Gaps(self._config["checks"])
         self._units.begin(source)
+        self.series.append(series := SeriesFiles(self._config["checks"]))
         for name in names:
             labels: Labels = {}
             if source["format"] == "tensorboard" and len(folders) > 1:
@@ -249,6 +252,8 @@ class Collector:
                 metric["labels"] |= labels
                 if metric["name"] in self._checked:
                     self.files.setdefault(metric["name"], set()).add(name)
+                    if len(names) > 1 and not source["reduce"] and _owes_numbers(source, name):
+                        series.add(name, metric["name"], source["labels"] | metric["labels"])
                     if problem := self._units.problem(metric):
                         self.reject_file(name, problem)
                 if source["regex"] is not None:  # What follows a number is only held against it.

@@ -16,6 +16,7 @@ from slurmgate.metrics.baseline.file import (
     read_baseline,
     specificity,
 )
+from slurmgate.metrics.baseline.series import SeriesFiles
 from slurmgate.metrics.baseline.toolbox import toolbox_entry
 from slurmgate.metrics.bounds import near, outcome, show
 from slurmgate.metrics.reduce import mean
@@ -41,6 +42,7 @@ def against_baseline(
     metrics: Sequence[Metric],
     folder: Path | None,
     case_ids: Collection[str],
+    series: Sequence[SeriesFiles] = (),
 ) -> Iterator[CheckResult]:
     try:
         baseline = load_for(check, folder)
@@ -57,7 +59,7 @@ def against_baseline(
         assert within
         better = entry.get("better") or check["better"]
         if check["better"] in (None, better):
-            yield from _Comparison(check, entry, within, better).results(measured.get(key, []))
+            yield from _Comparison(check, entry, within, better, series).results(measured.get(key, []))
         else:
             says = (
                 f"cannot be checked: {check['baseline']} says that {better} is better, "
@@ -95,6 +97,7 @@ class _Comparison:
     entry: Entry
     within: Tolerance
     better: Better | None
+    series: Sequence[SeriesFiles]
 
     def results(self, metrics: list[Metric]) -> Iterator[CheckResult]:
         labels = self.entry.get("labels", {})
@@ -107,6 +110,8 @@ class _Comparison:
             at_step = {"step": labels["step"]} if "step" in labels else {}
             chosen = [metric for metric in metrics if matches(metric["labels"], at_step)]
             yield from self._each(whole, chosen, self.entry["value"])
+            if chosen and (at := to_number(labels.get("step"))) is not None:
+                yield from self._short_runs({at: self.entry["value"]})
             return
         only = to_number(self.check["where"].get("step"))
         steps = {to_number(step) or 0: value for step, value in self.entry["steps"].items()}
@@ -114,6 +119,7 @@ class _Comparison:
         by_step: dict[float | None, list[Metric]] = defaultdict(list)
         for metric in metrics:
             by_step[to_number(metric["labels"].get("step"))].append(metric)
+        yield from self._short_runs({step: value for step, value in expected.items() if by_step[step]})
         if not expected:
             yield outcome(whole, False, f"has no step {only} in {self.check['baseline']}")
         elif self.entry.get("compare") == "mean" and all(by_step[step] for step in expected):
@@ -126,6 +132,17 @@ class _Comparison:
                 if self.entry.get("compare") != "mean" or not by_step[step]:
                     absent = make_metric(whole["name"], None, None, labels | {"step": step})
                     yield from self._each(absent, by_step[step], value)
+
+    def _short_runs(self, expected: dict[float, float]) -> Iterator[CheckResult]:
+        name, labels = self.check["metric"], self.entry.get("labels", {})
+        for file, steps in (run for source in self.series for run in source.runs(name, labels)):
+            if (step := min(expected.keys() - steps, default=None)) is not None:
+                absent = make_metric(name, None, None, labels | {"step": step})
+                result = outcome(
+                    absent, False, f"is missing from {file}; the baseline has {show(expected[step])}"
+                )
+                result["expect"] = expected[step]
+                yield result
 
     def _each(
         self, absent: Metric, metrics: list[Metric], expect: float, origin: str = "the baseline's"

@@ -1,0 +1,34 @@
+"""Which steps each file has of a series, so that one run's steps do not stand in for another's."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from slurmgate.metrics.values import LabelKey, Labels, label_key, to_number
+from slurmgate.model.config import Check
+
+
+class SeriesFiles:
+    """Of one source."""
+
+    def __init__(self, checks: Sequence[Check]) -> None:
+        self._checked = {check["metric"] for check in checks if check["baseline"] is not None}
+        self._steps: dict[tuple[str, LabelKey], dict[str, set[float]]] = {}
+
+    def add(self, file: str, metric: str, labels: Labels) -> None:
+        if metric in self._checked and (step := to_number(labels.get("step"))) is not None:
+            files = self._steps.setdefault((metric, label_key(labels, without="step")), {})
+            files.setdefault(file, set()).add(step)
+
+    def runs(self, metric: str, labels: Labels) -> Iterator[tuple[str, set[float]]]:
+        """The files that begin at the same step as another, with the steps of their earlier and later parts."""
+        files = self._steps.get((metric, label_key(labels, without="step")), {})
+        starts = {file: min(steps) for file, steps in files.items()}
+        counts = Counter(starts.values())
+        for file, steps in files.items():
+            if counts[starts[file]] > 1:
+                start = starts[file]
+                resumed = (other for name, other in files.items() if starts[name] > start)
+                before = (
+                    step for name in files if starts[name] < start for step in files[name] if step < start
+                )
+                yield file, steps.union(before, *resumed)
