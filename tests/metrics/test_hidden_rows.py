@@ -22,8 +22,9 @@ def problem(folder, name, text, metric="ms", **given):
     [
         ('op,ms,note\na,1,"ok"\nb,2,"warm, cac,90,"ok"\n', "r.csv:3: text follows a closing quote"),
         ('op,ms,note\na,1,"To be\nb,90,x\nc,2,5"\n', "r.csv:2: a quoted cell holds what looks like"),
-        ('op\tms\tnote\na\t1\t"To be\nb\t90\tx\nc\t2\tsaid "hi"\n', "r.csv:2: text follows"),
-        ('op\tms\tnote\na\t1\t"To be\nb\t\tfailed"\n', "r.csv:2: a quoted cell holds"),
+        ('op\tms\tnote\na\t1\t"To be\nb\t90\tx\nc\t2\tsaid "hi"\n', "is 90"),
+        ('op\tms\tnote\na\t1\t"To be\nb\t\tfailed"\n', "(op=b, note=failed) lacks ms"),
+        ('op\tms\tnote\na\t1\t"To be\nb\t2\tsaid "hi"\n', ""),
         ('op,ms\na,1\n# as in,"x\nb,90\n', "still open"),
         ('op\tms\tnote\na\t1\t"Hi" he said\nb\t2\tsaid "hi"\n', ""),
         ('"Fast" run\nop,ms,note\n"a" , 1, "x" \n# "a" b\nb,2,"File x,\n line 3, in y, z"\n', ""),

@@ -20,7 +20,7 @@ class SeriesFiles:
             files.setdefault(file, set()).add(step)
 
     def runs(self, metric: str, labels: Labels) -> Iterator[tuple[str, set[float]]]:
-        """The files that begin at the same step as another, with the steps of their earlier and later parts."""
+        """The files that begin at the same step as another, each with the steps of all its parts."""
         files = self._steps.get((metric, label_key(labels, without="step")), {})
         starts = {file: min(steps) for file, steps in files.items()}
         counts = Counter(starts.values())

@@ -42,6 +42,10 @@ def _parse(path: Path) -> Iterator[Metric | Row]:
             yield make_metric(name, *table.read(row[name], number), labels)
 
 
+class _StrayQuote(InvalidResult):
+    pass
+
+
 class _Table:
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -54,13 +58,25 @@ class _Table:
         self._marks: set[str] = set() if self._delimiter == ";" else {"."}  # the file's decimal marks
         self._is_single_spaced = False
         self._header_line = 0
-        adjoin, last = False, 0
+        self._quotes_are_text = False
         with suppress(InvalidResult, csv.Error):  # the rows before it are still read
+            try:
+                self._survey_rows()
+            except _StrayQuote:
+                if self._delimiter == "\t":  # as a shell loop writes it
+                    self._quotes_are_text = True
+                    self._survey_rows()
+
+    def _survey_rows(self) -> None:
+        adjoin, last = False, 0
+        self._is_single_spaced = False
+        try:
             for number, row in self.rows():
                 adjoin, last = adjoin or number - 1 in (last, self._header_line), number
                 for name, cell in row.items():
                     self._survey(name, _split_unit(cell)[0])
-        self._is_single_spaced = adjoin
+        finally:
+            self._is_single_spaced = adjoin
 
     def rows(self) -> Iterator[tuple[int, dict[str, str]]]:
         header: list[str] = []
@@ -129,9 +145,16 @@ class _Table:
             return last
 
         with open_text(self._path) as file:
-            reader = csv.reader(iter(read_line, ""), delimiter=self._delimiter, skipinitialspace=True)
+            reader = csv.reader(
+                iter(read_line, ""),
+                delimiter=self._delimiter,
+                skipinitialspace=True,
+                quoting=csv.QUOTE_NONE if self._quotes_are_text else csv.QUOTE_MINIMAL,
+            )
             for row in reader:
-                if last and (len(read) > 1 or '"' in last):
+                if self._quotes_are_text:
+                    row = [cell.strip().strip('"') for cell in row]
+                elif last and (len(read) > 1 or '"' in last):
                     self._refuse_stray_quote(read, row, reader.line_num - len(read) + 1)
                 read.clear()
                 if self._delimiter == "|" and _RULE.fullmatch(last):
@@ -147,7 +170,7 @@ class _Table:
     def _refuse_stray_quote(self, lines: list[str], row: list[str], number: int) -> None:
         is_remark = len(lines) == 1 and (row[0].startswith("# ") or len(row) < min(self._width, 2))
         if not is_remark and (why := stray_quote(lines, self._delimiter, len(row))):
-            raise InvalidResult(f"{why}, so a stray quote may hide rows; write the table as CSV", number)
+            raise _StrayQuote(f"{why}, so a stray quote may hide rows; write the table as CSV", number)
 
 
 def _checked_header(cells: list[str], number: int) -> list[str]:
