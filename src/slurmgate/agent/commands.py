@@ -154,11 +154,13 @@ pick() {{
   for i in {indexes}; do [ -z "$1" ] || i=${{all[i]}}; mine+=("$i"); done
   echo "${{mine[*]}}"
 }}
-for slurmgate_gpus in "$ROCR_VISIBLE_DEVICES" "${{CUDA_VISIBLE_DEVICES:-$HIP_VISIBLE_DEVICES}}"; do
+slurmgate_gpus=${{ROCR_VISIBLE_DEVICES:-${{CUDA_VISIBLE_DEVICES:-$HIP_VISIBLE_DEVICES}}}}
+for slurmgate_gpus in "$slurmgate_gpus" "$CUDA_VISIBLE_DEVICES"; do
   slurmgate_commas=${{slurmgate_gpus//[!,]}}
   if [ -n "$slurmgate_gpus" ] && ((${{#slurmgate_commas}} + 1 < {needed})); then
     echo "$0 needs {needed} GPUs on its node and was given only $slurmgate_gpus" >&2; exit 1
   fi
+  [ ! -e /dev/kfd ] || break
 done
 export CUDA_VISIBLE_DEVICES=$(pick "${{CUDA_VISIBLE_DEVICES:-$HIP_VISIBLE_DEVICES}}")
 [ -z "$HIP_VISIBLE_DEVICES" ] || HIP_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES
