@@ -133,6 +133,14 @@ def test_a_shard_that_may_fail_cannot_take_the_blame_for_one_that_may_not(local)
     local.run().expect(1)
 
 
+def test_a_step_that_replaces_a_result_of_setup_is_named_for_every_shard(local):
+    write = 'echo {} > "$SLURMGATE_OUT/tests.txt"'
+    sweep(local, write.format("passed"), conc=(1, 2), setup={"check": write.format("failed")})
+    local.run().expect(0)
+    warning = "step run replaced or removed out/tests.txt, so what step check wrote there is not judged"
+    assert [record["warnings"] for record in local.records()] == [[warning]] * 2
+
+
 def test_a_server_that_cannot_start_gets_two_chances(local):
     server = {"run": 'echo server >> "$MARKS"; echo "ValueError: bad"; exit 1', "ready": {"tcp": True}}
     sweep(local, "true", conc=range(4), services={"server": server})

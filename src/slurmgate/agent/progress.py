@@ -8,7 +8,7 @@ from . import disk, jsonio
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Container, Iterable
 
     from .job import Job
     from .protocol import Failure, Hold, ProgressNote, StepResult
@@ -117,7 +117,14 @@ class Progress:
                 self.job.warnings.append(
                     f"step {step} replaced or removed {name}, so what step {writer} wrote there is not judged"
                 )
-        for name, size, _ in sorted(self._left_by_passed_steps)[:MOST_COMPARED_FILES]:
+        self.watch_results(step)
+
+    def watch_results(self, step: str, only: Container[str] | None = None) -> None:
+        """Notes how the step's files end, so that a later one cannot replace them unseen."""
+        left = (
+            self._left_by_passed_steps if only is None else {one for one in self._outputs() if one[0] in only}
+        )
+        for name, size, _ in sorted(left)[:MOST_COMPARED_FILES]:
             if size and name.lower().endswith(disk.RESULT_SUFFIXES) and name not in self._result_ends:
                 end = disk.read_before(self.job.path(name), size, COMPARED_BYTES)
                 self._result_ends[name] = size, end, step

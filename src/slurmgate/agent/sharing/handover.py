@@ -80,6 +80,9 @@ class Handover:
             self._outputs.forget_services()
             self._outputs.collect()
 
+    def setup_files(self) -> set[str]:
+        return self._outputs.of_setup if self._outputs else set()
+
     def collect(self) -> None:
         if self._outputs:
             self._outputs.collect()

@@ -52,6 +52,8 @@ class Turn(Run):
             self._take_over()
         if not common.is_up:
             self._bring_up()
+        if common.setup:
+            self.progress.watch_results(common.setup[-1]["name"], common.handover.setup_files())
         self._has_started = True
 
     def _take_over(self) -> None:
@@ -104,7 +106,7 @@ class Turn(Run):
 
     def _run_step(self, step: Step, result: StepResult) -> None:
         super()._run_step(step, result)
-        if self._has_started and result is not self.steps[-1]:
+        if self._has_started:
             self._common.handover.collect()
 
     def gather(self) -> None:
