@@ -52,7 +52,7 @@ class Round:
         self.project.env |= cluster.env
         self.project.wrap("ssh", 'echo $$ > $STATE/ssh.pid; exec $REAL "$@"')
         pool = {"arrays": chance.random() < 0.7, "max_jobs": chance.choice([3, 6, 20]), "file_wait": "5s"}
-        self.shares = tally.rounds % 3 == 1
+        self.shares = tally.rounds % 3 == 2
         self.project.job(
             WORKLOAD,
             pool=pool,
