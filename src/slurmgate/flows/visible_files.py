@@ -55,9 +55,10 @@ class VisibleFiles:
             listings.append(kept)
         names = judged_by.union(*listings)
         files, only_named, top = {}, set(), str(self.folder)
-        globs = {name: self._matches(name) for name in named | in_commands | in_variables}
+        words = named | in_commands | in_variables
+        globs = {name: found for name in words if (found := self._matches(name))}
         below = (self._within(name) for name in in_variables if os.path.isdir(self.folder / name))
-        for name in names.union(every, globs, *globs.values(), *below):
+        for name in names.union(every, words, *globs.values(), *below):
             with suppress(OSError, ValueError):
                 facts = os.lstat(path := os.path.join(top, name))
                 if stat.S_ISLNK(facts.st_mode) and os.path.isfile(path):
@@ -73,7 +74,7 @@ class VisibleFiles:
                     only_named.add(name)
         folders = [name for name in only_named if stat.S_ISDIR(files[name].st_mode)]
         matched = set().union(
-            *(globs[one] for one in in_commands if len(globs[one]) <= _MOST_IN_NAMED_FOLDER)
+            *(globs[one] for one in globs.keys() & in_commands if len(globs[one]) <= _MOST_IN_NAMED_FOLDER)
         )
         folders += [name for name in matched if os.path.isdir(self.folder / name)]
         within = set()

@@ -133,8 +133,8 @@ class _Gatherer:
         self.left_out: list[tuple[Path, Record]] = []  # of other suites, and of shards that are not planned
         self._foreign_folders: dict[Path, bool] = {}
         self._previous: Mapping[str, object] = {}
-        self._ledger = cache(_ledger_in)
-        self._callers = cache(lambda out: _callers(self._ledger(out)))
+        self._ledger = ledger = cache(_ledger_in)
+        self._callers = cache(lambda out: _callers(ledger(out)))
         self.warnings: list[str] = []
 
     def add_record(self, folder: Path) -> None:
@@ -202,9 +202,8 @@ class _Gatherer:
     def _offer_record(self, planned: PlannedShard, found: Record, folder: Path) -> None:
         record = blank_record(self.manifest, planned, found["run_attempt"])
         record.update(found)
-        record["shard"] = planned["id"]  # It is equal, and need not be kept twice.
         fill_gaps(record)
-        _share_parts(record, self._previous)
+        _share_parts(record, planned, self._previous)
         self._previous = record
         if not planned.get("allow_failure"):
             record.pop("allow_failure", None)
@@ -258,13 +257,15 @@ class _Gatherer:
         return self._foreign_folders[out]
 
 
-def _share_parts(record: Any, previous: Mapping[str, object]) -> None:
+def _share_parts(record: Any, planned: PlannedShard, previous: Mapping[str, object]) -> None:
     """Halves the memory that a record takes. None of these parts may be changed afterwards."""
     for key in _OFTEN_ALIKE:
         if key in record and key in previous and record[key] == previous[key]:
             record[key] = previous[key]
-    for key in ("stages", "point"):
-        record[key] = _interned(record[key])
+    for key, part in (("shard", planned["id"]), ("point", planned["point"]), ("labels", planned["labels"])):
+        if record[key] == part:
+            record[key] = part
+    record["stages"] = _interned(record["stages"])
     for key in ("tries", "steps", "metrics"):
         if len(record[key]) == 1:  # Several have the same keys already.
             record[key] = [_interned(record[key][0])]

@@ -66,6 +66,7 @@ class Submitter:
         batch = state.batches[draft.name]
         for live, drafted in zip(batch.tries, draft.tries, strict=True):
             live.notes.prepare_s, live.notes.warnings = batch.at - began, drafted.notes.warnings
+        _take_apart(draft)
         submission = launcher.submission(batch, env)
         if assignment.watched:
             context.perform(Log([Confirmed(batch.name, [assignment.watched])]))
@@ -129,6 +130,14 @@ def draft_batch(prefix: str, submit: Submit, excluded: list[str], unique: str = 
     for index, shard in enumerate(group):
         batch.add(LiveTry(shard, batch, index, len(shard.tries) + 1), tasks)
     return batch
+
+
+def _take_apart(draft: Batch) -> None:
+    """Its circles would keep it and its shards in memory until a rare search for garbage."""
+    for turns in draft.turns.values():
+        turns.current.clear()
+        turns.later.clear()
+    draft.tries.clear()
 
 
 def _cases_left(shard: Shard) -> list[dict[str, Any]] | None:

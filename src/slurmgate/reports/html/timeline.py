@@ -1,5 +1,6 @@
 """When each shard waited and ran, try by try."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -44,22 +45,26 @@ class Timeline:
 
 
 def timeline(view: RunView) -> Timeline | None:
-    timed = [(shard, spans) for shard in view.shards if (spans := list(_spans(shard)))]
+    timed, origin, end = [], math.inf, -math.inf
+    for shard in view.shards:  # Spans are made only for the rows that are drawn.
+        if tries := list(_tries(shard)):
+            timed.append((round(tries[0].submitted), tries[0].submitted + tries[0].waited, shard))
+            origin = min(origin, *(one.submitted for one in tries))
+            end = max(end, *(one.submitted + one.waited + one.ran for one in tries))
     if not timed:
         return None
-    timed.sort(key=lambda row: (round(row[1][0].start), row[1][1].start))
-    origin = min(span.start for _, spans in timed for span in spans)
-    seconds = max(0.1, max(span.start + span.length for _, spans in timed for span in spans) - origin)
-    shown = _chosen(timed)
+    timed.sort(key=lambda row: row[:2])
+    seconds = max(0.1, end - origin)
+    shown = _chosen([shard for _, _, shard in timed])
     named = len(shown) <= MAX_NAMED_ROWS
     pitch = ROW_HEIGHT if named else min(DENSE_HEIGHT / len(shown), 5)
     rows = [
         Row(
             _name(shard),
             round(index * pitch, 2),
-            [_bar(span, origin, seconds) for span in spans if span.length],
+            [_bar(span, origin, seconds) for span in _spans(shard) if span.length],
         )
-        for index, (shard, spans) in enumerate(shown)
+        for index, shard in enumerate(shown)
     ]
     return Timeline(
         rows=rows,
@@ -73,25 +78,33 @@ def timeline(view: RunView) -> Timeline | None:
     )
 
 
-def _chosen(timed: list[tuple[ShardView, list[Span]]]) -> list[tuple[ShardView, list[Span]]]:
+def _chosen(timed: list[ShardView]) -> list[ShardView]:
     """Where not all fit: those that failed or were retried, and an even sample of the rest."""
     if len(timed) <= MAX_ROWS:
         return timed
-    odd = thinned(
-        [shard.id for shard, _ in timed if shard.retries or shard.status != "success"], MAX_ROWS // 2
-    )
-    kept = {*odd, *thinned([shard.id for shard, _ in timed], MAX_ROWS - len(odd))}
-    return [row for row in timed if row[0].id in kept]
+    odd = thinned([shard.id for shard in timed if shard.retries or shard.status != "success"], MAX_ROWS // 2)
+    kept = {*odd, *thinned([shard.id for shard in timed], MAX_ROWS - len(odd))}
+    return [shard for shard in timed if shard.id in kept]
+
+
+class _Timed(NamedTuple):
+    number: int  # of the try
+    submitted: float
+    waited: float
+    ran: float
+
+
+def _tries(shard: ShardView) -> Iterator[_Timed]:
+    for number, one in enumerate(() if "reused_from" in shard.record else shard.record["tries"], 1):
+        if (submitted := epoch_of(one["submitted_at"])) is not None:
+            yield _Timed(number, submitted, max(one["queue_wait_s"], 0), max(one["run_s"], 0))
 
 
 def _spans(shard: ShardView) -> Iterator[Span]:
     """The wait and the run of each try, in seconds since the epoch."""
-    tries = [] if "reused_from" in shard.record else shard.record["tries"]
-    for index, one in enumerate(tries, 1):
-        submitted = epoch_of(one["submitted_at"])
-        if submitted is None:
-            continue
-        waited, ran = max(one["queue_wait_s"], 0), max(one["run_s"], 0)
+    tries = shard.record["tries"]
+    for index, submitted, waited, ran in _tries(shard):
+        one = tries[index - 1]
         error = one["error"] or (shard.record["error"] if index == len(tries) else None)
         name = f"{shard.id}, try {index}" if len(tries) > 1 else shard.id
         ending = error and (error["cause"] or error["type"])
