@@ -1,4 +1,5 @@
 import base64
+from urllib.parse import quote
 
 import pytest
 
@@ -93,3 +94,18 @@ def test_not_secrets_come_from_both_places_and_yield_to_what_is_named():
     environ = {f"{letter}_TOKEN": letter * 9 for letter in "ABCD"} | {"DB": "pg://ci:test@db"}
     environ["SLURMGATE_NOT_SECRETS"] = "A_TOKEN, DB,C_TOKEN"
     assert sorted(Secrecy(environ, ["C_TOKEN"], ["B_TOKEN"]).variables) == ["C_TOKEN", "D_TOKEN"]
+
+
+@pytest.mark.parametrize(
+    ("secret", "choices"),
+    [
+        ("Zk3+vQ9xT1/mB7wLp2Ae4g==", ["", "+", "/", "=", "+/", "+=", "/="]),
+        ("Zk3+v/Q=9 x!T$1:m@B%7w^L", ["", " +", "!$%+", "$+=", "!$+=:", ":/", "!$%+/:=@^"]),
+    ],
+)
+def test_a_secret_with_only_some_signs_escaped(secret, choices):
+    masker = Masker([secret])
+    for kept in choices:
+        assert masker.mask_text(f"pg://app:{quote(secret, safe=kept)}@db") == "pg://app:***@db"
+    other = quote(secret.replace("Q", "R"), safe="+")
+    assert masker.mask_text(other) == other

@@ -4,15 +4,20 @@ import os
 from _json import encode_basestring_ascii
 
 SHORTEST_PART = 8  # a shorter line or encoding of a secret would match ordinary text
-_URL_SAFE = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_.~"
+_URL_SAFE = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_."
 _BASE64 = _URL_SAFE[:62] + b"+/"
-_URL_KEPT = (
-    _URL_SAFE,
-    _URL_SAFE + b"/",  # Python's quote
-    _URL_SAFE + b"!'()*",  # encodeURIComponent
-    _URL_SAFE[:-1] + b"*",  # a form
-    _URL_SAFE + b"$&+,;=",  # a password, by Go
-    _URL_SAFE + b"!#$&'()*+,/:;=?@",  # a whole URL
+_FEW_SIGNS = 3  # as base64 has. Each one more doubles the spellings to search for.
+_URL_KEPT = (  # the signs that each library leaves as they are
+    *(b"", b"*", b"!()*"),  # a form, by PHP, by browsers and Java, and by .NET
+    *(b"~", b"~/", b"~:/", b"~:/@", b"~:/?&=", b"~ +"),  # Python's quote; the last is SQLAlchemy's
+    b"~!'()*",  # encodeURIComponent
+    b"~!#$&'()*+,/:;=?@",  # encodeURI
+    b"~!#$%&'()*+,/:;=?@[]",  # requests
+    *(b"~$&+,;=", b"~$&+:=@", b"~$&+,/:;=@", b"~!$&()*+,/:;=?@"),  # Go: password, segment, path, fragment
+    *(b"~!$&'()*+,;=" + more for more in (b"", b":", b":@", b":@/", b":@/?", b":@/?[]")),  # RFC 3986, Java
+    b"~!$%&'()*+,",  # WHATWG, as in Node and Rust: a password,
+    *(b"~!$%&'()*+,/:;=@[\\]|" + more for more in (b"", b"^", b"^?#{}")),  # two paths, a fragment,
+    *(b"~!$%&()*+,/:;=?@[\\]^`{|}" + more for more in (b"", b"'")),  # and two queries
 )
 _MARKUP = {b"&": b"&amp;", b"<": b"&lt;", b">": b"&gt;"}
 _XML_QUOTES = (
@@ -77,12 +82,19 @@ def _in_json(raw: bytes) -> set[bytes]:
 
 
 def _in_url(raw: bytes) -> set[bytes]:
+    others = frozenset(raw).difference(_URL_SAFE)
+    choices = {others.difference(kept) for kept in _URL_KEPT}  # of the bytes to escape
+    signs = [byte for byte in others if 32 <= byte < 127]
+    for sign in signs if len(signs) <= _FEW_SIGNS else ():
+        choices |= {escaped - {sign} for escaped in choices}
     found = set()
-    for kept in _URL_KEPT:
+    for escaped in choices:
         for escape in (b"%%%02X", b"%%%02x"):
-            once = b"".join(bytes([byte]) if byte in kept else escape % byte for byte in raw)
+            # The percent sign goes first, since the other escapes bring more.
+            table = {bytes([byte]): escape % byte for byte in sorted(escaped, key=lambda byte: byte != 37)}
+            once = _replaced(raw, table)
             found |= {once, once.replace(b"%20", b"+")}
-            if kept is _URL_SAFE:
+            if others - escaped <= {ord("~")}:
                 found.add(once.replace(b"%", b"%25"))  # a URL in a URL
     return found
 
