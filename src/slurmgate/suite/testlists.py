@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from slurmgate.errors import InputError
 from slurmgate.metrics.reading.documents import without_repeats
-from slurmgate.metrics.reading.tables import DECLARATION, guess_delimiter
+from slurmgate.metrics.reading.tables import DECLARATION, guess_delimiter, stray_quote
 from slurmgate.metrics.values import PADDED
 from slurmgate.suite.document import Items, Node, Table, parse_yaml
 from slurmgate.suite.problems import Place, Problems, quote
@@ -141,13 +141,21 @@ def csv_rows(source: str, path: Path, typed: Callable[[str], Any]) -> Iterator[t
     """Each with its line."""
     first_line = source.lstrip().partition("\n")[0]
     delimiter = guess_delimiter(first_line)  # A testlist has no title to look past.
-    reader = csv.reader(io.StringIO(source), delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines = list(io.StringIO(source))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     columns: list[list[str]] = []
     line = 0  # where the last whole row ended
     try:
         if DECLARATION.fullmatch(first_line):
             next(row for row in reader if row)
+            line = reader.line_num
         for row in reader:
+            is_spread = reader.line_num > line + 1
+            if is_spread and (why := stray_quote(lines[line : reader.line_num], delimiter, len(row))):
+                raise InputError(
+                    f"{path}:{line + 1}: {why}, so a stray quote may hide rows; "
+                    'quote the cell and double the quotes in it, as in """To be", or use JSON Lines'
+                )
             cells = [cell.strip() for cell in row]
             if any(cells) and columns:
                 yield reader.line_num, _row(columns, cells, typed)
