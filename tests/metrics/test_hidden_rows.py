@@ -118,3 +118,71 @@ def test_each_run_owes_the_steps_of_a_baseline(tmp_path, entry, runs, short):
     )
     error = judge(tmp_path, shard, files).error
     assert error is None if short is None else f"is missing from out/seed{short}.csv" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("runs", "is_short"), [(["123", "123"], False), (["12", "23"], False), (["123", "1"], True)]
+)
+@pytest.mark.parametrize(
+    ("name", "glob"),
+    [("s{}.log", None), ("s{}.log", "*.log"), ("results/s0-{}.jsonl", None), ("results/s{}-0.jsonl", None)],
+)
+def test_logs_and_result_lines_are_runs_too(tmp_path, name, glob, runs, is_short):
+    entries = [{"metric": "loss", "steps": dict.fromkeys("123", 2)}]
+    (tmp_path / "b.json").write_text(json.dumps({"schema_version": 1, "entries": entries}))
+    files = {
+        name.format(at): json_lines(*({"metrics": {"loss": 2}, "labels": {"step": int(n)}} for n in steps))
+        for at, steps in enumerate(runs)
+    }
+    sources = [source(format="json", file=glob)] if name.endswith(".log") else []
+    shard = config(metrics=sources, checks=[check("loss", baseline="b.json")], steps=["s0", "s1"])
+    error = judge(tmp_path, shard, files).error
+    assert f"is missing from {name.format(1)}" in error["message"] if is_short else error is None
+
+
+@pytest.mark.parametrize("reader", ["json", "line", "case"])
+@pytest.mark.parametrize(
+    ("part", "fails"),
+    [
+        ({"validation": {"passed": False}}, True),
+        ({"validation": {"passed": True}}, False),
+        ({"config": {"errors": "replace"}}, False),
+        ({"skipped": True}, True),
+        ({"skipped": False}, False),
+        ({"skipped": True, "step": 3}, False),
+        ({"result": {"status": "skipped"}}, True),
+        ({"result": {"status": "ok", "skipped": 2}}, False),
+    ],
+)
+def test_every_reader_heeds_the_same_words(tmp_path, reader, part, fails):
+    line, shard = {"metrics": {"ms": 1}}, config(checks=[check("ms", max=9)])
+    if reader == "json":
+        shard["metrics"], files = [source(format="json")], {"run.log": json_lines({"ms": 1, **part})}
+    elif reader == "line":
+        files = {"results/run-0.jsonl": json_lines(line | part)}
+    else:
+        asked = {"id": "a", "case": {"expect": {"status": "error"}}}
+        kept = {"id": "a", "status": "ok", **line}
+        shard["workload"]["cases"] = {"step": "run"}
+        files = {
+            "cases.jsonl": json_lines(asked),
+            "answers.jsonl": json_lines(kept),
+            "results/run-0.jsonl": json_lines(asked | kept | part),
+        }
+    error = judge(tmp_path, shard, files).error
+    assert "calls itself failed" in error["message"] if fails else error is None
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"),
+    [
+        ("status", "skipped: 0", "SKIPPED: no fp8"),
+        ("skipped", "no", "yes"),
+        ("passed", "PASSED: close", "FAILED: mismatch"),
+        ("validation.passed", "True", "False"),
+    ],
+)
+def test_a_cell_that_disowns_its_row(tmp_path, column, good, bad):
+    table = f"op,ms,config.errors,{column}\na,1,replace,{good}\nb,0,replace,"
+    assert not problem(tmp_path, "r.csv", f"{table}{good}\n")
+    assert "calls itself failed" in problem(tmp_path, "r.csv", f"{table}{bad}\n")

@@ -15,15 +15,16 @@ _MUST_BE_TRUE = frozenset(("success", "succeeded", "ok", "passed", "complete", "
 _MUST_BE_FALSE = frozenset(
     ("failed", "error", "error_occurred", "aborted", "cancelled", "canceled", "was_cancelled", "incomplete")
 )
+_YES = ("true", "yes")
 _MESSAGES = frozenset(("error", "errors", "exception"))
 # A state with its reason, as in `FAILED: oom`. `failed: 0` is a count, and `error free` is no error.
 _WITH_REASON = re.compile(
-    r"([a-z_]+)(?:[:,;!.]| ?\(| -)(?! *0(?!\w))|(failed|crashed|killed|aborted)[ _][a-z]"
+    r"([a-z_]+)(?:[:,;!.]| ?\(| -)(?! *0(?!\w))|(failed|crashed|killed|aborted|skipped)[ _][a-z]"
 )
 _DECORATION = re.compile(
     r"^(?:\w*(?:status|state|result|outcome)\.|[^\x00-\x7f\w]+\s*)"
 )  # an enum's name, an emoji
-_WRAPPERS = frozenset(("run", "job", "benchmark", "summary", "result", "results", "metrics", "status"))
+WRAPPERS = frozenset(("run", "job", "benchmark", "summary", "result", "results", "metrics", "status"))
 _SETTINGS = re.compile(r"(?:config|configuration|cfg|args|arguments|params|parameters|settings|options)$")
 _LEVELS = frozenset(("level", "levelname", "log.level", "severity"))
 _NO_MESSAGE = frozenset(("", "-", "none", "null", "n/a", "na", "no", "false", "ok", "success", "no error"))
@@ -41,7 +42,7 @@ def admitted_failure(row: Mapping[str, Any]) -> str | None:
     for key, value in row.items():
         if key.lower() in FIELDS and _says_failed(key.lower(), value):
             return f"{key} is {shorten(json.dumps(value, ensure_ascii=False))}"
-        if key.lower() in _WRAPPERS and isinstance(value, dict) and (failure := admitted_failure(value)):
+        if key.lower() in WRAPPERS and isinstance(value, dict) and (failure := admitted_failure(value)):
             return f"{key}.{failure}"
     return None
 
@@ -55,6 +56,16 @@ def failure_within(value: object) -> str | None:
     parts = ((key, item) for key, item in value.items() if not _SETTINGS.search(key.lower()))
     inner = (f"{key}.{failure}" for key, item in parts if (failure := failure_within(item)))
     return admitted_failure(value) or next(inner, None)
+
+
+def flattened_failure(row: Mapping[str, Any]) -> str | None:
+    """In a part that has become columns, such as `validation.passed`."""
+    for key in row:
+        if "." in key and (path := key.lower().split("."))[-1] in FIELDS:
+            is_setting = any(map(_SETTINGS.search, path))
+            if not is_setting and _says_failed(path[-1], row[key]):
+                return f"{key} is {shorten(json.dumps(row[key], ensure_ascii=False))}"
+    return None
 
 
 def is_loggers(keys: Iterable[str]) -> bool:
@@ -71,8 +82,9 @@ def is_bad_state(word: str) -> bool:
 
 def admitted_skip(row: Mapping[str, Any]) -> str | None:
     for key, value in row.items():
-        word = "skipped" if key.lower() in _STATES else "true" if key.lower() == "skipped" else None
-        if word and any(str(cell).lower() == word for cell in _column(value) or [value]):
+        words = ("skipped",) if key.lower() in _STATES else _YES if key.lower() == "skipped" else None
+        cells = (_column(value) or [value]) if words else []
+        if words and any(isinstance(cell, str | bool) and _state(str(cell)) in words for cell in cells):
             return f"{key} is {shorten(json.dumps(value))}"
     return None
 
@@ -100,12 +112,18 @@ def _says_failed(key: str, value: object) -> bool:
         is_text = word[:1].isalpha() or bool(_OTHER_MESSAGE.match(word))
         return is_text and word not in _NO_MESSAGE and to_number(word) is None
     if key in _STATES:
-        word = _DECORATION.sub("", word.strip("[]()<>* "))
-        word = re.sub(r"^out[ _-]?of[ _-]?memory", "oom", re.sub(r"^timed?[ _-]?out", "timeout", word))
-        reasoned = _WITH_REASON.match(word)
-        state = (reasoned[1] or reasoned[2]) if reasoned else word
-        return state in _BAD_STATES or (key == "status" and word == "false")
-    return word in (("false", "no", "fail", "failed") if key in _MUST_BE_TRUE else ("true", "yes"))
+        return _state(word) in _BAD_STATES or (key == "status" and word.strip("[]()<>* ") == "false")
+    if key in _MUST_BE_TRUE:
+        return word in ("false", "no") or _state(word) in _BAD_STATES
+    return word in _YES
+
+
+def _state(text: str) -> str:
+    """The bare word, without its decoration or its reason."""
+    word = _DECORATION.sub("", text.strip().lower().strip("[]()<>* "))
+    word = re.sub(r"^out[ _-]?of[ _-]?memory", "oom", re.sub(r"^timed?[ _-]?out", "timeout", word))
+    reasoned = _WITH_REASON.match(word)
+    return (reasoned[1] or reasoned[2]) if reasoned else word
 
 
 def _wording(error: dict[str, Any] | list[Any]) -> list[Any]:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurmgate.metrics.owed import Row
-from slurmgate.metrics.results import is_of_rank_0, labelled_failure, line_metrics, objection, read_objects
+from slurmgate.metrics.results import is_of_rank_0, line_failure, line_metrics, objection, read_objects
 from slurmgate.metrics.values import Admitted, InvalidResult, labels_of, shorten, to_number
 from slurmgate.model.record import CaseCounts, CaseResult, Metric
 
 ANSWERS = "answers.jsonl"
 _STATUSES = ("ok", "unsupported", "error")
+_KEPT = frozenset(("id", "status", "message", "metrics", "labels"))
 _LONGEST_NAME = 200
 
 
@@ -94,13 +95,26 @@ def wrong_answers(folder: Path, step: str) -> Iterator[tuple[str, Admitted]]:
             seen.add(id)
 
 
+def add_own_failures(tries: Sequence[Path], answered: Answered) -> None:
+    """The agent keeps only an answer's known fields, so the others are read where the program wrote them."""
+    failures = {
+        (f"{folder.name}/{ANSWERS}", str(line["id"])): line_failure(line)
+        for folder in tries
+        for path, line in _written_answers(folder)
+        if is_of_rank_0(path) and not line.keys() <= _KEPT and isinstance(line.get("labels"), dict | None)
+    }
+    for at, (file, row) in enumerate(answered.rows):
+        if failure := failures.get((file, str(row.labels["case"]))):
+            answered.rows[at] = file, row._replace(failure=failure)
+
+
 def add_other_ranks(folder: Path, answered: Answered) -> None:
     for path, line in _written_answers(folder, rank_0=False):
         if line.get("status", "ok") == "ok":
             name = f"{folder.name}/results/{path.name}"
             try:
                 answered.of_other_ranks.setdefault(name, []).extend(_metrics_of(str(line["id"]), line))
-                if failure := labelled_failure(line):
+                if failure := line_failure(line):
                     raise InvalidResult(f"this rank says that the case {line['id']} failed: {failure}")
             except InvalidResult as problem:
                 answered.damaged.append((name, problem))
@@ -210,7 +224,7 @@ def _row(answer: _Answer, result: CaseResult, metrics: list[Metric]) -> Row:
         labels_of(answer.fields) | {"case": result["id"]},
     )
     title = f"the ok case {result['name']}"
-    return Row(answer.line_number, names, labels, title=title, failure=labelled_failure(answer.fields))
+    return Row(answer.line_number, names, labels, title=title, failure=line_failure(answer.fields))
 
 
 def _judge(case: Mapping[str, Any], answer: Mapping[str, Any] | None) -> tuple[CaseResult, list[Metric]]:

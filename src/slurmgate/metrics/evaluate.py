@@ -11,6 +11,7 @@ from slurmgate.metrics.cases import (
     Answered,
     Crash,
     add_other_ranks,
+    add_own_failures,
     count_cases,
     crashed,
     crashes_in,
@@ -311,6 +312,7 @@ def _judge_cases(
         return None, None
     answered = read_answers(tries) if rules else Answered()
     if rules and config["checks"]:
+        add_own_failures(tries, answered)
         add_other_ranks(tries[-1], answered)
     for name, problem in answered.damaged:
         collector.reject_file(name, problem, folder="")

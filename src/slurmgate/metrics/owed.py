@@ -142,7 +142,7 @@ class Gaps:
     def _asks_for_failures(self, metric: str) -> bool:
         """A check may choose rows by their status, to count the failed ones."""
         wheres = (check["where"] for check in self._checks if check["metric"] == metric)
-        return any(key.lower() in ROW_FIELDS for where in wheres for key in where)
+        return any(key.lower().rpartition(".")[2] in ROW_FIELDS for where in wheres for key in where)
 
     def _is_excused(self, row: Row, company: frozenset[str]) -> bool:
         if row.excuse is Excuse.ANY_NUMBER:

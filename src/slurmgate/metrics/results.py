@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from slurmgate.metrics.admissions import admitted_failure, admitted_skip
-from slurmgate.metrics.formats.rows import row_failure
+from slurmgate.metrics.admissions import admitted_failure, failure_within
+from slurmgate.metrics.formats.rows import STEP_KEYS, row_failure
 from slurmgate.metrics.owed import Excuse, Row
 from slurmgate.metrics.values import (
     BOOLEAN,
@@ -90,9 +90,15 @@ def objection(answer: Mapping[str, Any], results: Path) -> str | None:
     return f"status is {shorten(json.dumps(status))}"
 
 
-def labelled_failure(line: Mapping[str, Any]) -> str | None:
+def line_failure(line: Mapping[str, Any]) -> str | None:
+    """What a result line or an `ok` answer says against itself, by the rules of a JSON row."""
     labels = line.get("labels") or {}
-    return row_failure(labels) if line.get("metrics") else admitted_failure(labels)
+    # An answer may repeat its `case`, and a metric that is named `skipped` is for a check to judge.
+    own = {key: value for key, value in line.items() if key not in ("metrics", "labels", "case")}
+    if not line.get("metrics"):  # It has no placeholder, so it may be skipped.
+        return admitted_failure(labels) or failure_within(own)
+    steps = {key: value for key, value in labels.items() if key.lower() in (*STEP_KEYS, "epoch")}
+    return row_failure(labels) or row_failure(steps | own) or failure_within(own)
 
 
 def line_with_row(line: Mapping[str, Any], number: int) -> Iterator[Metric | Row]:
@@ -104,7 +110,7 @@ def line_with_row(line: Mapping[str, Any], number: int) -> Iterator[Metric | Row
         labels_of(line),
         Excuse.ANY_NUMBER,
         "the line",
-        failure=labelled_failure(line) or (admitted_skip(line) if metrics else None),
+        failure=line_failure(line),
     )
     yield from metrics
 

@@ -82,9 +82,10 @@ class Collector:
         def lines(name: str) -> Iterator[Metric | Row | Admitted]:
             yield from read_results(self._outputs.path(name), killed=self._killed, has_cases=has_cases)
 
+        series = self._series_over(names)
         for name in names:
             found = _Found()
-            self._keep(self._guarded(self._noted(lines(name), name, {}, gaps, found), name))
+            self._keep(self._guarded(self._noted(lines(name), name, {}, gaps, found, series), name))
             self.checked_results[name] = found.names & self._checked
         if problem := self._outputs.unreadable.get("results/"):
             self.reject_file("results/", problem)
@@ -238,7 +239,8 @@ class Collector:
             format = replace(format, parse=format.for_source(logs, self._config["checks"]))
         gaps, files = Gaps(self._config["checks"]), Gaps(self._config["checks"])
         self._units.begin(source)
-        self.series.append(series := SeriesFiles(self._config["checks"]))
+        # A run's event files may overlap, and its label `run` tells it from the others.
+        series = self._series_over([] if source["reduce"] or source["format"] == "tensorboard" else names)
         for name in names:
             labels: Labels = {}
             if source["format"] == "tensorboard" and len(folders) > 1:
@@ -247,13 +249,11 @@ class Collector:
             items = self._read_file(source, format, name)
             if format and format.serving and not source["reduce"]:
                 items = self._noting_sound(items)
-            read = self._noted(items, name, source["labels"] | labels, gaps, found)
+            read = self._noted(items, name, source["labels"] | labels, gaps, found, series)
             for metric in self._guarded(read, name):
                 metric["labels"] |= labels
                 if metric["name"] in self._checked:
                     self.files.setdefault(metric["name"], set()).add(name)
-                    if len(names) > 1 and not source["reduce"] and _owes_numbers(source, name):
-                        series.add(name, metric["name"], source["labels"] | metric["labels"])
                     if problem := self._units.problem(metric):
                         self.reject_file(name, problem)
                 if source["regex"] is not None:  # What follows a number is only held against it.
@@ -275,6 +275,10 @@ class Collector:
         if len(names) > 1 and (format is None or format.same_names):
             owing = {name: [name] for name in names if _owes_numbers(source, name)}
             self.warnings += self.coverage.uneven(owing)
+
+    def _series_over(self, names: list[str]) -> SeriesFiles:
+        self.series.append(SeriesFiles(self._config["checks"] if len(names) > 1 else ()))
+        return self.series[-1]
 
     def _read_file(self, source: MetricSource, format: Format | None, name: str) -> Iterator[Metric | Row]:
         path = self._outputs.path(name)
@@ -306,7 +310,13 @@ class Collector:
             yield item
 
     def _noted(
-        self, read: Iterable[Metric | Row | Admitted], name: str, labels: Labels, gaps: Gaps, found: "_Found"
+        self,
+        read: Iterable[Metric | Row | Admitted],
+        name: str,
+        labels: Labels,
+        gaps: Gaps,
+        found: "_Found",
+        series: SeriesFiles,
     ) -> Iterator[Metric]:
         """The metrics alone, after noting what the file and each of its rows hold."""
         line_number = None
@@ -324,7 +334,8 @@ class Collector:
             if len(found.covered) < len(self._checked):
                 found.covered |= gaps.covering(labels | item["labels"])
             if is_checked:
-                self.coverage.add(name, item["name"], labels | item["labels"])
+                self.coverage.add(name, item["name"], labelled := labels | item["labels"])
+                series.add(name, item["name"], labelled)
             if is_checked and item["value"] is None and len(self._nulls) < MAX_VALUES:
                 for without in (None, "step"):  # `reduce` takes the step away
                     key = item["name"], label_key(labels | item["labels"], without)

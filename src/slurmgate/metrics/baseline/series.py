@@ -8,7 +8,7 @@ from slurmgate.model.config import Check
 
 
 class SeriesFiles:
-    """Of one source."""
+    """Of one source, or of the result lines."""
 
     def __init__(self, checks: Sequence[Check]) -> None:
         self._checked = {check["metric"] for check in checks if check["baseline"] is not None}

@@ -5,7 +5,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from slurmgate.metrics.admissions import admitted_failure, admitted_skip, is_loggers, is_starting
+from slurmgate.metrics.admissions import (
+    WRAPPERS,
+    admitted_failure,
+    admitted_skip,
+    flattened_failure,
+    is_loggers,
+    is_starting,
+)
 from slurmgate.metrics.reading.documents import is_json, objects
 from slurmgate.metrics.values import Admitted, InvalidResult, Labels, to_number
 
@@ -23,8 +30,17 @@ def step_key(row: Mapping[str, Any]) -> str | None:
 
 
 def row_failure(row: Mapping[str, Any]) -> str | None:
+    return admitted_failure(row) or flattened_failure(row) or _skip(row)
+
+
+def _skip(row: Mapping[str, Any]) -> str | None:
     """A benchmark that was skipped reports zeros. A training step that was skipped still has its loss."""
-    return admitted_failure(row) or (None if step_key(row) or "epoch" in row else admitted_skip(row))
+    if step_key(row) or "epoch" in row:
+        return None
+    for key, part in row.items():
+        if isinstance(part, dict) and key.lower() in WRAPPERS and (skip := _skip(part)):
+            return f"{key}.{skip}"
+    return admitted_skip(row)
 
 
 def tool_results(
