@@ -141,6 +141,31 @@ def test_a_step_that_replaces_a_result_of_setup_is_named_for_every_shard(local):
     assert [record["warnings"] for record in local.records()] == [[warning]] * 2
 
 
+@pytest.mark.parametrize(("pattern", "code"), [("shard 1", 1), ("shard 9", 0)])
+def test_a_retry_of_the_last_shard_does_not_hide_what_the_server_reports_at_its_stop(local, pattern, code):
+    server = {
+        "run": 'trap "cat $MARKS; rm $MARKS; exit" TERM; echo up; sleep 600 & wait',
+        "ready": {"log": "up"},
+    }
+    fault = "[ $conc$SLURMGATE_TRY != 21 ] || { echo 'OSError: [Errno 116] Stale file handle'; exit 1; }"
+    sweep(local, fault, conc=(1, 2), services={"server": server}, fail_on=pattern)
+    local.run().expect(code)
+
+
+def test_what_setup_has_left_is_with_the_try_while_the_services_start(local):
+    server = {"run": "sleep 600", "ready": {"tcp": True}}
+    sweep(
+        local,
+        "true",
+        setup={"smoke": 'echo failed > "$SLURMGATE_OUT/smoke.txt"'},
+        services={"server": server},
+    )
+    running = local.start_run()
+    [note] = wait_for(lambda: list(local.out.rglob("progress.json")), "the end of setup")
+    assert json.loads(note.read_text())["files"]["out/smoke.txt"] == len("failed\n")
+    running.signal(signal.SIGINT)
+
+
 def test_a_server_that_cannot_start_gets_two_chances(local):
     server = {"run": 'echo server >> "$MARKS"; echo "ValueError: bad"; exit 1', "ready": {"tcp": True}}
     sweep(local, "true", conc=range(4), services={"server": server})

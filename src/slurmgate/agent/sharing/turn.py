@@ -30,6 +30,7 @@ class Turn(Run):
         self._common = common
         self._start_s = 0.0
         self._has_started = False
+        self._follows_others = False  # on the same start of the services
         self._kills = 0
         self.environment, self.holdings = common.environment, common.holdings
         self._own_logs = {f"{step['name']}.log" for step in self.job.workload["steps"] if "setup" not in step}
@@ -80,7 +81,7 @@ class Turn(Run):
             self.launcher.begin_again()
         self._watch_patterns()
         if common.services:
-            self._services = common.services
+            self._services, self._follows_others = common.services, True
             job.checks.append(common.services.check)
 
     def _bring_up(self) -> None:
@@ -106,8 +107,7 @@ class Turn(Run):
 
     def _run_step(self, step: Step, result: StepResult) -> None:
         super()._run_step(step, result)
-        if self._has_started:
-            self._common.handover.collect()
+        self._common.handover.collect()
 
     def gather(self) -> None:
         self._common.handover.collect()
@@ -142,6 +142,25 @@ class Turn(Run):
         if self._goes_on and not self._has_started and not common.hopeless:
             self._note_failed_start()
         lifecycle.attempt(job, common.handover.end_turn)
+        if self._follows_others:
+            self._judge_the_stop()
+
+    def _judge_the_stop(self) -> None:
+        """What the services report then is about earlier shards too, so a retry must not hide it."""
+        job, failure = self.job, self.job.failure
+        if failure is None or failure["kind"] != "exit" or job.loop.signal:
+            return
+        job.failure = None
+        lifecycle.attempt(job, self._match_once_more)
+        found, job.failure = job.failure, failure
+        if (
+            found
+            and found["kind"] == "pattern"
+            and found["blame"] != "infra"
+            and found["log"] not in self._own_logs
+        ):
+            job.warnings.append(f"before the services were stopped, {failure['message']}")
+            job.failure = found
 
     def may_go_on(self) -> bool:
         failure, loop = self.job.failure, self.job.loop
