@@ -95,7 +95,7 @@ def line_for_fail_on(pattern, path):
 
 
 def is_ready(pattern, path):
-    problem = _log_problem(pattern, str(path))
+    problem = _log_problem(pattern, str(path), 0)
     return problem() is None or problem() is None
 
 
