@@ -141,3 +141,21 @@ def test_two_nodes_end_up_with_the_first_import(new_site, flock):
             assert second.wait() == 0
     assert (site.board / "importing-n2").exists() != flock
     assert site.sh("n2", "tail -qc2 cache/tries/n1.sqsh cache/tries/n2.sqsh") == "n1n1"
+
+
+def test_shards_take_turns_beside_one_server_in_one_extraction(on_pyxis):
+    pyxis, project = on_pyxis("""
+    one:
+      image: IMAGE
+      matrix: {conc: [1, 2, 3]}
+      share: [conc]
+      setup: {install: echo engine >/installed}
+      services:
+        server: {run: 'echo "$(cat /installed) $RANDOM$RANDOM"; sleep 300', ready: {log: engine}}
+      run: echo "$conc $(cat /installed)" >"$SLURMGATE_OUT/own"
+    """)
+    project.run().expect(0)
+    tries = sorted(project.out.glob("shards/*/attempt-1/try-1"))
+    assert [(one / "out/own").read_text() for one in tries] == [f"{conc} engine\n" for conc in (1, 2, 3)]
+    assert len({(one / "server.log").read_text().splitlines()[0] for one in tries}) == 1
+    assert (pyxis.nodes_that_ran("create"), pyxis.containers()) == (["n1"], NO_CONTAINERS)
