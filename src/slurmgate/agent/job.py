@@ -19,7 +19,7 @@ from .secrets.secrecy import Secrecy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Collection, Mapping, Sequence
 
     from .allocation import Allocation
     from .process.loop import Child
@@ -211,6 +211,15 @@ class Job:
             if (left_s := seconds - self.loop.clock.watched_since(began)) <= 0:
                 return False
             self.loop.turn(min(time.monotonic() + left_s, due))
+
+    def await_quiet(self, logs: Collection[Log], quiet_s: float, most_s: float) -> None:
+        """Until none of the logs has grown for `quiet_s`, or a signal comes."""
+        began = time.monotonic()
+
+        def is_quiet() -> bool:
+            return all(time.monotonic() - max(log.grown_at, began) >= quiet_s for log in logs)
+
+        self.loop.wait(lambda: is_quiet() or self.loop.signal, most_s)
 
     def check(self) -> float:
         """Raises Ended if the job must end; otherwise returns when to look again."""

@@ -167,10 +167,8 @@ def _write_result(run: Run) -> None:
     job = run.job
     disk.open_up(job.folder)
     run.progress.drop_note()
-    finished, case_files = (
-        run.progress.finished_files(),
-        run.progress.case_files(),
-    )  # before masking rewrites any
+    # Before masking rewrites any.
+    finished, case_files = run.progress.finished_files(), run.progress.case_files()
     renamed = _mask_result_files(job) if job.masker else {}
     result = _result(run, finished, case_files, lambda name: renamed.get(name, name))
     run.complete(result)

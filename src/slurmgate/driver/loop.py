@@ -214,9 +214,8 @@ class PoolDriver:
             case actions.ClearSignal(name):
                 context.host.remove([f"{context.places.signals}/{name}"])
             case actions.LookForClaims(tries):
-                with contextlib.suppress(
-                    OSError
-                ):  # A job that Slurm has lost must not come to them after all.
+                # A job that Slurm has lost must not come to them after all.
+                with contextlib.suppress(OSError):
                     context.host.touch(f"{context.places.try_folder(live)}/stop" for live in tries)
                 self._monitor.look_for_claims(tries)
             case actions.FindLogs(live):

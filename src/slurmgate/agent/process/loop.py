@@ -220,14 +220,14 @@ class Loop:
 
     def spare(self, by_marker: bool) -> Spared:
         """All of the workload that runs now."""
-        groups = set(filter(None, map(processes.group_of, self.workload())))
+        groups = processes.groups_of(self.workload())
         return Spared(groups, list(self._streams), self.spare_marker if by_marker else b"")
 
     def is_spared(self, child: Child) -> bool:
         return self.spared is not None and child.pid in self.spared.groups
 
-    def end_forks(self, only: Sequence[Child] | None = None) -> None:
-        forks = [fork for fork in self._forks if not fork.outlasts_the_try] if only is None else only
+    def end_forks(self) -> None:
+        forks = [fork for fork in self._forks if not fork.outlasts_the_try]
         processes.send([fork.pid for fork in forks if fork.code is None], SIGKILL)
         self.wait(lambda: all(fork.code is not None for fork in forks), KILL_WAIT_S)
         self._forks = [fork for fork in self._forks if fork.code is None]

@@ -9,7 +9,7 @@ from ..interpreter import restore_libraries
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Iterator
     from typing import Any
 
 SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGTERM = 1, 2, 3, 9, 15
@@ -80,6 +80,15 @@ def is_live_group(group: int) -> bool:
     return True
 
 
+def open_files(pid: int) -> Iterator[tuple[str, bool]]:
+    """Each one's path, and whether it is open for writing."""
+    for number in disk.names(f"/proc/{pid}/fd"):
+        try:
+            yield os.readlink(link := f"/proc/{pid}/fd/{number}"), bool(os.lstat(link).st_mode & 0o200)
+        except OSError:
+            continue
+
+
 def environment(pid: int | str = "self") -> dict[str, str]:
     """As the process got it: Python adds to its own."""
     pairs = [os.fsdecode(item).partition("=") for item in disk.read(f"/proc/{pid}/environ").split(b"\0")]
@@ -119,13 +128,7 @@ def is_srun(pid: int) -> bool:
 
 
 def groups_of(pids: Iterable[int]) -> set[int]:
-    groups = set()
-    for pid in pids:
-        try:
-            groups.add(os.getpgid(pid))
-        except OSError:
-            continue
-    return groups
+    return set(filter(None, map(group_of, pids)))
 
 
 def send(pids: Iterable[int], signal: int) -> None:

@@ -232,15 +232,10 @@ class Services:
 
     def await_last_output(self) -> None:
         """Slurm's TERM reaches a rank's `tee` with its server, so what that holds must come first."""
-        job, began = self._job, time.monotonic()
-        names = [each.name for each in self._replicas if each.task and each.task.is_srun]
+        logs = [self._job.log(each.name) for each in self._replicas if each.task and each.task.is_srun]
+        self._job.await_quiet(logs, QUIET_S, LAST_OUTPUT_WAIT_S)
 
-        def is_quiet() -> bool:
-            return all(time.monotonic() - max(job.log(name).grown_at, began) >= QUIET_S for name in names)
-
-        job.loop.wait(lambda: is_quiet() or job.loop.signal, LAST_OUTPUT_WAIT_S)
-
-    def await_quiet(self) -> None:
+    def hear_out(self) -> None:
         """Between two shards: a server may print its part of a result just after its answer."""
         job, began = self._job, time.monotonic()
         quiet_s = QUIET_S if any(one.task and one.task.is_srun for one in self._replicas) else NEAR_QUIET_S

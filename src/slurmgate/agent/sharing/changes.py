@@ -7,6 +7,7 @@ import os
 from stat import S_ISREG
 
 from .. import disk
+from ..process.processes import open_files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,15 +50,8 @@ def untorn_size(path: str, size: int, spans_nodes: bool) -> int:
 
 
 def _is_open(path: str) -> bool:
-    folders = (f"/proc/{pid}/fd" for pid in disk.names("/proc") if pid.isdigit())
-    wanted = os.path.realpath(path)
-    for link in (f"{folder}/{fd}" for folder in folders for fd in disk.names(folder)):
-        try:
-            if os.readlink(link) == wanted:
-                return True
-        except OSError:
-            continue
-    return False
+    wanted, pids = os.path.realpath(path), map(int, filter(str.isdigit, disk.names("/proc")))
+    return any(opened == wanted for pid in pids for opened, _ in open_files(pid))
 
 
 def _checksum(path: str, size: int) -> int:

@@ -95,15 +95,15 @@ class Turn(Run):
         job.loop.spared = job.loop.spare(by_marker=True)
         common.handover.note_start(self._own_logs)
         common.handover.collect()
-        for step in self._setup_results(copy=False):
+        for step in self.steps[: len(common.setup or ())]:
             step["start_s"] = None  # The shard's clock begins now.
         common.setup = self._setup_results()
         self._start_s, job.started = job.elapsed(), time.monotonic()
         job.limit_job("the job", job.workload["resources"]["time_s"])
 
-    def _setup_results(self, copy: bool = True) -> list[StepResult]:
+    def _setup_results(self) -> list[StepResult]:
         steps = zip(self.job.workload["steps"], self.steps)
-        return [result.copy() if copy else result for step, result in steps if "setup" in step]
+        return [result.copy() for step, result in steps if "setup" in step]
 
     def _run_step(self, step: Step, result: StepResult) -> None:
         super()._run_step(step, result)
@@ -118,9 +118,8 @@ class Turn(Run):
     def stop(self) -> None:
         common, job = self._common, self.job
         common.on_time_until += job.workload["resources"]["time_s"] or NEVER
-        if (
-            self.progress.hold and time.monotonic() > common.on_time_until
-        ):  # Slurm's limit has room for one hold.
+        # Slurm's limit has room for one hold.
+        if self.progress.hold and time.monotonic() > common.on_time_until:
             self._goes_on = False
         self._kills = common.kills.since_last_time()
         keeps_services = False
@@ -171,7 +170,7 @@ class Turn(Run):
     def _hear_services_out(self) -> None:
         """A server may print or write its part of a result just after its answer."""
         if self._common.services:
-            self._common.services.await_quiet()
+            self._common.services.hear_out()
         self._common.handover.collect()
         self._match_once_more()
 

@@ -72,7 +72,8 @@ class Holder:
         job, run = self._job, self._run
         os.makedirs(self._folder, exist_ok=True)
         if job.failure or job.workload["services"]:
-            self._await_last_output()
+            # What a command printed last may still be on its way, and belongs to the evidence.
+            job.await_quiet(job.logs.values(), QUIET_S, LAST_OUTPUT_S)
         run.gather()
         result = self._describe()
         result["duration_s"] -= time.monotonic() - self._began
@@ -126,17 +127,6 @@ class Holder:
         hold["changed"] = list(map(self._job.masker.mask_text, kept.put_back()))
         self._job.loop.clock.note_woken()
         self._account_for(hold)
-
-    def _await_last_output(self) -> None:
-        """What a command printed last may still be on its way, and belongs to the evidence."""
-        job = self._job
-
-        def is_quiet() -> bool:
-            return (
-                time.monotonic() - max([self._began, *(log.grown_at for log in job.logs.values())]) >= QUIET_S
-            )
-
-        job.loop.wait(lambda: is_quiet() or job.loop.signal, LAST_OUTPUT_S)
 
     def _tell_driver(self, result: AgentResult) -> None:
         job, until = self._job, time.time() + self._began + self._seconds - time.monotonic()

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import os
-import stat
-from contextlib import suppress
 
 from .. import disk
+from ..process.processes import open_files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
-
     from ..steps import Run
 
 
@@ -21,13 +18,5 @@ def unfinished_files(run: Run) -> set[str]:
     for folder in disk.RESULT_FOLDERS if job.shared else ():  # There they have a folder of their own.
         names |= {path[len(f"{job.shared}/") :] for path, _ in disk.files_below(f"{job.shared}/{folder}")}
     inside = os.path.realpath(job.folder) + "/"
-    written = (path for pid in job.loop.workload() for path in _open_for_writing(pid))
+    written = (path for pid in job.loop.workload() for path, writes in open_files(pid) if writes)
     return names | {path[len(inside) :] for path in written if path.startswith(inside)}
-
-
-def _open_for_writing(pid: int) -> Iterator[str]:
-    with suppress(OSError):
-        for number in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(OSError):
-                if os.lstat(link := f"/proc/{pid}/fd/{number}").st_mode & stat.S_IWUSR:
-                    yield os.readlink(link)

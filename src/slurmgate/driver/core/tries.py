@@ -63,9 +63,7 @@ class Turns:
     """One job in which tries run one after another. Those whose turn has not come cost the loop nothing."""
 
     size: int = 0
-    current: list[LiveTry] = field(
-        default_factory=list
-    )  # the one whose turn it is, after any that have ended
+    current: list[LiveTry] = field(default_factory=list)  # any that have ended, then the one in hand
     later: deque[LiveTry] = field(default_factory=deque)
     slurm: SlurmView = field(default_factory=SlurmView)
     reached: int = 0  # how many it is known to have come to
